@@ -1,0 +1,29 @@
+"""Causal experiments on TransformerLens models. Knows no task, and draws only in `plot`."""
+
+from circuits import ablate, partition, patch, plot, where
+from circuits.data import Data
+from circuits.errors import CircuitsError
+from circuits.intervention import Intervention, edit
+from circuits.result import Result
+from circuits.runs import run, run_each
+from circuits.sites import heads
+from circuits.table import Table
+from circuits.vocab import Vocab
+
+__all__ = [
+    "CircuitsError",
+    "Data",
+    "Intervention",
+    "Result",
+    "Table",
+    "Vocab",
+    "ablate",
+    "edit",
+    "heads",
+    "partition",
+    "patch",
+    "plot",
+    "run",
+    "run_each",
+    "where",
+]

@@ -1,0 +1,115 @@
+"""An intervention is an immutable value: sites, positions, and a way to replace what is there."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, runtime_checkable
+
+from jaxtyping import Bool
+from torch import Tensor
+
+from circuits.data import Data
+from circuits.errors import CircuitsError
+from circuits.sites import Site, Sites, parse_sites
+from circuits.where import At, Where, as_where
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a replacement may look at, for one batch."""
+
+    site: Site
+    data: Data
+    rows: slice
+    """Where this batch lies among all the inputs of the run."""
+    chosen: Tensor
+    """[batch, pos]: the positions being replaced."""
+    current: Mapping[Site, Tensor]
+    """The plan's `needs`, in this forward pass."""
+    source: Mapping[Site, Tensor]
+    """The plan's `copies`, in an unedited pass over its source inputs."""
+    fell_back: Callable[[Bool[Tensor, "batch pos"]], None]
+    """Report the positions where a rule had to use its fallback."""
+
+
+Replace = Callable[[Tensor, Context], Tensor]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How an intervention edits one site in one run.
+
+    `replace` takes the site's activation, [batch, pos, d] or for a pattern [batch, query, key],
+    and returns what broadcasts to it. `source` gives the inputs to copy from for some rows.
+    """
+
+    site: Site
+    replace: Replace
+    source: Callable[[slice], Data] | None = None
+    copies: tuple[Site, ...] = ()
+    needs: tuple[Site, ...] = ()
+
+
+@runtime_checkable
+class Reader(Protocol):
+    """The model as an intervention sees it while it plans."""
+
+    model: Any
+
+    def activations(
+        self, data: Data, sites: Sequence[Site]
+    ) -> Iterator[tuple[Data, Mapping[Site, Tensor]]]:
+        """Unedited activations, a batch at a time."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Intervention(ABC):
+    sites: tuple[Site, ...]
+    at: Where
+
+    # Whether the replacement ignores what was there, and so would undo an earlier edit.
+    overwrites: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if not self.sites:
+            raise CircuitsError("An intervention needs at least one site, such as L1H0.")
+
+    @abstractmethod
+    def plans(self, data: Data, reader: Reader) -> list[Plan]:
+        """One plan for each site, for a run on `data`."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """What replaces the activation, with everything needed to repeat it."""
+
+    @property
+    def pointwise(self) -> bool:
+        """Whether it can replace a head's output at the last position without the others."""
+        return False
+
+    def __repr__(self) -> str:
+        return f"{', '.join(map(str, self.sites))} at {self.at}: {self.describe()}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Custom(Intervention):
+    replace: Replace
+    name: str
+
+    overwrites = False
+
+    def plans(self, data: Data, reader: Reader) -> list[Plan]:
+        # A copy, so that editing in place cannot reach other positions or heads.
+        return [Plan(site, lambda x, ctx: self.replace(x.clone(), ctx)) for site in self.sites]
+
+    def describe(self) -> str:
+        return self.name
+
+
+def edit(sites: Sites, replace: Replace, at: At = None, name: str | None = None) -> Intervention:
+    """Your own intervention: `replace(activation, context)` returns the new activation.
+
+    `edit("L1H0", lambda z, context: 2 * z, at="ANS")` doubles a head's output at ANS.
+    """
+    name = name or f"edited by {getattr(replace, '__name__', 'a function')}"
+    return _Custom(parse_sites(sites), as_where(at), replace, name)

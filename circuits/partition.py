@@ -1,0 +1,167 @@
+"""Find how a model that counts distinct symbols splits its alphabet among last-layer heads."""
+
+import html
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from circuits import ablate, patch
+from circuits.data import Data, Task
+from circuits.errors import CircuitsError
+from circuits.runs import run_each
+from circuits.sites import heads
+from circuits.table import Table
+from circuits.where import ANSWER
+
+__all__ = ["Confirmation", "Partition", "confirm", "discover"]
+
+TRACKED = 0.5  # of twins, on which the model's answer must change as the true one does
+OWNS = 0.5  # of a count, that patching a symbol's head must take off the answer
+RIVAL = 0.25  # of the logit difference, from which a second head makes a symbol shared
+CARRIES = 0.1  # of the logit difference, from which a head is listed as sharing a symbol
+CONFIRMED = 0.5  # accuracy gap between inputs without and with a group, its head ablated
+
+
+@dataclass(frozen=True, repr=False)
+class Partition:
+    """Each symbol is in one head's group, or shared by several heads, or unassigned.
+
+    `shift` is the mean change of the answer when a head is patched from a twin without the
+    symbol. `share` is the head's part of the logit difference between the two answers, which
+    also shows heads that are each too weak to change the answer.
+    """
+
+    groups: Mapping[str, list[str]]
+    shared: Mapping[str, list[str]]
+    unassigned: list[str]
+    shift: Table
+    share: Table
+
+    def __repr__(self) -> str:
+        lines = [f"{head}: {' '.join(group)}" for head, group in self.groups.items()]
+        lines += [f"{s} is shared by {', '.join(owners)}" for s, owners in self.shared.items()]
+        return "\n".join(lines + [f"unassigned: {' '.join(self.unassigned)}"] * bool(self.unassigned))
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>{self.shift._repr_html_()}"
+
+
+def discover(model: Any, task: Task, n: int = 4000, seed: int = 0) -> Partition:
+    """Patch each last-layer head from twins that lack a symbol, for every symbol in turn."""
+    data, names, symbols = task.sample(n, seed=seed), heads(model, -1), task.vocab.symbols
+    if data.per_position or not task.vocab.values:
+        raise CircuitsError("A partition needs one ordered answer for each input, such as a count.")
+    columns = [_patch_heads(model, task, data, symbol, names, seed) for symbol in symbols]
+    shifts, shares = (torch.tensor(part).T for part in zip(*columns, strict=True))
+
+    groups: dict[str, list[str]] = {}
+    shared, unassigned = {}, []
+    for symbol, shift, share in zip(symbols, shifts.T, shares.T, strict=True):
+        top = int(share.nan_to_num().argmax())
+        carriers = [name for name, part in zip(names, share, strict=True) if part >= CARRIES]
+        if shift[top] <= -OWNS and (share >= RIVAL).sum() == 1:
+            groups.setdefault(names[top], []).append(symbol)
+        elif len(carriers) > 1 and share.sum() >= OWNS:
+            shared[symbol] = carriers
+        else:
+            unassigned.append(symbol)
+
+    axes = ("head", names), ("symbol", symbols)
+    method = data.method | {"patch": "the head's output at the answer position, from a twin"}
+    return Partition(
+        {name: groups[name] for name in names if name in groups},
+        shared,
+        unassigned,
+        Table.of("Answer shift when a head is patched to lack a symbol", shifts, *axes, method),
+        Table.of("Share of the logit difference", shares, *axes, method),
+    )
+
+
+def _patch_heads(
+    model: Any, task: Task, data: Data, symbol: str, names: Sequence[str], seed: int
+) -> tuple[list[float], list[float]]:
+    """Each head's answer shift and share for one symbol; NaN where they are undefined."""
+    unknown, holds = [math.nan] * len(names), data.holds(symbol)
+    if not (holds.any(1) & (data.holds(data.names.symbols) & ~holds).any(1)).any():
+        return unknown, unknown
+    originals, twins = patch.twins(task, data, symbol, seed)
+    patches = {name: [patch.activation(name, twins, at=ANSWER)] for name in names}
+    runs = run_each(model, originals, {"clean": [], **patches})
+    clean, twin = runs["clean"], run_each(model, twins, {"twin": []})["twin"]
+    shifts = [runs[name].shift(clean) for name in names]
+
+    value = torch.tensor([math.nan if v is None else v for v in task.vocab.values])
+    before, after = clean.predicted[:, None], twin.predicted[:, None]
+    true_change = value[twins.truth] - value[originals.truth]
+    tracked = ((value[after] - value[before])[:, 0] == true_change) & (true_change != 0)
+    if tracked.double().mean() < TRACKED:
+        return shifts, unknown
+    lead = {
+        key: float((out.logits.gather(1, before) - out.logits.gather(1, after))[tracked].mean())
+        for key, out in (runs | {"twin": twin}).items()
+    }
+    return shifts, [(lead["clean"] - lead[n]) / (lead["clean"] - lead["twin"]) for n in names]
+
+
+@dataclass(frozen=True, repr=False)
+class Confirmation:
+    """Mean ablation of each head, on inputs with and without its group.
+
+    `by_size` is the answer shift by how many distinct symbols of the group an input holds.
+    """
+
+    confirmed: Mapping[str, bool]
+    ablation: Table
+    by_size: Table
+
+    def __repr__(self) -> str:
+        return f"{self.ablation!r}\n\n{self.by_size!r}"
+
+    def _repr_html_(self) -> str:
+        return self.ablation._repr_html_() + self.by_size._repr_html_()
+
+
+def confirm(
+    model: Any, task: Task, groups: Mapping[str, Sequence[str]], n: int = 10_000, seed: int = 1
+) -> Confirmation:
+    """Replace each head at the answer position by its mean over inputs without its group.
+
+    A group that is the whole alphabet has no such inputs, so it cannot be confirmed.
+    """
+    data = task.sample(n, seed=seed)
+    groups = {head: task.vocab.split(group) for head, group in groups.items()}
+    sizes = range(max(map(len, groups.values()), default=0) + 1)
+    rows, by_size, confirmed = [], [], {}
+    for head, group in groups.items():
+        row, shifts = [math.nan] * 5, [math.nan] * len(sizes)
+        if rest := [symbol for symbol in task.vocab.symbols if symbol not in group]:
+            # Sampled directly: by filtering, a large group would leave no inputs at all.
+            reference, absent = (task.sample(n, seed=seed + i, symbols=rest) for i in (1, 2))
+            variants = {"clean": [], "ablated": [ablate.mean(head, over=reference, at=ANSWER)]}
+            present = data.containing(group)
+            with_group, without = (run_each(model, d, variants) for d in (present, absent))
+            change = with_group["ablated"].values - with_group["clean"].values
+            held = torch.stack([present.holds(symbol).any(1) for symbol in group]).sum(0)
+            shifts = [without["ablated"].shift(without["clean"])]
+            shifts += [float(change[held == size].mean()) for size in sizes[1:]]
+            accuracies = [runs["ablated"].accuracy for runs in (with_group, without)]
+            row = [*accuracies, float(change.mean()), len(present), len(absent)]
+        confirmed[head] = row[1] - row[0] >= CONFIRMED
+        rows.append(row)
+        by_size.append(shifts)
+
+    method = data.method | {
+        "ablation": f"the head's output at the answer position, replaced by its mean over {n:,} "
+        f"inputs without its group (seed {seed + 1}); group absent: seed {seed + 2}"
+    }
+    axis = ("head", list(groups))
+    columns = ["group present", "group absent", "answer shift", "n present", "n absent"]
+    held_axis = ("distinct symbols of the group", [str(size) for size in sizes])
+    return Confirmation(
+        confirmed,
+        Table.of("Accuracy with the head mean-ablated", rows, axis, ("", columns), method),
+        Table.of("Answer shift with the head mean-ablated", by_size, axis, held_axis, method),
+    )

@@ -1,0 +1,81 @@
+"""Activation patching: give a site the activation that it has on a twin input."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from circuits.data import Data, Inputs, Task, as_data
+from circuits.errors import CircuitsError
+from circuits.intervention import Intervention, Plan, Reader
+from circuits.sites import Site, Sites, parse_sites
+from circuits.where import At, as_where
+
+__all__ = ["activation", "twins"]
+
+
+def activation(sites: Sites, source: Inputs, at: At = None) -> Intervention:
+    """Row i of the run gets the activation that the unedited model has on row i of `source`."""
+    return _Patch(parse_sites(sites), as_where(at), as_data(source).clone())
+
+
+def twins(task: Task, data: Data, symbol: str, seed: int = 0) -> tuple[Data, Data]:
+    """The inputs that hold `symbol` and another, and each with that other in its place.
+
+    The other is drawn evenly from the positions that hold one, so a twin has exactly one
+    distinct symbol fewer.
+    """
+    if len(names := data.names.split(symbol)) != 1 or names[0] not in data.names.symbols:
+        raise CircuitsError(f"Twins differ in one symbol, which {symbol!r} is not.")
+    target = data.holds(symbol)
+    others = data.holds(data.names.symbols) & ~target
+    keep = target.any(1) & others.any(1)
+    originals = data.where(keep, f"containing {symbol} and another symbol")
+    draws = torch.rand(originals.tokens.shape, generator=torch.Generator().manual_seed(seed))
+    stand_in = originals.tokens.gather(1, (draws + others[keep]).argmax(1, keepdim=True))
+    changed = task.label(torch.where(target[keep], stand_in, originals.tokens))
+    how = (*originals.subset, f"{symbol} replaced by another of its symbols")
+    return originals, replace(changed, distribution=data.distribution, seed=data.seed, subset=how)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Patch(Intervention):
+    source: Data
+
+    @property
+    def pointwise(self) -> bool:
+        return self.source.answer_at is None
+
+    def plans(self, data: Data, reader: Reader) -> list[Plan]:
+        check_paired(data, self.source)
+        return copy_plans(self.sites, self.source.__getitem__)
+
+    def describe(self) -> str:
+        return f"patched from {self.source.describe()}"
+
+
+def copy_plans(sites: Sequence[Site], source: Callable[[slice], Data]) -> list[Plan]:
+    return [Plan(site, lambda x, ctx: ctx.source[ctx.site], source, (site,)) for site in sites]
+
+
+def check_alike(data: Data, other: Data, lengths: bool = True, remedy: str = "") -> None:
+    """Refuse to take activations from inputs whose positions or tokens mean something else."""
+    ours, theirs = data.tokens.shape[1], other.tokens.shape[1]
+    if lengths and ours != theirs:
+        raise CircuitsError(
+            f"The inputs have {ours} positions, but the reference inputs have {theirs}. "
+            f"Use the same length{remedy}."
+        )
+    if data.vocab and other.vocab and data.vocab.tokens != other.vocab.tokens:
+        raise CircuitsError("The inputs and the reference inputs have different vocabularies.")
+
+
+def check_paired(data: Data, source: Data) -> None:
+    check_alike(data, source)
+    if len(data) != len(source):
+        raise CircuitsError(
+            f"Patching pairs inputs row by row, but there are {len(data):,} inputs and "
+            f"{len(source):,} to patch from. For random pairs, use ablate.resample."
+        )
+    if not torch.equal(data.last.cpu(), source.last.cpu()):
+        raise CircuitsError("Each input and its twin must be answered at the same position.")

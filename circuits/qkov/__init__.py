@@ -1,0 +1,6 @@
+"""The forward pass in QK/OV form, which `run`, the trainer and the verifier share."""
+
+from circuits.qkov.applies import obstacle
+from circuits.qkov.form import Form
+
+__all__ = ["Form", "obstacle"]

@@ -1,0 +1,51 @@
+"""Decide whether the QK/OV form computes exactly what a model computes."""
+
+import dataclasses
+from typing import Any
+
+import torch
+from torch.nn.modules import module as torch_hooks
+
+_MAX_VOCAB = 256
+
+# Any other setting must be at its default, so one added to TransformerLens later is refused.
+_HARMLESS = frozenset(
+    """act_fn attn_only attn_scale d_mlp d_vocab d_vocab_out default_prepend_bos device dtype eps
+    init_mode init_weights initializer_range model_name n_heads n_params normalization_type seed
+    tokenizer_name tokenizer_prepends_bos use_attn_scale""".split()  # noqa: SIM905
+)
+
+
+def obstacle(model: Any) -> str | None:
+    """Why the form does not apply to `model` as it is now, or None if it does."""
+    if type(model).__name__ != "HookedTransformer":
+        return "it is not a plain HookedTransformer"
+    cfg = model.cfg
+    if not cfg.attn_only:
+        return "it has MLPs"
+    if cfg.normalization_type is not None:
+        return "it has normalisation"
+    if cfg.n_layers not in (1, 2):
+        return f"it has {cfg.n_layers} layers"
+    if cfg.d_vocab > _MAX_VOCAB:
+        return f"it has more than {_MAX_VOCAB} tokens"
+    if model.embed.W_E.dtype not in (torch.float32, torch.float64):
+        return f"its weights are {model.embed.W_E.dtype}"
+    for field in dataclasses.fields(cfg):
+        value = getattr(cfg, field.name)
+        if field.name not in _HARMLESS and field.default not in (dataclasses.MISSING, value):
+            return f"it has {field.name}={value}"
+    if model.pos_embed.W_pos.any():
+        return "it has positional embeddings"
+    if any(".b_" in name and weight.any() for name, weight in model.named_parameters()):
+        return "it has biases"
+    if torch_hooks._global_forward_hooks or torch_hooks._global_forward_pre_hooks:
+        return "torch has global hooks"
+    for part in model.modules():
+        if part._forward_hooks or part._forward_pre_hooks:
+            return "it has hooks attached"
+        if "forward" in vars(part) or not type(part).__module__.startswith(
+            ("transformer_lens.", "torch.nn.")
+        ):
+            return "one of its modules has been replaced"
+    return None

@@ -1,0 +1,158 @@
+"""Run a model on inputs, under any mix of interventions."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from circuits.data import Data, Inputs, as_data
+from circuits.engine import fast as fast_path
+from circuits.engine.edits import Edit, all_finite, choose
+from circuits.engine.evaluator import Evaluator
+from circuits.engine.hooks import Hooks
+from circuits.errors import CircuitsError
+from circuits.intervention import Intervention
+from circuits.progress import progress
+from circuits.result import Result
+from circuits.sites import Site, Sites, parse_sites
+
+Key = TypeVar("Key", bound=Hashable)
+Interventions = Intervention | Sequence[Intervention]
+
+_BATCH_ELEMENTS = 2**24
+
+
+def run(
+    model: Any,
+    inputs: Inputs,
+    *interventions: Interventions,
+    read: Sites = (),
+    batch_size: int | None = None,
+    fast: bool = True,
+) -> Result:
+    """The model's logits at the answer position, with the interventions applied together.
+
+    Interventions on one site apply in the order given. `read` names sites whose activations
+    to keep. `fast=False` insists on hooks. The model, its hooks and the inputs are left as
+    they were.
+    """
+    together = [each for group in interventions for each in _listed(group)]
+    return run_each(model, inputs, {0: together}, read=read, batch_size=batch_size, fast=fast)[0]
+
+
+def run_each(
+    model: Any,
+    inputs: Inputs,
+    variants: Mapping[Key, Interventions],
+    *,
+    read: Sites = (),
+    batch_size: int | None = None,
+    fast: bool = True,
+) -> dict[Key, Result]:
+    """One `run` for each variant, sharing whatever work they have in common."""
+    data, sites = as_data(inputs), parse_sites(read)
+    listed = {key: _listed(variant) for key, variant in variants.items()}
+    everything = [each for group in listed.values() for each in group]
+    _check(model, [*sites, *(site for each in everything for site in each.sites)])
+    if batch_size is None:
+        batch_size = _default_batch_size(model.cfg, data.tokens.shape[1])
+    elif type(batch_size) is not int or batch_size < 1:
+        raise CircuitsError(f"batch_size must be a positive whole number, not {batch_size!r}.")
+
+    with torch.no_grad(), evaluating(model):
+        evaluator: Evaluator = Hooks(model, batch_size)
+        if fast and not sites and fast_path.applies(model, data, everything):
+            evaluator = fast_path.Fast(model, batch_size, len(data))
+        edits = {
+            key: [Edit(i, plan, model.cfg) for i in group for plan in i.plans(data, evaluator)]
+            for key, group in listed.items()
+        }
+        outputs = _evaluate(evaluator, data, edits, sites)
+    return {key: _result(data, evaluator, edits[key], outputs[key]) for key in listed}
+
+
+@contextmanager
+def evaluating(model: Any) -> Iterator[None]:
+    """Switch dropout off, and put every module's mode back afterwards."""
+    training = [part for part in model.modules() if part.training]
+    try:
+        for part in training:
+            part.training = False
+        yield
+    finally:
+        for part in training:
+            part.training = True
+
+
+def _listed(interventions: object) -> list[Intervention]:
+    items = list(interventions) if isinstance(interventions, list | tuple) else [interventions]
+    for item in items:
+        if not isinstance(item, Intervention):
+            raise CircuitsError(f"Expected an intervention like ablate.zero('L0H0'), not {item!r}.")
+    return items
+
+
+def _check(model: Any, sites: Sequence[Site]) -> None:
+    if not all(hasattr(model, name) for name in ("cfg", "hooks", "hook_dict")):
+        raise CircuitsError(
+            f"Expected a TransformerLens model, not {type(model).__name__}. "
+            "Note that models.load returns (model, task)."
+        )
+    for site in dict.fromkeys(sites):
+        site.check(model)
+    # TransformerLens turns NaN attention into zeros, so the logits alone would not show this.
+    for name, weight in model.named_parameters():
+        if not all_finite(weight.detach()):
+            raise CircuitsError(f"The model's {name} holds NaN or infinite values.")
+
+
+def _default_batch_size(cfg: Any, length: int) -> int:
+    per_position = max(cfg.d_vocab, 4 * cfg.d_model, cfg.n_heads * length)
+    return max(1, min(2048, _BATCH_ELEMENTS // (length * per_position)))
+
+
+def _evaluate(
+    evaluator: Evaluator, data: Data, edits: Mapping[Key, list[Edit]], read: Sequence[Site]
+) -> dict[Key, dict[str, Tensor]]:
+    outputs: dict[Key, dict[str, Tensor]] = {key: {} for key in edits}
+    with progress("run", len(data), unit=" inputs") as bar:
+        for batch in evaluator.batches(data):
+            for group in edits.values():
+                choose(group, batch)
+            evaluator.fetch_sources([edit for group in edits.values() for edit in group], batch)
+            for key, group in edits.items():
+                logits, seen = evaluator.forward(batch, group, read)
+                if not all_finite(logits):
+                    raise CircuitsError("The model's logits are NaN or infinite on these inputs.")
+                for name, part in {"logits": logits, **{str(s): seen[s] for s in read}}.items():
+                    if name not in outputs[key]:
+                        shape = (len(data), *part.shape[1:])
+                        outputs[key][name] = torch.empty(shape, dtype=part.dtype)
+                    outputs[key][name][batch.rows] = part
+            bar.update(len(batch.data))
+    return outputs
+
+
+def _result(
+    data: Data, evaluator: Evaluator, edits: list[Edit], outputs: dict[str, Tensor]
+) -> Result:
+    rates = {}
+    for edit in edits:
+        if not edit.positions:
+            raise CircuitsError(
+                f"[{edit.intervention}] never fired: no input has {edit.intervention.at}."
+            )
+        if edit.fallbacks is not None:
+            head = Site(edit.site.layer, edit.site.head)
+            rates[f"{head} from {edit.intervention.at}"] = edit.fallbacks / edit.positions
+    described = [repr(each) for each in dict.fromkeys(edit.intervention for edit in edits)]
+    method = data.method | {"interventions": described, "evaluator": evaluator.name}
+    logits = outputs.pop("logits")
+    if data.vocab is not None and len(data.vocab.outputs) != logits.shape[-1]:
+        raise CircuitsError(
+            f"The model has {logits.shape[-1]} outputs, but these inputs come from a task with "
+            f"{len(data.vocab.outputs)}. Use the task that was loaded with the model."
+        )
+    return Result(logits, data.to("cpu"), method, outputs, rates)

@@ -1,0 +1,89 @@
+"""Names for the places in a model that can be read or edited."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from circuits.errors import CircuitsError
+
+_HEAD_PARTS = ("z", "q", "k", "v", "pattern")
+_LAYER_PARTS = {
+    "attn": "hook_attn_out",
+    "mlp": "hook_mlp_out",
+    "resid_pre": "hook_resid_pre",
+    "resid_mid": "hook_resid_mid",
+    "resid_post": "hook_resid_post",
+}
+
+
+@dataclass(frozen=True)
+class Site:
+    """`L1H0` is a head's output, and `L1H0.q`, `.k`, `.v`, `.pattern` its other parts.
+
+    `L1.attn`, `L1.mlp`, `L1.resid_pre`, `L1.resid_mid` and `L1.resid_post` belong to a layer.
+    """
+
+    layer: int
+    head: int | None
+    part: str = "z"
+
+    @classmethod
+    def parse(cls, name: "str | Site") -> "Site":
+        if isinstance(name, Site):
+            return name
+        if match := re.fullmatch(r"l(\d+)(?:h(\d+))?\.?([a-z_]*)", str(name).strip().lower()):
+            layer, head, part = match.groups()
+            if head is not None and (part or "z") in _HEAD_PARTS:
+                return cls(int(layer), int(head), part or "z")
+            if head is None and part in _LAYER_PARTS:
+                return cls(int(layer), None, part)
+        raise CircuitsError(
+            f"Unknown site {name!r}. Write a head as L1H0, its parts as L1H0.q (k, v, pattern), "
+            f"or a layer's as L1.mlp ({', '.join(_LAYER_PARTS)})."
+        )
+
+    def __str__(self) -> str:
+        head = "" if self.head is None else f"H{self.head}"
+        return f"L{self.layer}{head}" + ("" if self.part == "z" else f".{self.part}")
+
+    @property
+    def hook(self) -> str:
+        name = _LAYER_PARTS[self.part] if self.head is None else f"attn.hook_{self.part}"
+        return f"blocks.{self.layer}.{name}"
+
+    def check(self, model: Any) -> None:
+        layers, per_layer = model.cfg.n_layers, model.cfg.n_heads
+        if self.layer >= layers or (self.head or 0) >= per_layer:
+            raise CircuitsError(
+                f"The model has no {self}: its heads are L0H0 to L{layers - 1}H{per_layer - 1}."
+            )
+        no_mlp = getattr(model.cfg, "attn_only", False) and self.part in ("mlp", "resid_mid")
+        if no_mlp or self.hook not in model.hook_dict:
+            cause = "it is attention-only" if no_mlp else f"it has no hook {self.hook}"
+            raise CircuitsError(f"The model has no {self}: {cause}.")
+
+
+Sites = str | Site | Iterable[str | Site]
+
+
+def parse_sites(names: Sites) -> tuple[Site, ...]:
+    listed = [names] if isinstance(names, str | Site) else names
+    return tuple(dict.fromkeys(Site.parse(name) for name in listed))
+
+
+def parse_head(name: str | Site) -> tuple[int, int]:
+    """The layer and index of a head such as `L1H0`."""
+    site = Site.parse(name)
+    if site.head is None or site.part != "z":
+        raise CircuitsError(f"Expected a head such as L1H0, not {site}.")
+    return site.layer, site.head
+
+
+def heads(model: Any, layer: int | None = None) -> list[str]:
+    """The names of the model's heads, or of one layer's. Layer -1 is the last."""
+    layers = range(model.cfg.n_layers)
+    if layer is not None and not -len(layers) <= layer < len(layers):
+        raise CircuitsError(f"The model has no layer {layer}: it has {len(layers)} layers.")
+    chosen = layers if layer is None else [layers[layer]]
+    return [f"L{i}H{h}" for i in chosen for h in range(model.cfg.n_heads)]

@@ -1,0 +1,92 @@
+"""Labelled numbers that carry the method that produced them."""
+
+import html
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from circuits.errors import CircuitsError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Table:
+    """`table["L1H0", "b"]` is one number, and `table.frame` is the pandas DataFrame."""
+
+    title: str
+    frame: pd.DataFrame
+    method: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        title: str,
+        values: Any,
+        rows: tuple[str, Sequence[str]],
+        columns: tuple[str, Sequence[str]],
+        method: Mapping[str, Any],
+    ) -> "Table":
+        """`rows` and `columns` are each an axis name and its labels."""
+        if hasattr(values, "detach"):
+            values = values.detach().cpu().double().numpy()
+        index, header = (pd.Index(list(labels), name=name) for name, labels in (rows, columns))
+        grid = np.array(values, dtype=float).reshape(len(index), len(header))
+        return cls(title, pd.DataFrame(grid, index, header), dict(method))
+
+    def __getitem__(self, cell: tuple[str, str]) -> float:
+        for label, axis in zip(cell, self.frame.axes, strict=True):
+            if label not in axis:
+                raise CircuitsError(f"No {label!r} in '{self.title}'; it has {list(axis)}.")
+        return float(self.frame.loc[cell])
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain JSON values; a cell that has no value is null."""
+        return {
+            "title": self.title,
+            "axes": [axis.name for axis in self.frame.axes],
+            "rows": list(self.frame.index),
+            "columns": list(self.frame.columns),
+            "values": [[None if math.isnan(v) else v for v in r] for r in self.frame.values.tolist()],
+            "method": dict(self.method),
+        }
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "Table":
+        rows, columns = zip(saved["axes"], (saved["rows"], saved["columns"]), strict=True)
+        return cls.of(saved["title"], saved["values"], rows, columns, saved["method"])
+
+    def cells(self) -> pd.DataFrame:
+        """The cells as text: counts as integers, the rest to four significant places or so."""
+
+        def column(values: pd.Series) -> pd.Series:
+            known = values.dropna()
+            digits = 0 if (known % 1 == 0).all() and known.abs().max() > 1 else 3
+            return values.map(lambda v: "–" if math.isnan(v) else number(v, digits))
+
+        return self.frame.apply(column)
+
+    def __repr__(self) -> str:
+        return f"{self.title}\n{self.cells().to_string()}\n({describe_method(self.method)})"
+
+    def _repr_html_(self) -> str:
+        title, method = html.escape(self.title), html.escape(describe_method(self.method))
+        return f"<p><b>{title}</b></p>{self.cells().to_html(border=0)}<p><small>{method}</small></p>"
+
+
+def number(value: float, digits: int = 3) -> str:
+    """Rounded for reading, but never from just under 1 to a perfect 1.000."""
+    while value < 1 and round(value, digits) == 1 and 0 < digits < 5:
+        digits += 1
+    return f"{value:z,.{digits}f}"
+
+
+def describe_method(method: Mapping[str, Any]) -> str:
+    parts = []
+    for key, value in method.items():
+        if value not in (None, [], ""):
+            text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+            parts.append(text if key == "kind" else f"{key}: {text}")
+    return "; ".join(parts)

@@ -1,0 +1,26 @@
+"""The model families that a checkpoint can name."""
+
+from typing import Any
+
+from circuits.errors import CircuitsError
+from models.architectures.base import Architecture, count_parameters, trainable
+from models.architectures.transformer import Transformer
+
+ARCHITECTURES: dict[str, type[Architecture]] = {a.kind: a for a in (Transformer,)}
+
+__all__ = [
+    "ARCHITECTURES",
+    "Architecture",
+    "Transformer",
+    "architecture_of",
+    "count_parameters",
+    "trainable",
+]
+
+
+def architecture_of(model: Any) -> Architecture:
+    if type(model).__name__ == "HookedTransformer":
+        return Transformer.of(model)
+    if isinstance(getattr(model, "architecture", None), Architecture):
+        return model.architecture
+    raise CircuitsError(f"A checkpoint cannot store a {type(model).__name__}.")

@@ -1,0 +1,48 @@
+"""What a checkpoint and the trainer need from a family of models."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import torch
+
+from circuits.errors import CircuitsError
+
+MAX_PARAMETERS = 100_000_000
+
+
+class Architecture(ABC):
+    """A frozen dataclass of plain values that fixes a model up to its weights."""
+
+    kind: ClassVar[str]
+
+    @abstractmethod
+    def build(self) -> Any:
+        """A model on the CPU whose weights are still to be set. Frozen ones are zero."""
+
+    @abstractmethod
+    def initialise(self, model: Any, generator: torch.Generator) -> None:
+        """Draw the weights that training starts from."""
+
+    def create(self, seed: int = 0) -> Any:
+        """An untrained model. Global random state is not used."""
+        model = self.build()
+        with torch.no_grad():
+            self.initialise(model, torch.Generator().manual_seed(seed))
+        return model
+
+
+def require_small(parameters: int) -> None:
+    if parameters > MAX_PARAMETERS:
+        raise CircuitsError(
+            f"This model would have about {parameters:,} parameters; "
+            f"the limit is {MAX_PARAMETERS:,}."
+        )
+
+
+def trainable(model: Any) -> dict[str, torch.nn.Parameter]:
+    return {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+
+
+def count_parameters(model: Any) -> int:
+    """Trainable parameters, embeddings included (TransformerLens's `n_params` omits them)."""
+    return sum(weight.numel() for weight in trainable(model).values())

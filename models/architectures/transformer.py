@@ -1,0 +1,118 @@
+"""Stock HookedTransformers. This is the only module that constructs one."""
+
+import dataclasses
+import warnings
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import torch
+
+from circuits.errors import CircuitsError
+from models.architectures.base import Architecture, require_small
+from models.settings import require_range
+
+# Settings that leave the computed function alone.
+_INCIDENTAL = frozenset(
+    """default_prepend_bos device init_mode init_weights initializer_range model_name n_params seed
+    tokenizer_name tokenizer_prepends_bos use_attn_in use_attn_result use_hook_mlp_in
+    use_hook_tokens use_split_qkv_input""".split()  # noqa: SIM905
+)
+
+
+@dataclass(frozen=True)
+class Transformer(Architecture):
+    """By default attention-only, with no normalisation, and positions and biases frozen at zero.
+
+    TransformerLens cannot omit positions or biases, hence the freezing.
+    """
+
+    kind: ClassVar[str] = "transformer"
+
+    d_vocab: int
+    n_ctx: int
+    n_layers: int = 2
+    n_heads: int = 4
+    d_model: int = 32
+    d_head: int = 8
+    d_vocab_out: int | None = None
+    d_mlp: int | None = None
+    normalization: Literal["LN"] | None = None
+    positions: bool = False
+    biases: bool = False
+    dtype: Literal["float32", "float64"] = "float32"
+
+    def __post_init__(self) -> None:
+        require_range(1, 256, n_layers=self.n_layers)
+        sizes = ("d_vocab", "n_ctx", "n_heads", "d_model", "d_head", "d_vocab_out", "d_mlp")
+        given = {name: getattr(self, name) for name in sizes if getattr(self, name) is not None}
+        require_range(1, 10**6, **given)
+        layer = 4 * self.n_heads * self.d_head + 2 * (self.d_mlp or 0)
+        embeddings = self.d_vocab + (self.d_vocab_out or self.d_vocab) + self.n_ctx
+        require_small(self.d_model * (embeddings + self.n_layers * layer))
+
+    @classmethod
+    def of(cls, model: Any) -> "Transformer":
+        """The description of an existing model. Raises if it would lose anything."""
+        cfg, weights = model.cfg, dict(model.named_parameters())
+
+        def used(*names: str) -> bool:
+            return any(weights[name].requires_grad or weights[name].any() for name in names)
+
+        found = cls(
+            *(cfg.d_vocab, cfg.n_ctx, cfg.n_layers, cfg.n_heads, cfg.d_model, cfg.d_head),
+            d_vocab_out=None if cfg.d_vocab_out == cfg.d_vocab else cfg.d_vocab_out,
+            d_mlp=None if cfg.attn_only else cfg.d_mlp,
+            normalization="LN" if cfg.normalization_type else None,
+            positions=used(*(name for name in weights if name.endswith("W_pos"))),
+            biases=used(*(name for name in weights if ".b_" in name)),
+            dtype="float64" if model.W_E.dtype == torch.float64 else "float32",
+        )
+        ours = found._config()
+        unused = {"act_fn", "d_mlp"} if cfg.attn_only else set()
+        for name in sorted({f.name for f in dataclasses.fields(ours)} - _INCIDENTAL - unused):
+            if getattr(cfg, name) != getattr(ours, name):
+                raise CircuitsError(f"A checkpoint cannot store {name}={getattr(cfg, name)}.")
+        return found
+
+    def _config(self) -> Any:
+        from transformer_lens import HookedTransformerConfig
+
+        return HookedTransformerConfig(
+            n_layers=self.n_layers,
+            n_heads=self.n_heads,
+            d_model=self.d_model,
+            d_head=self.d_head,
+            n_ctx=self.n_ctx,
+            d_vocab=self.d_vocab,
+            d_vocab_out=self.d_vocab_out or self.d_vocab,
+            attn_only=self.d_mlp is None,
+            d_mlp=self.d_mlp,
+            act_fn="relu",
+            normalization_type=self.normalization,
+            dtype=getattr(torch, self.dtype),
+            device="cpu",
+            init_weights=False,
+        )
+
+    def build(self) -> Any:
+        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]), torch.no_grad():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            from transformer_lens import HookedTransformer
+
+            model = HookedTransformer(self._config(), move_to_device=False)
+            for name, weight in model.named_parameters():
+                if ".ln" not in f".{name}":
+                    weight.zero_()
+                if name.endswith("W_pos"):
+                    weight.requires_grad_(self.positions)
+                elif ".b_" in name:
+                    weight.requires_grad_(self.biases)
+        return model.eval()
+
+    def initialise(self, model: Any, generator: torch.Generator) -> None:
+        bound = self.d_model**-0.5
+        for name, weight in model.named_parameters():
+            if weight.requires_grad and name.endswith(("W_E", "W_U", "W_pos")):
+                weight.normal_(0, 0.02, generator=generator)
+            elif weight.requires_grad and ".W_" in name:
+                weight.uniform_(-bound, bound, generator=generator)

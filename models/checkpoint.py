@@ -1,0 +1,82 @@
+"""A checkpoint is a folder of `config.json` and `model.safetensors`."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+
+from circuits import files
+from circuits.errors import CircuitsError
+from models.architectures import ARCHITECTURES, architecture_of, trainable
+from models.settings import parse_kind
+from models.tasks import TASKS, Task
+from models.weights import assign, check_tensors, read_tensors
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+
+
+def save(
+    model: Any,
+    task: Task,
+    folder: files.PathLike,
+    about: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write a checkpoint to a new or empty folder. `about` is free JSON: how it was made."""
+    folder = Path(folder).expanduser()
+    if (found := files.contents(folder)) and not overwrite:
+        raise CircuitsError(
+            f"{folder} already holds other work ({', '.join(found[:3])}). "
+            "Choose a new folder, or pass overwrite=True."
+        )
+    files.write_files(folder, encode(model, task, about or {}))
+
+
+def encode(model: Any, task: Task, about: Mapping[str, Any]) -> dict[str, bytes]:
+    """The files of a checkpoint, by name."""
+    architecture = architecture_of(model)
+    check_fit(model, task, "Cannot save")
+    # What the architecture freezes is left out, so it is zero again after every load.
+    shapes = {name: weight.shape for name, weight in trainable(architecture.build()).items()}
+    tensors = {name: model.get_parameter(name).detach().cpu().contiguous() for name in shapes}
+    check_tensors(tensors, shapes, "Cannot save")
+    config = {
+        "format_version": FORMAT_VERSION,
+        "task": describe(task),
+        "architecture": describe(architecture),
+        "about": dict(about),
+    }
+    return {WEIGHTS: safetensors.torch.save(tensors), CONFIG: files.to_json(config)}
+
+
+def describe(settings: Any) -> dict[str, Any]:
+    return {"kind": settings.kind, **dataclasses.asdict(settings)}
+
+
+def read(folder: Path, config: Mapping[str, Any]) -> tuple[Any, Task]:
+    path = folder / CONFIG
+    files.check_version(config, FORMAT_VERSION, path)
+    task = parse_kind(TASKS, config.get("task"), f"{path}, task")
+    architecture = parse_kind(ARCHITECTURES, config.get("architecture"), f"{path}, architecture")
+    tensors = read_tensors(folder / WEIGHTS)
+    model = architecture.build()
+    check_tensors(tensors, {n: w.shape for n, w in trainable(model).items()}, str(folder / WEIGHTS))
+    check_fit(model, task, str(path))
+    assign(model, tensors)
+    return model, task
+
+
+def check_fit(model: Any, task: Task, where: str) -> None:
+    cfg, vocab = model.cfg, task.vocab
+    if (cfg.d_vocab, cfg.d_vocab_out) != (len(vocab.tokens), len(vocab.outputs)):
+        raise CircuitsError(
+            f"{where}: the model has {cfg.d_vocab} tokens and {cfg.d_vocab_out} outputs, "
+            f"but its task has {len(vocab.tokens)} and {len(vocab.outputs)}."
+        )
+    if cfg.n_ctx < task.n_positions:
+        raise CircuitsError(
+            f"{where}: the model takes {cfg.n_ctx} positions, but its task has {task.n_positions}."
+        )

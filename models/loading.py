@@ -1,0 +1,84 @@
+"""Find a model by its bundled name, its folder or its Hugging Face Hub id."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from circuits.errors import CircuitsError
+from circuits.files import PathLike, read_json
+from models import checkpoint, puzzle
+from models.checkpoint import CONFIG
+from models.tasks import Task
+
+_BUNDLED = Path(__file__).parent / "bundled"
+
+
+def bundled() -> list[str]:
+    """The names of the models that ship with the package."""
+    return sorted(path.parent.name for path in _BUNDLED.glob(f"*/{CONFIG}"))
+
+
+def load(source: PathLike, device: str = "cpu") -> tuple[Any, Task]:
+    """The model and its task, from a bundled name, a folder or a Hub id. Runs no stored code."""
+    target = check_device(device)
+    folder = locate(source)
+    config = read_json(folder / CONFIG)
+    model, task = (puzzle if puzzle.recognises(config) else checkpoint).read(folder, config)
+    return (model if target.type == "cpu" else model.to(target)), task
+
+
+def about(source: PathLike) -> dict[str, Any]:
+    """What the checkpoint records of how it was made."""
+    found = read_json(locate(source) / CONFIG).get("about")
+    return found if isinstance(found, dict) else {}
+
+
+def check_device(device: str) -> torch.device:
+    try:
+        return torch.ones(1, device=device).cpu().to(device).device
+    except (RuntimeError, AssertionError, ImportError):
+        raise CircuitsError(f"The device {device!r} is not available here. Try cpu.") from None
+
+
+def locate(source: PathLike) -> Path:
+    path, name = Path(source).expanduser(), source if isinstance(source, str) else ""
+    if name.removeprefix("bundled:") in bundled():
+        if (path / CONFIG).exists():
+            raise CircuitsError(
+                f"{name} is both a bundled model and a folder here. Write ./{name} or bundled:{name}."
+            )
+        return _BUNDLED / name.removeprefix("bundled:")
+    if path.is_dir():
+        return path
+    if path.exists():
+        raise CircuitsError(f"{path} is a file. Give the model's folder, {path.parent}.")
+    # With runs/ on disk, runs/typo is a mistyped folder, and is not sent to the Hub.
+    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not path.parent.is_dir():
+        return _download(name)
+    raise CircuitsError(
+        f"No model {str(source)!r}: there is no such folder, and the bundled models are "
+        f"{', '.join(bundled())}. A Hub id looks like owner/name."
+    )
+
+
+def _download(repository: str) -> Path:
+    """Fetch the configuration and the weights, and nothing else, into the Hub's cache."""
+    from huggingface_hub import hf_hub_download
+
+    def fetch(filename: str, revision: str | None = None) -> Path:
+        try:
+            return Path(hf_hub_download(repository, filename, revision=revision))
+        except Exception as error:  # The client's errors depend on its version and transport.
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            cause = f"it answered {status}" if status else "it is unreachable and there is no cached copy"
+            raise CircuitsError(
+                f"There is no folder {repository}, and its {filename} could not be fetched from "
+                f"the Hugging Face Hub: {cause} ({type(error).__name__}). "
+                "Check the id and the connection, or give a local folder."
+            ) from None
+
+    config = fetch(CONFIG)
+    layout = puzzle if puzzle.recognises(read_json(config)) else checkpoint
+    return fetch(layout.WEIGHTS, revision=config.parent.name).parent

@@ -1,0 +1,124 @@
+"""What every task over an alphabet has in common."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+from circuits.data import Data
+from circuits.errors import CircuitsError
+from circuits.vocab import Names, Vocab
+from models.settings import require_range
+
+MAX_SAMPLED_TOKENS = 500_000_000
+_CHUNK = 65_536
+
+
+class Task(ABC):
+    """A vocabulary, a sampler and an answer function.
+
+    A *word* is the `length` symbols of an input; its tokens are `prefix + word + suffix`.
+    The symbols are the first tokens of the vocabulary.
+    """
+
+    kind: ClassVar[str]
+    distributions: ClassVar[tuple[str, ...]] = ("uniform",)
+    training_distribution: ClassVar[str] = "uniform"
+    length: int
+
+    @property
+    @abstractmethod
+    def vocab(self) -> Vocab: ...
+
+    @abstractmethod
+    def answer(self, words: Int[Tensor, "n length"]) -> Int[Tensor, " n *pos"]:
+        """The output id that is right for each word."""
+
+    def draw(
+        self, n: int, size: int, distribution: str, rng: np.random.Generator
+    ) -> Int[np.ndarray, "n length"]:
+        """Words over the symbols 0..size-1."""
+        return rng.integers(size, size=(n, self.length))
+
+    @property
+    def prefix(self) -> tuple[str, ...]:
+        return ("BOS",)
+
+    @property
+    def suffix(self) -> tuple[str, ...]:
+        return ("ANS",)
+
+    @property
+    def n_positions(self) -> int:
+        return len(self.prefix) + self.length + len(self.suffix)
+
+    def frame(self, words: Int[Tensor, "n length"]) -> Int[Tensor, "n pos"]:
+        before, after = (
+            words.new_tensor(self.vocab.ids(names)).expand(len(words), -1)
+            for names in (self.prefix, self.suffix)
+        )
+        return torch.cat([before, words, after], 1)
+
+    def label(self, tokens: Tensor) -> Data:
+        """Whole inputs (BOS and the like included), with their answers."""
+        tokens = Data(tokens).tokens
+        words = tokens[:, len(self.prefix) : tokens.shape[1] - len(self.suffix)]
+        if (
+            words.shape[1] != self.length
+            or words.min() < 0
+            or words.max() >= len(self.vocab.symbols)
+            or not torch.equal(self.frame(words), tokens)
+        ):
+            form = " ".join([*self.prefix, f"<{self.length} symbols>", *self.suffix])
+            raise CircuitsError(f"An input of {self.kind} has the form {form}.")
+        return Data(tokens, self.answer(words), self.vocab)
+
+    def sample(
+        self, n: int, seed: int = 0, distribution: str = "uniform", symbols: Names | None = None
+    ) -> Data:
+        """`n` random inputs, written in `symbols` alone if they are given."""
+        require_range(1, MAX_SAMPLED_TOKENS // self.n_positions, n=n)
+        require_range(0, 2**63 - 1, seed=seed)
+        if distribution not in self.distributions:
+            known = ", ".join(self.distributions)
+            raise CircuitsError(f"Unknown distribution {distribution!r}; {self.kind} has {known}.")
+        allowed = sorted(set(self._symbol_ids(self.vocab.symbols if symbols is None else symbols)))
+        if not allowed:
+            raise CircuitsError("There are no symbols to sample from.")
+        rng, ids, parts = np.random.default_rng(seed), np.array(allowed), []
+        for start in range(0, n, _CHUNK):
+            drawn = self.draw(min(_CHUNK, n - start), len(allowed), distribution, rng)
+            words = torch.from_numpy(ids[drawn])
+            parts.append((self.frame(words), self.answer(words)))
+        tokens, answers = (torch.cat(column) for column in zip(*parts, strict=True))
+        data = Data(tokens, answers, self.vocab, distribution=distribution, seed=int(seed))
+        if symbols is None:
+            return data
+        return replace(data, subset=(" ".join(["only", *(self.vocab.tokens[i] for i in allowed)]),))
+
+    def parse(self, *texts: str) -> Data:
+        """Inputs typed as `abca…`, `a b c a …` or `A,B,C,A,…`."""
+        words = [self._symbol_ids(text) for text in texts]
+        if not words:
+            raise CircuitsError("Give at least one input.")
+        for text, word in zip(texts, words, strict=True):
+            if len(word) != self.length:
+                raise CircuitsError(
+                    f"{text[:60]!r} has {len(word)} symbols; this task takes exactly {self.length}."
+                )
+        return self.label(self.frame(torch.tensor(words)))
+
+    def _symbol_ids(self, text: Names) -> list[int]:
+        ids = self.vocab.ids(text)
+        if special := [self.vocab.tokens[i] for i in ids if i >= len(self.vocab.symbols)]:
+            raise CircuitsError(f"{special[0]} is not a symbol: it is added for you, or an answer.")
+        return ids
+
+
+def alphabet(size: int) -> tuple[str, ...]:
+    """Letters while they last, else s0, s1, …"""
+    return tuple(chr(ord("a") + i) if size <= 26 else f"s{i}" for i in range(size))

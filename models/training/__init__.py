@@ -1,0 +1,6 @@
+"""One seeded trainer for every model family."""
+
+from models.training.loop import Trained, train
+from models.training.recipe import Recipe
+
+__all__ = ["Recipe", "Trained", "train"]

@@ -1,0 +1,161 @@
+"""The training loop."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from circuits import run
+from circuits.data import Data
+from circuits.errors import CircuitsError
+from circuits.files import PathLike
+from circuits.progress import progress
+from models.architectures import Architecture, Transformer
+from models.checkpoint import check_fit, describe
+from models.loading import check_device
+from models.settings import require_range
+from models.tasks import Task
+from models.training.folder import STATE, RunFolder
+from models.training.recipe import Recipe
+from models.training.step import Stepper
+from models.weights import check_tensors
+
+_INPUTS_PER_DRAW = 25_600
+_HELD_OUT = 20_000
+_WEIGHTS, _BATCHES, _SELECTION, _REPORT = range(4)
+
+
+@dataclass(frozen=True)
+class Trained:
+    """`accuracy` is on fresh inputs that played no part in choosing among attempts."""
+
+    model: Any
+    accuracy: float
+    steps: int
+    method: Mapping[str, Any]
+
+
+def train(
+    task: Task,
+    out: PathLike | None = None,
+    seed: int = 0,
+    recipe: Recipe | None = None,
+    architecture: Architecture | None = None,
+    *,
+    resume: bool = False,
+    checkpoint_every: int = 1000,
+    on_checkpoint: Callable[[int, Any], object] | None = None,
+    device: str = "cpu",
+    about: Mapping[str, Any] | None = None,
+) -> Trained:
+    """Train a model from scratch. The same arguments give the same weights, resumed or not.
+
+    Every `checkpoint_every` steps the run is saved to `out`, and `on_checkpoint(steps, model)`
+    is called.
+    """
+    require_range(0, 2**63 - 1, seed=seed)
+    require_range(1, 10**9, checkpoint_every=checkpoint_every)
+    recipe = recipe or Recipe()
+    architecture = architecture or default_architecture(task)
+    target = check_device(device)
+    record = {"seed": seed, "recipe": dataclasses.asdict(recipe)}
+    settings = {"task": describe(task), "architecture": describe(architecture), **record}
+    folder = None if out is None else RunFolder(Path(out).expanduser(), settings)
+    record = {**(about or {}), **record}
+    model = architecture.build()
+    check_fit(model, task, "Cannot train")
+    job = _Job(task, architecture, recipe, seed, model if device == "cpu" else model.to(target))
+
+    with folder.claim(resume) if folder else nullcontext() as state, torch.enable_grad():
+        if state is not None:
+            job.restore(state, f"{out}/{STATE}")
+        for steps in job.advance():
+            if steps % checkpoint_every == 0:
+                if folder:
+                    folder.save(model, task, record | {"unfinished": True, "steps": steps}, job.state())
+                if on_checkpoint:
+                    on_checkpoint(steps, model)
+        job.stepper.release()
+        held_out = run(model, job.sample(_HELD_OUT, _REPORT))
+        if folder:
+            outcome = {"steps": job.steps, "accuracy": held_out.accuracy, "method": held_out.method}
+            folder.save(model, task, record | outcome, None)
+    return Trained(model, held_out.accuracy, job.steps, held_out.method)
+
+
+def default_architecture(task: Task, **changes: Any) -> Architecture:
+    vocab = task.vocab
+    outputs = None if vocab.outputs == vocab.tokens else len(vocab.outputs)
+    return Transformer(len(vocab.tokens), task.n_positions, d_vocab_out=outputs, **changes)
+
+
+class _Job:
+    """Where a run stands. `steps` counts over all attempts, and every draw is keyed by it."""
+
+    def __init__(
+        self, task: Task, architecture: Architecture, recipe: Recipe, seed: int, model: Any
+    ) -> None:
+        self.task, self.architecture, self.recipe, self.seed = task, architecture, recipe, seed
+        self.stepper = Stepper(model, recipe)
+        self.steps, self.best, self.best_accuracy = 0, self.stepper.flat.clone(), -1.0
+
+    def _seed(self, *purpose: int) -> int:
+        return int(np.random.SeedSequence(self.seed, spawn_key=purpose).generate_state(1, np.uint64)[0] >> 16)
+
+    def sample(self, n: int, *purpose: int) -> Data:
+        return self.task.sample(n, self._seed(*purpose), self.task.training_distribution)
+
+    def advance(self) -> Iterator[int]:
+        """Take the remaining steps, yielding their count after each; end on the best weights."""
+        recipe, stepper = self.recipe, self.stepper
+        for attempt in range(max(0, self.steps - 1) // recipe.steps, recipe.attempts):
+            if self.steps == attempt * recipe.steps:
+                fresh = self.architecture.create(self._seed(_WEIGHTS, attempt))
+                stepper.flat.copy_(Stepper(fresh, recipe).flat)
+                stepper.optimiser.state.clear()
+            yield from self._attempt(attempt)
+            accuracy = run(stepper.model, self.sample(_HELD_OUT, _SELECTION)).accuracy
+            if accuracy > self.best_accuracy:
+                self.best, self.best_accuracy = stepper.flat.clone(), accuracy
+            if accuracy >= recipe.target:
+                break
+        stepper.flat.copy_(self.best)
+
+    def _attempt(self, attempt: int) -> Iterator[int]:
+        recipe, size = self.recipe, self.recipe.batch_size
+        first, per_draw = self.steps - attempt * recipe.steps, max(1, _INPUTS_PER_DRAW // size)
+        label = "train" if attempt == 0 else f"train, attempt {attempt + 1}"
+        with progress(label, recipe.steps, initial=first, unit=" steps") as bar:
+            for step in range(first, recipe.steps):
+                draw, index = divmod(step, per_draw)
+                if index == 0 or step == first:
+                    pool = self.sample(per_draw * size, _BATCHES, attempt, draw)
+                    pool = pool.to(self.stepper.flat.device)
+                try:
+                    loss = self.stepper.step(pool[index * size : (index + 1) * size], recipe.rate(step))
+                except CircuitsError as error:
+                    raise CircuitsError(
+                        f"{error} at step {step + 1:,}. Any earlier checkpoint is kept. "
+                        "Lower the learning rate."
+                    ) from None
+                self.steps += 1
+                bar.set_postfix_str(f"loss {loss:.4f}", refresh=False)
+                bar.update()
+                yield self.steps
+
+    def state(self) -> dict[str, Tensor]:
+        where = torch.tensor([self.steps, self.best_accuracy], dtype=torch.float64)
+        return self.stepper.state() | {"best": self.best, "progress": where}
+
+    def restore(self, state: Mapping[str, Tensor], where: str) -> None:
+        shapes = dict.fromkeys(("weights", "exp_avg", "exp_avg_sq", "best"), list(self.best.shape))
+        check_tensors(state, shapes | {"step": [], "progress": [2]}, where)
+        self.stepper.restore(state)
+        self.best, self.best_accuracy = state["best"], float(state["progress"][1])
+        self.steps = int(state["progress"][0])

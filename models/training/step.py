@@ -1,0 +1,70 @@
+"""One optimiser step, and the state that is needed to take the next."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from circuits.data import NO_ANSWER, Data
+from circuits.errors import CircuitsError
+from circuits.qkov import Form, obstacle
+from models.architectures import trainable
+from models.training.recipe import Recipe
+
+_MOMENTS = ("exp_avg", "exp_avg_sq", "step")
+
+
+class Stepper:
+    """Trains `model` in place. Its weights become views of one vector, so that clipping and
+    AdamW each cost one operation however many tensors there are.
+    """
+
+    def __init__(self, model: Any, recipe: Recipe) -> None:
+        self.model, self.recipe = model, recipe
+        self.weights = list(trainable(model).values())
+        self.flat = torch.nn.utils.parameters_to_vector(self.weights).detach()
+        torch.nn.utils.vector_to_parameters(self.flat, self.weights)
+        self.optimiser = torch.optim.AdamW(
+            [self.flat], betas=(0.9, recipe.beta2), weight_decay=recipe.weight_decay, fused=True
+        )
+        # Positions and biases that start at zero must also stay there.
+        learned = any(".b_" in name or "W_pos" in name for name in trainable(model))
+        self.qkov = not learned and obstacle(model) is None
+
+    def step(self, batch: Data, rate: float) -> float:
+        loss = self._loss(batch)
+        gradients = torch.autograd.grad(loss, self.weights, materialize_grads=True)
+        gradient = torch.cat([each.flatten() for each in gradients])
+        norm, value = float(gradient.norm()), float(loss.detach())
+        if not (norm < torch.inf and value < torch.inf):
+            raise CircuitsError(f"Training diverged (loss {value}, gradient norm {norm})")
+        self.flat.grad = gradient.mul_(self.recipe.clip / max(norm, self.recipe.clip))
+        self.optimiser.param_groups[0]["lr"] = rate
+        self.optimiser.step()
+        return value
+
+    def _loss(self, batch: Data) -> Tensor:
+        if batch.per_position:
+            logits = self.model(batch.tokens).flatten(0, 1)
+        elif self.qkov and batch.answer_at is None:
+            form = Form(self.model, int(batch.tokens.max()) + 1, compiled=True)
+            logits = form.logits(batch.tokens)
+        else:
+            logits = self.model(batch.tokens)[torch.arange(len(batch)), batch.last]
+        return cross_entropy(logits, batch.truth.flatten(), ignore_index=NO_ANSWER)
+
+    def state(self) -> dict[str, Tensor]:
+        moments = self.optimiser.state[self.flat]
+        return {"weights": self.flat, **{name: moments[name] for name in _MOMENTS}}
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        self.flat.copy_(state["weights"])
+        moments = {name: state[name].to(self.flat.device).clone() for name in _MOMENTS}
+        self.optimiser.state[self.flat] = moments
+
+    def release(self) -> None:
+        """Give each weight its own storage again."""
+        for weight in self.weights:
+            weight.data = weight.data.clone()

@@ -1,0 +1,54 @@
+"""Read tensors from a file, and refuse any that are not exactly what a model needs."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from circuits.errors import CircuitsError
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    """A safetensors file, or a `.pt` state dict. No code in it can run."""
+    if not path.is_file():
+        raise CircuitsError(f"{path} is missing.")
+    try:
+        if path.suffix == ".pt":
+            tensors = torch.load(path, map_location="cpu", weights_only=True)
+        else:
+            tensors = safetensors.torch.load(path.read_bytes())
+    except PermissionError:
+        raise CircuitsError(f"Cannot read {path}: no permission.") from None
+    except Exception:  # A damaged pickle can raise nearly anything.
+        raise CircuitsError(
+            f"{path} is truncated or damaged, or holds something other than plain tensors."
+        ) from None
+    if not isinstance(tensors, dict) or not all(isinstance(t, Tensor) for t in tensors.values()):
+        raise CircuitsError(f"{path} is not a plain state dict of tensors.")
+    return tensors
+
+
+def check_tensors(
+    tensors: Mapping[str, Tensor], shapes: Mapping[str, Sequence[int]], where: str
+) -> None:
+    problems = [f"{name} is missing" for name in shapes if name not in tensors]
+    for name, tensor in tensors.items():
+        if name not in shapes:
+            problems.append(f"{name} is not part of this architecture")
+        elif list(tensor.shape) != list(shapes[name]):
+            problems.append(f"{name} has shape {list(tensor.shape)}, not {list(shapes[name])}")
+        elif not tensor.is_floating_point():
+            problems.append(f"{name} holds {tensor.dtype}, not floating-point numbers")
+        elif not tensor.isfinite().all():
+            problems.append(f"{name} holds NaN or infinite values")
+    if problems:
+        more = f"; and {len(problems) - 4} more" if len(problems) > 4 else ""
+        raise CircuitsError(f"{where}: {'; '.join(problems[:4])}{more}.")
+
+
+def assign(model: torch.nn.Module, tensors: Mapping[str, Tensor]) -> None:
+    with torch.no_grad():
+        for name, tensor in tensors.items():
+            model.get_parameter(name).copy_(tensor)
