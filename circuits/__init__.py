@@ -1,6 +1,6 @@
 """Causal experiments on TransformerLens models. Knows no task, and draws only in `plot`."""
 
-from circuits import ablate, partition, patch, plot, where
+from circuits import ablate, attention, partition, patch, plot, where
 from circuits.data import Data
 from circuits.errors import CircuitsError
 from circuits.intervention import Intervention, edit
@@ -18,6 +18,7 @@ __all__ = [
     "Table",
     "Vocab",
     "ablate",
+    "attention",
     "edit",
     "heads",
     "partition",

@@ -139,9 +139,15 @@ class Data:
 
     def where(self, test: Callable[[str], object] | Tensor, name: str = "selected") -> "Data":
         """Inputs whose text passes `test`, or whose entry in a boolean mask is true."""
-        keep = test if isinstance(test, Tensor) else torch.tensor([*map(bool, map(test, self.texts()))])
+        keep = (
+            test
+            if isinstance(test, Tensor)
+            else torch.tensor([*map(bool, map(test, self.texts()))])
+        )
         if keep.dtype != torch.bool or keep.shape != (len(self),):
-            raise CircuitsError(f"A mask over these inputs must be boolean, of shape [{len(self)}].")
+            raise CircuitsError(
+                f"A mask over these inputs must be boolean, of shape [{len(self)}]."
+            )
         return self._keep(keep, name)
 
     def _keep(self, keep: Bool[Tensor, " n"], how: str, symbols: Sequence[Names] = ()) -> "Data":

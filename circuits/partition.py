@@ -18,6 +18,7 @@ from circuits.where import ANSWER
 
 __all__ = ["Confirmation", "Partition", "confirm", "discover"]
 
+ELSEWHERE = "other paths"  # whatever reaches the logits without passing a last-layer head
 TRACKED = 0.5  # of twins, on which the model's answer must change as the true one does
 OWNS = 0.5  # of a count, that patching a symbol's head must take off the answer
 RIVAL = 0.25  # of the logit difference, from which a second head makes a symbol shared
@@ -43,7 +44,9 @@ class Partition:
     def __repr__(self) -> str:
         lines = [f"{head}: {' '.join(group)}" for head, group in self.groups.items()]
         lines += [f"{s} is shared by {', '.join(owners)}" for s, owners in self.shared.items()]
-        return "\n".join(lines + [f"unassigned: {' '.join(self.unassigned)}"] * bool(self.unassigned))
+        return "\n".join(
+            lines + [f"unassigned: {' '.join(self.unassigned)}"] * bool(self.unassigned)
+        )
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>{self.shift._repr_html_()}"
@@ -57,26 +60,35 @@ def discover(model: Any, task: Task, n: int = 4000, seed: int = 0) -> Partition:
     columns = [_patch_heads(model, task, data, symbol, names, seed) for symbol in symbols]
     shifts, shares = (torch.tensor(part).T for part in zip(*columns, strict=True))
 
+    shares = torch.cat([shares, 1 - shares.sum(0, keepdim=True)])
+    parts = [*names, ELSEWHERE]
+
     groups: dict[str, list[str]] = {}
     shared, unassigned = {}, []
     for symbol, shift, share in zip(symbols, shifts.T, shares.T, strict=True):
-        top = int(share.nan_to_num().argmax())
-        carriers = [name for name, part in zip(names, share, strict=True) if part >= CARRIES]
-        if shift[top] <= -OWNS and (share >= RIVAL).sum() == 1:
+        top = int(share[:-1].nan_to_num().argmax())
+        carriers = [name for name, part in zip(parts, share, strict=True) if part >= CARRIES]
+        if shift[top] <= -OWNS and (share >= RIVAL).nonzero().tolist() == [[top]]:
             groups.setdefault(names[top], []).append(symbol)
-        elif len(carriers) > 1 and share.sum() >= OWNS:
+        elif len(carriers) > 1:
             shared[symbol] = carriers
         else:
             unassigned.append(symbol)
 
-    axes = ("head", names), ("symbol", symbols)
+    by = ("symbol", symbols)
     method = data.method | {"patch": "the head's output at the answer position, from a twin"}
     return Partition(
         {name: groups[name] for name in names if name in groups},
         shared,
         unassigned,
-        Table.of("Answer shift when a head is patched to lack a symbol", shifts, *axes, method),
-        Table.of("Share of the logit difference", shares, *axes, method),
+        Table.of(
+            "Answer shift when a head is patched to lack a symbol",
+            shifts,
+            ("head", names),
+            by,
+            method,
+        ),
+        Table.of("Share of the logit difference", shares, ("head", parts), by, method),
     )
 
 

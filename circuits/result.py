@@ -70,7 +70,9 @@ class Result:
         if not torch.equal(self.data.tokens, baseline.data.tokens):
             raise CircuitsError("An answer shift needs two runs on the same inputs.")
         change = self.values - baseline.values
-        return float(change[self.data.truth != NO_ANSWER].mean() if change.ndim > 1 else change.mean())
+        return float(
+            change[self.data.truth != NO_ANSWER].mean() if change.ndim > 1 else change.mean()
+        )
 
     def by_answer(self) -> Table:
         """Accuracy, with its interval, for each true answer that occurs."""

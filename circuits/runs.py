@@ -87,7 +87,9 @@ def evaluating(model: Any) -> Iterator[None]:
 
 
 def _listed(interventions: object) -> list[Intervention]:
-    items = list(interventions) if isinstance(interventions, list | tuple) else [interventions]
+    items: list[Any] = (
+        list(interventions) if isinstance(interventions, list | tuple) else [interventions]
+    )
     for item in items:
         if not isinstance(item, Intervention):
             raise CircuitsError(f"Expected an intervention like ablate.zero('L0H0'), not {item!r}.")

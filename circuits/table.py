@@ -49,7 +49,9 @@ class Table:
             "axes": [axis.name for axis in self.frame.axes],
             "rows": list(self.frame.index),
             "columns": list(self.frame.columns),
-            "values": [[None if math.isnan(v) else v for v in r] for r in self.frame.values.tolist()],
+            "values": [
+                [None if math.isnan(v) else v for v in r] for r in self.frame.values.tolist()
+            ],
             "method": dict(self.method),
         }
 
@@ -73,12 +75,14 @@ class Table:
 
     def _repr_html_(self) -> str:
         title, method = html.escape(self.title), html.escape(describe_method(self.method))
-        return f"<p><b>{title}</b></p>{self.cells().to_html(border=0)}<p><small>{method}</small></p>"
+        return (
+            f"<p><b>{title}</b></p>{self.cells().to_html(border=0)}<p><small>{method}</small></p>"
+        )
 
 
 def number(value: float, digits: int = 3) -> str:
     """Rounded for reading, but never from just under 1 to a perfect 1.000."""
-    while value < 1 and round(value, digits) == 1 and 0 < digits < 5:
+    while value < 1 and round(value, digits) == 1 and 0 < digits < 7:
         digits += 1
     return f"{value:z,.{digits}f}"
 

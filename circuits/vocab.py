@@ -51,7 +51,9 @@ class Vocab:
         """The logit for an answer given by name (`"#7"`) or by value (`7`)."""
         known: Sequence[object] = self.outputs if isinstance(answer, str) else self.values
         if answer not in known:
-            raise CircuitsError(f"Unknown answer {answer!r}; the outputs are {_list(self.outputs)}.")
+            raise CircuitsError(
+                f"Unknown answer {answer!r}; the outputs are {_list(self.outputs)}."
+            )
         return known.index(answer)
 
     def text(self, ids: Iterable[int]) -> str:

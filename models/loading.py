@@ -8,7 +8,7 @@ import torch
 
 from circuits.errors import CircuitsError
 from circuits.files import PathLike, read_json
-from models import checkpoint, puzzle
+from models import checkpoint, hub, puzzle
 from models.checkpoint import CONFIG
 from models.tasks import Task
 
@@ -47,7 +47,8 @@ def locate(source: PathLike) -> Path:
     if name.removeprefix("bundled:") in bundled():
         if (path / CONFIG).exists():
             raise CircuitsError(
-                f"{name} is both a bundled model and a folder here. Write ./{name} or bundled:{name}."
+                f"{name} is both a bundled model and a folder here. "
+                f"Write ./{name} or bundled:{name}."
             )
         return _BUNDLED / name.removeprefix("bundled:")
     if path.is_dir():
@@ -56,29 +57,8 @@ def locate(source: PathLike) -> Path:
         raise CircuitsError(f"{path} is a file. Give the model's folder, {path.parent}.")
     # With runs/ on disk, runs/typo is a mistyped folder, and is not sent to the Hub.
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not path.parent.is_dir():
-        return _download(name)
+        return hub.download(name)
     raise CircuitsError(
         f"No model {str(source)!r}: there is no such folder, and the bundled models are "
         f"{', '.join(bundled())}. A Hub id looks like owner/name."
     )
-
-
-def _download(repository: str) -> Path:
-    """Fetch the configuration and the weights, and nothing else, into the Hub's cache."""
-    from huggingface_hub import hf_hub_download
-
-    def fetch(filename: str, revision: str | None = None) -> Path:
-        try:
-            return Path(hf_hub_download(repository, filename, revision=revision))
-        except Exception as error:  # The client's errors depend on its version and transport.
-            status = getattr(getattr(error, "response", None), "status_code", None)
-            cause = f"it answered {status}" if status else "it is unreachable and there is no cached copy"
-            raise CircuitsError(
-                f"There is no folder {repository}, and its {filename} could not be fetched from "
-                f"the Hugging Face Hub: {cause} ({type(error).__name__}). "
-                "Check the id and the connection, or give a local folder."
-            ) from None
-
-    config = fetch(CONFIG)
-    layout = puzzle if puzzle.recognises(read_json(config)) else checkpoint
-    return fetch(layout.WEIGHTS, revision=config.parent.name).parent

@@ -46,9 +46,19 @@ def read(folder: Path, config: Mapping[str, Any]) -> tuple[Any, Task]:
     task = UniqueCount(vocab.num_symbols, vocab.seq_len)
     if spec.n_heads < 1 or spec.d_model % spec.n_heads:
         raise CircuitsError(f"{where}: {spec.n_heads} heads do not divide d_model {spec.d_model}.")
-    d_model, d_head, learned = spec.d_model, spec.d_model // spec.n_heads, spec.pos_embed_type != "none"
+    d_model, d_head, learned = (
+        spec.d_model,
+        spec.d_model // spec.n_heads,
+        spec.pos_embed_type != "none",
+    )
     architecture = Transformer(
-        spec.vocab_size, spec.max_seq_len, spec.n_layers, spec.n_heads, d_model, d_head, positions=learned
+        spec.vocab_size,
+        spec.max_seq_len,
+        spec.n_layers,
+        spec.n_heads,
+        d_model,
+        d_head,
+        positions=learned,
     )
 
     layers, heads = range(spec.n_layers), range(spec.n_heads)

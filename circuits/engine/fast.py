@@ -20,7 +20,9 @@ def applies(model: Any, data: Data, interventions: Sequence[Intervention]) -> bo
     return (
         data.answer_at is None
         and not data.per_position
-        and all(i.pointwise and all(s.part in ("z", "pattern") for s in i.sites) for i in interventions)
+        and all(
+            i.pointwise and all(s.part in ("z", "pattern") for s in i.sites) for i in interventions
+        )
         and obstacle(model) is None
     )
 

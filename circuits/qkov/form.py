@@ -77,7 +77,7 @@ class Form:
     def from_counts(
         self, query: Int[Tensor, " n"], counts: Float[Tensor, "n token"]
     ) -> Float[Tensor, "n width"]:
-        """Layer 0's outputs for a query token and the token counts of its prefix, itself included."""
+        """Layer 0's outputs for a query token and its prefix's token counts, itself included."""
         weights = (self.scores.mT[:, :, query] + counts.T.log()).softmax(1)
         return rearrange(self.values.mT @ weights, "h d n -> n (h d)")
 

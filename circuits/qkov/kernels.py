@@ -8,15 +8,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
-from numpy.typing import NDArray
 from torch import Tensor
 
-Array = NDArray[Any]
-_compile = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+from circuits.compiled import Array, compiled
 
 
-@_compile
+@compiled(fastmath=True)
 def _average(tokens: Array, table: Array, z: Array, inverse: Array) -> None:
     heads, width = inverse.shape[2], z.shape[2]
     d_head = width // heads
@@ -35,7 +32,7 @@ def _average(tokens: Array, table: Array, z: Array, inverse: Array) -> None:
                     z[b, p, f] = total[f] * scale
 
 
-@_compile
+@compiled(fastmath=True)
 def _average_grad(tokens: Array, z: Array, inverse: Array, dz: Array, dtable: Array) -> None:
     heads, width = inverse.shape[2], z.shape[2]
     d_head = width // heads
@@ -55,7 +52,7 @@ def _average_grad(tokens: Array, z: Array, inverse: Array, dz: Array, dtable: Ar
                     dtable[query, key, f] += row[f]
 
 
-@_compile
+@compiled(fastmath=True)
 def _attend(tokens: Array, z: Array, probe: Array, pattern: Array, mix: Array) -> None:
     length, width = z.shape[1], z.shape[2]
     for b in range(tokens.shape[0]):
@@ -82,7 +79,7 @@ def _attend(tokens: Array, z: Array, probe: Array, pattern: Array, mix: Array) -
                     mix[h, b, f] += weight * z[b, p, f]
 
 
-@_compile
+@compiled(fastmath=True)
 def _attend_grad(
     tokens: Array, z: Array, probe: Array, pattern: Array, dmix: Array, dz: Array, dprobe: Array
 ) -> None:

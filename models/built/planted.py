@@ -30,7 +30,9 @@ def planted(
     """
     task = task or UniqueCount()
     if max(task.n_symbols, task.length) > _MAX_SIZE:
-        raise CircuitsError(f"A planted model is exact in float32 up to {_MAX_SIZE} symbols and positions.")
+        raise CircuitsError(
+            f"A planted model is exact in float32 up to {_MAX_SIZE} symbols and positions."
+        )
     symbols = task.vocab.symbols
     members = {head: set(task.vocab.split(group)) for head, group in groups.items()}
     for head, group in members.items():
@@ -44,7 +46,9 @@ def planted(
     model = Transformer(len(task.vocab.tokens), task.n_positions, *shape).build()
     stream = Stream(model, task, ["first", "count"])
 
-    codes = [{s: 1.0 if i >> bit & 1 else -1.0 for i, s in enumerate(symbols)} for bit in range(bits)]
+    codes = [
+        {s: 1.0 if i >> bit & 1 else -1.0 for i, s in enumerate(symbols)} for bit in range(bits)
+    ]
     same_symbol = [(code, {s: _GAP / 2 * sign for s, sign in code.items()}) for code in codes]
     stream.score("L0H0", *same_symbol, (dict.fromkeys(symbols, 1.0), {"BOS": _GAP / 2 * bits}))
     stream.move("L0H0", ({"BOS": 1}, {"first": 1}))

@@ -1,8 +1,15 @@
 """The tasks that a checkpoint can name."""
 
+from circuits.errors import CircuitsError
 from models.tasks.base import Task
 from models.tasks.unique_count import UniqueCount
 
 TASKS: dict[str, type[Task]] = {task.kind: task for task in (UniqueCount,)}
 
-__all__ = ["TASKS", "Task", "UniqueCount"]
+__all__ = ["TASKS", "Task", "UniqueCount", "find_task"]
+
+
+def find_task(kind: str) -> type[Task]:
+    if kind not in TASKS:
+        raise CircuitsError(f"Unknown task {kind!r}; the tasks are {', '.join(TASKS)}.")
+    return TASKS[kind]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -111,6 +111,12 @@ class Task(ABC):
                     f"{text[:60]!r} has {len(word)} symbols; this task takes exactly {self.length}."
                 )
         return self.label(self.frame(torch.tensor(words)))
+
+    def decode(self, answer: Int[Tensor, " *pos"]) -> Any:
+        """One input's answer as JSON: its name, or a name for each symbol of the word."""
+        if answer.ndim == 0:
+            return self.vocab.outputs[int(answer)]
+        return [self.decode(each) for each in answer[len(self.prefix) :][: self.length]]
 
     def _symbol_ids(self, text: Names) -> list[int]:
         ids = self.vocab.ids(text)

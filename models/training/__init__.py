@@ -1,6 +1,7 @@
 """One seeded trainer for every model family."""
 
+from models.training.defaults import setup
 from models.training.loop import Trained, train
 from models.training.recipe import Recipe
 
-__all__ = ["Recipe", "Trained", "train"]
+__all__ = ["Recipe", "Trained", "setup", "train"]

@@ -69,5 +69,3 @@ class RunFolder:
         files.write_files(self.path, written)
         if state is None:
             (self.path / STATE).unlink(missing_ok=True)
-
-

@@ -16,11 +16,12 @@ from circuits.data import Data
 from circuits.errors import CircuitsError
 from circuits.files import PathLike
 from circuits.progress import progress
-from models.architectures import Architecture, Transformer
+from models.architectures import Architecture
 from models.checkpoint import check_fit, describe
 from models.loading import check_device
 from models.settings import require_range
 from models.tasks import Task
+from models.training.defaults import default_architecture, default_recipe
 from models.training.folder import STATE, RunFolder
 from models.training.recipe import Recipe
 from models.training.step import Stepper
@@ -61,7 +62,7 @@ def train(
     """
     require_range(0, 2**63 - 1, seed=seed)
     require_range(1, 10**9, checkpoint_every=checkpoint_every)
-    recipe = recipe or Recipe()
+    recipe = recipe or default_recipe(task)
     architecture = architecture or default_architecture(task)
     target = check_device(device)
     record = {"seed": seed, "recipe": dataclasses.asdict(recipe)}
@@ -78,7 +79,9 @@ def train(
         for steps in job.advance():
             if steps % checkpoint_every == 0:
                 if folder:
-                    folder.save(model, task, record | {"unfinished": True, "steps": steps}, job.state())
+                    folder.save(
+                        model, task, record | {"unfinished": True, "steps": steps}, job.state()
+                    )
                 if on_checkpoint:
                     on_checkpoint(steps, model)
         job.stepper.release()
@@ -87,12 +90,6 @@ def train(
             outcome = {"steps": job.steps, "accuracy": held_out.accuracy, "method": held_out.method}
             folder.save(model, task, record | outcome, None)
     return Trained(model, held_out.accuracy, job.steps, held_out.method)
-
-
-def default_architecture(task: Task, **changes: Any) -> Architecture:
-    vocab = task.vocab
-    outputs = None if vocab.outputs == vocab.tokens else len(vocab.outputs)
-    return Transformer(len(vocab.tokens), task.n_positions, d_vocab_out=outputs, **changes)
 
 
 class _Job:
@@ -106,7 +103,10 @@ class _Job:
         self.steps, self.best, self.best_accuracy = 0, self.stepper.flat.clone(), -1.0
 
     def _seed(self, *purpose: int) -> int:
-        return int(np.random.SeedSequence(self.seed, spawn_key=purpose).generate_state(1, np.uint64)[0] >> 16)
+        return int(
+            np.random.SeedSequence(self.seed, spawn_key=purpose).generate_state(1, np.uint64)[0]
+            >> 16
+        )
 
     def sample(self, n: int, *purpose: int) -> Data:
         return self.task.sample(n, self._seed(*purpose), self.task.training_distribution)
@@ -138,7 +138,9 @@ class _Job:
                     pool = self.sample(per_draw * size, _BATCHES, attempt, draw)
                     pool = pool.to(self.stepper.flat.device)
                 try:
-                    loss = self.stepper.step(pool[index * size : (index + 1) * size], recipe.rate(step))
+                    loss = self.stepper.step(
+                        pool[index * size : (index + 1) * size], recipe.rate(step)
+                    )
                 except CircuitsError as error:
                     raise CircuitsError(
                         f"{error} at step {step + 1:,}. Any earlier checkpoint is kept. "
@@ -154,7 +156,7 @@ class _Job:
         return self.stepper.state() | {"best": self.best, "progress": where}
 
     def restore(self, state: Mapping[str, Tensor], where: str) -> None:
-        shapes = dict.fromkeys(("weights", "exp_avg", "exp_avg_sq", "best"), list(self.best.shape))
+        shapes = dict.fromkeys(("weights", "exp_avg", "exp_avg_sq", "best"), self.best.shape)
         check_tensors(state, shapes | {"step": [], "progress": [2]}, where)
         self.stepper.restore(state)
         self.best, self.best_accuracy = state["best"], float(state["progress"][1])

@@ -23,7 +23,7 @@ class Recipe:
     warmup: int = 200
     clip: float = 1.0
     target: float = 0.9995
-    attempts: int = 3
+    attempts: int = 4
 
     def __post_init__(self) -> None:
         require_range(1, 10**8, steps=self.steps)

@@ -1,0 +1,45 @@
+"""Bar and line charts of a table."""
+
+from collections.abc import Sequence
+
+from circuits.plot.style import Figure, finish, text, texts
+from circuits.table import Table
+
+
+def bars(table: Table, columns: Sequence[str] | None = None, y_title: str = "") -> Figure:
+    """A group of bars for each row, with one bar for each of `columns`."""
+    import plotly.graph_objects as go
+
+    frame = table.frame if columns is None else table.frame[list(columns)]
+    cells = table.cells()
+    figure = go.Figure(
+        [
+            go.Bar(x=texts(frame.index), y=frame[c].tolist(), name=text(c), text=list(cells[c]))
+            for c in frame
+        ]
+    )
+    figure.update_traces(textposition="outside", cliponaxis=False)
+    figure.update_xaxes(type="category", title=text(frame.index.name))
+    return finish(figure, table.title, yaxis_title=text(y_title), showlegend=frame.shape[1] > 1)
+
+
+def lines(table: Table, y_title: str = "", log_y: bool = False) -> Figure:
+    """A line for each row, across the columns. Numeric column labels give a numeric axis."""
+    import plotly.graph_objects as go
+
+    frame = table.frame
+    figure = go.Figure(
+        [
+            go.Scatter(
+                x=texts(frame.columns), y=row.tolist(), name=text(name), mode="lines+markers"
+            )
+            for name, row in frame.iterrows()
+        ]
+    )
+    figure.update_xaxes(title=text(frame.columns.name), autotypenumbers="convert types")
+    if len(frame.columns) <= 12:
+        figure.update_xaxes(tickvals=texts(frame.columns))
+    figure.update_yaxes(
+        title=text(y_title), type="log" if log_y else "linear", exponentformat="power"
+    )
+    return finish(figure, table.title, showlegend=True)

@@ -1,0 +1,35 @@
+"""The `interp` command. Commands import torch only when they run, so that help is instant."""
+
+import sys
+
+import typer
+
+from interp.commands.explain import explain
+from interp.commands.predict import predict
+from interp.commands.train import train
+from interp.shadowing import hidden
+
+app = typer.Typer(
+    help="Reverse-engineer small transformers: from weights to a tested explanation.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (explain, predict, train):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exit with 0 when the job is done, 1 for a `--strict` finding, and 2 for bad input."""
+    problem = hidden()
+    if problem is None:
+        try:
+            app(arguments, prog_name="interp")
+        except ValueError as error:
+            from circuits import CircuitsError
+
+            if not isinstance(error, CircuitsError):
+                raise
+            problem = str(error)
+    print(f"error: {problem}", file=sys.stderr)
+    sys.exit(2)

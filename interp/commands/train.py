@@ -1,0 +1,63 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from interp.commands import shared
+
+Size = Annotated[int | None, Option(rich_help_panel="Task and architecture")]
+Count = Annotated[int | None, Option(rich_help_panel="Recipe")]
+Rate = Annotated[float | None, Option(rich_help_panel="Recipe")]
+
+
+def train(
+    task: Annotated[str, Argument(help="The task, such as unique-count.")],
+    out: Annotated[Path, Option(help="A new folder for the checkpoint.")],
+    seed: shared.Seed = 0,
+    symbols: Size = None,
+    length: Size = None,
+    layers: Size = None,
+    heads: Size = None,
+    d_model: Size = None,
+    d_head: Size = None,
+    steps: Count = None,
+    batch_size: Count = None,
+    learning_rate: Rate = None,
+    attempts: Count = None,
+    checkpoint_every: Annotated[int, Option(help="Steps between checkpoints.")] = 1000,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on with the unfinished run in --out.")
+    ] = False,
+    device: shared.Device = "cpu",
+    as_json: shared.Json = False,
+) -> None:
+    """Train a model and save it. Options left out take the task's defaults."""
+    from circuits.table import describe_method, number
+    from models.tasks import find_task
+    from models.training import setup, train
+
+    with shared.quiet_stdout():
+        chosen, architecture, recipe = setup(
+            find_task(task),
+            _given(n_symbols=symbols, length=length),
+            _given(n_layers=layers, n_heads=heads, d_model=d_model, d_head=d_head),
+            _given(
+                steps=steps, batch_size=batch_size, learning_rate=learning_rate, attempts=attempts
+            ),
+        )
+        done = train(
+            *(chosen, out, seed, recipe, architecture),
+            resume=resume,
+            checkpoint_every=checkpoint_every,
+            device=device,
+        )
+    shared.show(
+        as_json,
+        {"accuracy": done.accuracy, "steps": done.steps, "method": done.method, "out": str(out)},
+        f"Accuracy {number(done.accuracy, 4)} after {done.steps:,} steps "
+        f"({describe_method(done.method)}).\nSaved to {out}",
+    )
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

@@ -1,0 +1,45 @@
+"""From weights to a tested explanation."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from interp.explain import behaviour, groups
+from interp.explain.stage import Case
+from interp.report import Report, fingerprint
+from models import Task, count_parameters
+from models.checkpoint import check_fit, describe
+
+__all__ = ["explain"]
+
+
+def explain(
+    model: Any,
+    task: Task,
+    name: str = "a model",
+    n: int = 10_000,
+    seed: int = 0,
+    about: Mapping[str, Any] | None = None,
+) -> Report:
+    """Run every analysis that applies, on `n` inputs each. `about` is the checkpoint's record."""
+    check_fit(model, task, "Cannot explain")
+    case = Case(model, task, n, seed)
+    parts = [stage(case) for stage in (behaviour.accuracy, groups.groups, behaviour.examples)]
+    name = name.removeprefix("bundled:")
+    results = {"model": name, "task": describe(task), "parameters": count_parameters(model)}
+    return Report.of(
+        f"Explanation of {name}",
+        subject(model, n, seed),
+        results | {key: value for part in parts for key, value in part.results.items()},
+        [*caveats(about or {}), *(sentence for part in parts for sentence in part.findings)],
+        [section for part in parts for section in part.sections],
+    )
+
+
+def subject(model: Any, n: int, seed: int) -> dict[str, Any]:
+    return {"command": "explain", "weights": fingerprint(model), "n": n, "seed": seed}
+
+
+def caveats(about: Mapping[str, Any]) -> list[str]:
+    """What a reader must know about a checkpoint before reading any number."""
+    notes = [str(about["caveat"])] if "caveat" in about else []
+    return notes + ["This checkpoint is from an unfinished training run."] * ("unfinished" in about)

@@ -1,0 +1,76 @@
+"""A report is JSON: headline results, findings in sentences, and sections of tables and figures."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from circuits import Table, files
+from circuits.errors import CircuitsError
+from interp.report import render
+from interp.report.folder import PAGE, RESULT, check_folder
+
+FORMAT_VERSION = 1
+Block = dict[str, Any]
+
+
+def table(content: Table | Sequence[Mapping[str, str]], brief: bool = False) -> Block:
+    """Numbers, or rows of text. A `brief` table is printed in the terminal too."""
+    if isinstance(content, Table):
+        return {"table": content.to_json(), "brief": brief}
+    return {"rows": [dict(row) for row in content], "brief": brief}
+
+
+def figure(plot: str, data: Table | Sequence[Table], **options: Any) -> Block:
+    """`plot` names the function of `circuits.plot` that draws `data`."""
+    saved = data.to_json() if isinstance(data, Table) else [each.to_json() for each in data]
+    return {"plot": plot, "data": saved, "options": options}
+
+
+def section(title: str, *blocks: str | Block) -> Block:
+    return {"title": title, "blocks": [{"text": b} if isinstance(b, str) else b for b in blocks]}
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """`report["accuracy"]` reads a key of `content`, which is what `result.json` holds."""
+
+    content: Mapping[str, Any]
+
+    @classmethod
+    def of(
+        cls,
+        title: str,
+        subject: Mapping[str, Any],
+        results: Mapping[str, Any],
+        findings: Sequence[str],
+        sections: Sequence[Block],
+    ) -> "Report":
+        """`subject` identifies the work, so that a rerun may replace its own report only."""
+        head = {"format_version": FORMAT_VERSION, "title": title, "subject": subject}
+        content = {**head, **results, "findings": findings, "sections": sections}
+        return cls(json.loads(json.dumps(content, allow_nan=False)))
+
+    @classmethod
+    def load(cls, folder: files.PathLike) -> "Report":
+        path = Path(folder) / RESULT
+        content = files.read_json(path)
+        files.check_version(content, FORMAT_VERSION, path)
+        if missing := {"title", "subject", "findings", "sections"} - set(content):
+            raise CircuitsError(f"{path} is not a report: it has no {min(missing)}.")
+        return cls(content)
+
+    def __getitem__(self, key: str) -> Any:
+        return self.content[key]
+
+    def save(self, folder: files.PathLike, overwrite: bool = False) -> None:
+        """Write `result.json` and a `report.html` that opens offline."""
+        check_folder(Path(folder), self["subject"], overwrite)
+        lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in self.content.items())
+        saved = "{\n" + ",\n".join(lines) + "\n}\n"
+        page = render.page(json.loads(saved))
+        files.write_files(Path(folder), {RESULT: saved.encode(), PAGE: page.encode()})
+
+    def __repr__(self) -> str:
+        return render.text(self.content)

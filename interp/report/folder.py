@@ -1,0 +1,43 @@
+"""Where a report goes, without replacing other work."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from circuits import files
+from circuits.errors import CircuitsError
+
+RESULT, PAGE = "result.json", "report.html"
+
+
+def fingerprint(model: Any) -> str:
+    digest = hashlib.sha256()
+    for weight in model.parameters():
+        digest.update(weight.detach().cpu().double().numpy().tobytes())
+    return digest.hexdigest()[:16]
+
+
+def default_folder(name: str, subject: Mapping[str, Any]) -> Path:
+    label = re.sub(r"[^\w.-]", "-", Path(name.removeprefix("bundled:")).resolve().name)
+    key = hashlib.sha256(json.dumps(subject, sort_keys=True).encode()).hexdigest()[:6]
+    return Path("reports") / f"{subject['command']}-{label}-{key}"
+
+
+def check_folder(folder: Path, subject: Mapping[str, Any], overwrite: bool = False) -> None:
+    """Accept a new or empty folder, or one that holds an earlier report of the same work."""
+    found = files.contents(folder)
+    if not found or overwrite:
+        return
+    try:
+        earlier = files.read_json(folder / RESULT).get("subject")
+    except CircuitsError:
+        earlier = None
+    if earlier != subject:
+        what = "a report of another model or other settings" if earlier else "other work"
+        raise CircuitsError(
+            f"{folder} already holds {what} ({', '.join(found[:3])}). "
+            "Choose another folder with --out, or pass --overwrite."
+        )

@@ -1,0 +1,78 @@
+"""Render a report's JSON as terminal text or as one self-contained HTML page."""
+
+import io
+import shutil
+from collections.abc import Mapping
+from typing import Any
+
+import jinja2
+import rich.box
+import rich.console
+import rich.table
+
+from circuits import Table, plot
+from circuits.errors import CircuitsError
+from circuits.table import describe_method
+
+
+def text(content: Mapping[str, Any]) -> str:
+    """The findings and the brief tables."""
+    out, width = io.StringIO(), min(120, shutil.get_terminal_size((120, 24)).columns)
+    console = rich.console.Console(
+        file=out, width=width, markup=False, highlight=False, emoji=False, force_jupyter=False
+    )
+    console.print(content["title"], "", *content["findings"], sep="\n")
+    for block in (b for part in content["sections"] for b in part["blocks"] if b.get("brief")):
+        grid = _grid(block)
+        shown = rich.table.Table(
+            box=rich.box.SIMPLE_HEAD, title=grid["title"], title_justify="left"
+        )
+        for index, name in enumerate(grid["header"]):
+            shown.add_column(
+                name, justify="right" if index and grid["numeric"] else "left", overflow="fold"
+            )
+        for row in grid["rows"]:
+            shown.add_row(*row)
+        console.print("", shown, sep="")
+        if grid["method"]:
+            console.print(f"({grid['method']})")
+    return "\n".join(line.rstrip() for line in out.getvalue().splitlines()) + "\n"
+
+
+def page(content: Mapping[str, Any]) -> str:
+    from plotly.offline import get_plotlyjs
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("interp.report", ""), autoescape=True
+    )
+    template = templates.get_template("page.html")
+    return template.render(report=content, plotly=get_plotlyjs(), grid=_grid, draw=_draw)
+
+
+def _grid(block: Mapping[str, Any]) -> dict[str, Any]:
+    if "rows" in block:
+        header, rows = list(block["rows"][0]), [list(row.values()) for row in block["rows"]]
+        return {"title": "", "header": header, "rows": rows, "method": "", "numeric": False}
+    table = Table.from_json(block["table"])
+    cells = table.cells()
+    return {
+        "title": table.title,
+        "header": [cells.index.name, *cells.columns],
+        "rows": [[name, *row] for name, row in cells.iterrows()],
+        "method": describe_method(table.method),
+        "numeric": True,
+    }
+
+
+def _draw(block: Mapping[str, Any]) -> dict[str, str]:
+    if block["plot"] not in plot.__all__:
+        raise CircuitsError(f"A report asks for the unknown plot {block['plot']!r}.")
+    several = isinstance(block["data"], list)
+    tables = [Table.from_json(saved) for saved in (block["data"] if several else [block["data"]])]
+    figure = getattr(plot, block["plot"])(tables if several else tables[0], **block["options"])
+    config = {"displaylogo": False, "responsive": True}
+    height = f"{figure.layout.height}px"
+    html = figure.to_html(
+        full_html=False, include_plotlyjs=False, config=config, default_height=height
+    )
+    return {"html": html, "method": describe_method(tables[0].method)}

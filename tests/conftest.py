@@ -1,0 +1,68 @@
+import json
+import os
+import shutil
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import settings
+
+import models
+from interp.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(scope="session")
+def released_source():
+    source = os.environ.get("INTERP_PUZZLE_MODEL")
+    if not source:
+        pytest.skip("set INTERP_PUZZLE_MODEL to the released model's folder or Hub id")
+    return os.path.abspath(source) if os.path.exists(source) else source  # noqa: PTH100, PTH110
+
+
+@pytest.fixture(scope="session")
+def released(released_source):
+    return models.load(released_source)
+
+
+@pytest.fixture
+def counter():
+    return models.load("unique-count")
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run `interp` in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        content = json.loads(out) if "--json" in arguments and out else None
+        return SimpleNamespace(code=stop.value.code, out=out, err=err, json=content)
+
+    return call
+
+
+@pytest.fixture
+def browser_page():
+    """A page of a real browser that can reach no network, with its errors and attempts."""
+    from playwright.sync_api import sync_playwright
+
+    path = shutil.which("chromium") or shutil.which("google-chrome")
+    if not path:
+        pytest.skip("no chromium on PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=quiet)
+        page, problems = browser.new_page(), []
+        page.on("pageerror", lambda error: problems.append(str(error)))
+        page.route("http*://**", lambda route: (problems.append(route.request.url), route.abort()))
+        yield page, problems
+        browser.close()

@@ -1,0 +1,83 @@
+import dataclasses
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from torch.nn.functional import cross_entropy
+
+import models
+from circuits import CircuitsError, files, run
+from circuits.qkov import Form
+from models import Recipe, UniqueCount, train
+from models.architectures import trainable
+from tests.reference import close, random_model
+
+TASK = UniqueCount(3, 4)
+SHORT = Recipe(steps=20, batch_size=16, warmup=5, attempts=2, target=1.0)
+
+
+def stop_at(step):
+    def stop(steps, model):
+        if steps == step:
+            raise KeyboardInterrupt
+
+    return stop
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_qkov_gradients_are_the_real_models(layers, compiled):
+    model, data = random_model(TASK, n_layers=layers), TASK.sample(64)
+    ours, theirs = (
+        torch.autograd.grad(cross_entropy(logits, data.answers), list(trainable(model).values()))
+        for logits in (Form(model, 5, compiled).logits(data.tokens), model(data.tokens)[:, -1])
+    )
+    for mine, real in zip(ours, theirs, strict=True):
+        close(mine, real, 1e-5)
+
+
+def test_it_learns_and_positions_and_biases_stay_zero(tmp_path):
+    state = torch.get_rng_state()
+    done = train(TASK, tmp_path, recipe=Recipe(steps=1500, batch_size=64))
+    done.model.reset_hooks(including_permanent=True)
+    for model in (done.model, models.load(tmp_path)[0]):
+        assert run(model, TASK.sample(500, 7), fast=False).accuracy > 0.99
+        frozen = [w for name, w in model.named_parameters() if ".b_" in name or "W_pos" in name]
+        assert len(frozen) == 10 and not any(w.any() or w.requires_grad for w in frozen)
+    assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize("step", [10, 20, 30, 40])
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path, step):
+    whole = train(TASK, recipe=SHORT)
+    with pytest.raises(KeyboardInterrupt):
+        train(TASK, tmp_path, 0, SHORT, checkpoint_every=10, on_checkpoint=stop_at(step))
+    assert models.about(tmp_path)["steps"] == step and models.load(tmp_path)[1] == TASK
+    resumed = train(TASK, tmp_path, 0, SHORT, resume=True)
+    assert resumed.steps == whole.steps == 40
+    assert all(map(torch.equal, resumed.model.parameters(), whole.model.parameters()))
+    assert not torch.equal(train(TASK, None, 1, SHORT).model.W_E, whole.model.W_E)
+
+
+def test_a_version_1_run_resumes_but_only_as_it_was_started(tmp_path):
+    out = shutil.copytree(Path(__file__).parents[1] / "samples" / "unfinished-v1", tmp_path / "run")
+    small = models.Transformer(8, 6, 2, 1, 4, 2)
+    with pytest.raises(CircuitsError, match="unfinished run"):
+        train(TASK, out, 0, SHORT, small)
+    with pytest.raises(CircuitsError, match="steps=20, not 30"):
+        train(TASK, out, 0, dataclasses.replace(SHORT, steps=30), small, resume=True)
+    with files.exclusive(out), pytest.raises(CircuitsError, match="Another process"):
+        train(TASK, out, 0, SHORT, small, resume=True)
+    assert train(TASK, out, 0, SHORT, small, resume=True).steps == 40
+    with pytest.raises(CircuitsError, match="finished model"):
+        train(TASK, out, 0, SHORT, small, resume=True)
+
+
+def test_divergence_stops_the_run_and_keeps_the_last_checkpoint(tmp_path):
+    def spoil(steps, model):
+        model.embed.W_E.data *= 1e30
+
+    with pytest.raises(CircuitsError, match="diverged.*step 11"):
+        train(TASK, tmp_path, 0, SHORT, checkpoint_every=10, on_checkpoint=spoil)
+    assert models.load(tmp_path)[0].W_E.abs().max() < 10
