@@ -1,6 +1,18 @@
 """Causal experiments on TransformerLens models. Knows no task, and draws only in `plot`."""
 
-from circuits import ablate, attention, partition, patch, plot, where
+from circuits import (
+    ablate,
+    attention,
+    claims,
+    decompose,
+    force,
+    partition,
+    patch,
+    plot,
+    rules,
+    where,
+    wiring,
+)
 from circuits.data import Data
 from circuits.errors import CircuitsError
 from circuits.intervention import Intervention, edit
@@ -19,12 +31,17 @@ __all__ = [
     "Vocab",
     "ablate",
     "attention",
+    "claims",
+    "decompose",
     "edit",
+    "force",
     "heads",
     "partition",
     "patch",
     "plot",
+    "rules",
     "run",
     "run_each",
     "where",
+    "wiring",
 ]

@@ -4,11 +4,40 @@ from typing import Any
 
 from circuits.data import Data, Inputs, as_data
 from circuits.errors import CircuitsError
+from circuits.result import Result
 from circuits.runs import Interventions, run
-from circuits.sites import Sites, heads, parse_head, parse_sites
+from circuits.sites import Site, Sites, heads, parse_head, parse_sites
 from circuits.table import Table
+from circuits.where import At, as_where
 
-__all__ = ["patterns"]
+__all__ = ["mass", "patterns", "record"]
+
+
+def record(
+    model: Any, inputs: Inputs, *interventions: Interventions, of: Sites | None = None
+) -> Result:
+    """A run that keeps the pattern of every head, or of the heads `of`."""
+    chosen = parse_sites(heads(model) if of is None else of)
+    return run(
+        model, inputs, *interventions, read=[Site(*parse_head(h), "pattern") for h in chosen]
+    )
+
+
+def mass(recorded: Result, head: str, to: At, at: At = None, given: At = None) -> float:
+    """The head's mean attention to the keys `to`, from the queries `at`.
+
+    With `given`, only queries at or after a position that meets it count.
+    """
+    name, data = str(Site(*parse_head(head), "pattern")), recorded.data
+    if name not in recorded.activations:
+        raise CircuitsError(f"This run did not keep {name}. Use attention.record.")
+    queries = as_where(at).mask(data) & (as_where(given).mask(data).cumsum(1) > 0)
+    if not queries.any():
+        raise CircuitsError(
+            f"No input has a query at {as_where(at)} that has seen {as_where(given)}."
+        )
+    keys = as_where(to).mask(data)[:, None, :]
+    return float((recorded.activations[name] * keys).sum(-1)[queries].double().mean())
 
 
 def patterns(
@@ -18,10 +47,8 @@ def patterns(
     data = as_data(example)
     if len(data) != 1:
         raise CircuitsError(f"Patterns are shown for one input, not {len(data):,}. Use data[i].")
-    names = [
-        "L{}H{}".format(*parse_head(s)) for s in parse_sites(heads(model) if of is None else of)
-    ]
-    out = run(model, data, *interventions, read=[f"{name}.pattern" for name in names])
+    out = record(model, data, *interventions, of=of)
+    names = [name.removesuffix(".pattern") for name in out.activations]
     labels = position_labels(data)
     size, axes = len(labels), (("query", labels), ("key", labels))
     return {

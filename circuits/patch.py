@@ -4,19 +4,38 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
+from torch import Tensor
 
 from circuits.data import Data, Inputs, Task, as_data
 from circuits.errors import CircuitsError
-from circuits.intervention import Intervention, Plan, Reader
-from circuits.sites import Site, Sites, parse_sites
+from circuits.intervention import Context, Intervention, Plan, Reader
+from circuits.sites import Site, Sites, parse_head, parse_sites
+from circuits.weights import Norm, agree, matrix, projection
 from circuits.where import At, as_where
 
-__all__ = ["activation", "twins"]
+__all__ = ["activation", "path", "twins"]
 
 
 def activation(sites: Sites, source: Inputs, at: At = None) -> Intervention:
     """Row i of the run gets the activation that the unedited model has on row i of `source`."""
     return _Patch(parse_sites(sites), as_where(at), as_data(source).clone())
+
+
+def path(senders: Sites, receivers: Sites, source: Inputs, at: At = None) -> Intervention:
+    """Patch the senders' outputs only as the receivers (`L1H3.q`, `.k` or `.v`) read them.
+
+    This is the direct path through the residual stream: everything else, the components in
+    between included, still reads the senders' own outputs.
+    """
+    heads, inputs = parse_sites(senders), parse_sites(receivers)
+    if not heads:
+        raise CircuitsError("A path needs at least one sender, such as L0H0.")
+    for receiver in inputs:
+        if receiver.part not in ("q", "k", "v"):
+            raise CircuitsError(f"A path ends in a head's .q, .k or .v, not in {receiver}.")
+        if late := [head for head in heads if parse_head(head)[0] >= receiver.layer]:
+            raise CircuitsError(f"{late[0]} is not in an earlier layer than {receiver}.")
+    return _Path(inputs, as_where(at), heads, as_data(source).clone())
 
 
 def twins(task: Task, data: Data, symbol: str, seed: int = 0) -> tuple[Data, Data]:
@@ -52,6 +71,41 @@ class _Patch(Intervention):
 
     def describe(self) -> str:
         return f"patched from {self.source.describe()}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Path(Intervention):
+    senders: tuple[Site, ...]
+    source: Data
+
+    def plans(self, data: Data, reader: Reader) -> list[Plan]:
+        check_paired(data, self.source)
+        for sender in self.senders:
+            sender.check(reader.model)
+        return [self._plan(site, reader.model) for site in self.sites]
+
+    def _plan(self, site: Site, model: object) -> Plan:
+        stream, norm = Site(site.layer, None, "resid_pre"), Norm(model, site.layer)
+        weight, bias = projection(model, site.layer, site.head or 0, site.part)
+        outputs = {sender: matrix(model, "W_O", *parse_head(sender)) for sender in self.senders}
+
+        def patched(activation: Tensor, context: Context) -> Tensor:
+            x = context.current[stream].cpu()
+            if not agree(norm(x) @ weight + bias, activation.cpu()):
+                raise CircuitsError(
+                    f"{site} is not the projection of the stream that path patching assumes: "
+                    "it is edited too, or this architecture computes it differently."
+                )
+            for sender, W_O in outputs.items():
+                x = x + (context.source[sender] - context.current[sender]).cpu() @ W_O
+            return norm(x) @ weight + bias
+
+        return Plan(site, patched, self.source.__getitem__, self.senders, (stream, *self.senders))
+
+    def describe(self) -> str:
+        return (
+            f"path from {', '.join(map(str, self.senders))} patched from {self.source.describe()}"
+        )
 
 
 def copy_plans(sites: Sequence[Site], source: Callable[[slice], Data]) -> list[Plan]:

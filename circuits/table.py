@@ -82,7 +82,7 @@ class Table:
 
 def number(value: float, digits: int = 3) -> str:
     """Rounded for reading, but never from just under 1 to a perfect 1.000."""
-    while value < 1 and round(value, digits) == 1 and 0 < digits < 7:
+    while value < 1 - 6e-7 and round(value, digits) == 1 and digits:
         digits += 1
     return f"{value:z,.{digits}f}"
 

@@ -52,7 +52,7 @@ def token(*names: str | int) -> Where:
 def symbol(but: str | Sequence[str] = ()) -> Where:
     """Positions that hold a symbol (so not BOS or ANS), other than those in `but`."""
     names = [but] if isinstance(but, str) else list(but)
-    if not but:
+    if not names or names == [""]:
         return Where("symbols", lambda data: data.holds(data.names.symbols))
     return Where(
         f"symbols other than {', '.join(names)}",

@@ -6,6 +6,7 @@ import typer
 
 from interp.commands.explain import explain
 from interp.commands.predict import predict
+from interp.commands.reproduce import reproduce
 from interp.commands.train import train
 from interp.shadowing import hidden
 
@@ -15,7 +16,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (explain, predict, train):
+for command in (explain, reproduce, predict, train):
     app.command()(command)
 
 

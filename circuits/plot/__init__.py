@@ -1,6 +1,7 @@
 """Turn results into Plotly figures. Plotly is imported on first use; its theme is left alone."""
 
 from circuits.plot.charts import bars, lines
+from circuits.plot.graph import circuit
 from circuits.plot.grids import attention, heatmap
 
-__all__ = ["attention", "bars", "heatmap", "lines"]
+__all__ = ["attention", "bars", "circuit", "heatmap", "lines"]

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from circuits.plot.style import Figure, finish, text, texts
 from circuits.table import Table
 
+_MARKERS = ("circle-open", "square-open", "diamond-open", "x-thin-open", "cross-thin-open")
+
 
 def bars(table: Table, columns: Sequence[str] | None = None, y_title: str = "") -> Figure:
     """A group of bars for each row, with one bar for each of `columns`."""
@@ -36,6 +38,8 @@ def lines(table: Table, y_title: str = "", log_y: bool = False) -> Figure:
             for name, row in frame.iterrows()
         ]
     )
+    for index, trace in enumerate(figure.data):  # Lines that coincide must all stay visible.
+        trace.marker = {"symbol": _MARKERS[index % len(_MARKERS)], "size": 10, "line_width": 1.5}
     figure.update_xaxes(title=text(frame.columns.name), autotypenumbers="convert types")
     if len(frame.columns) <= 12:
         figure.update_xaxes(tickvals=texts(frame.columns))

@@ -19,13 +19,16 @@ def heatmap(table: Table) -> Figure:
     frame = table.frame
     figure = go.Figure(_trace(table))
     if frame.size <= _MAX_LABELLED_CELLS:
-        labels = [["" if math.isnan(v) else f"{v:z.2f}" for v in row] for row in frame.values]
+        digits = 2 if frame.abs().max().max() < 10 else 0
+        labels = [
+            ["" if math.isnan(v) else f"{v:z.{digits}f}" for v in row] for row in frame.values
+        ]
         figure.update_traces(text=labels, texttemplate="%{text}", xgap=1, ygap=1)
     figure.update_xaxes(type="category", title=text(frame.columns.name), showgrid=False)
     figure.update_yaxes(
         type="category", title=text(frame.index.name), autorange="reversed", showgrid=False
     )
-    height = min(800, 160 + 36 * len(frame))
+    height = min(800, 160 + (36 if len(frame) <= 8 else 20) * len(frame))
     return finish(figure, table.title, height, coloraxis=_colours([table]))
 
 

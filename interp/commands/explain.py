@@ -18,11 +18,13 @@ def explain(
     import interp.explain
     import models
     from interp.report import check_folder, default_folder
+    from models.loading import locate
 
     with shared.quiet_stdout():
-        loaded, task = models.load(model, device)
+        source = locate(model)
+        loaded, task = models.load(source, device)
         subject = interp.explain.subject(loaded, samples, seed)
         folder = out or default_folder(model, subject)
         check_folder(folder, subject, overwrite)
-        report = interp.explain.explain(loaded, task, model, samples, seed, models.about(model))
+        report = interp.explain.explain(loaded, task, model, samples, seed, models.about(source))
     shared.publish(report, folder, overwrite, as_json)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from interp.explain import behaviour, groups
+from interp.explain import behaviour, groups, mechanisms
 from interp.explain.stage import Case
 from interp.report import Report, fingerprint
 from models import Task, count_parameters
@@ -23,7 +23,16 @@ def explain(
     """Run every analysis that applies, on `n` inputs each. `about` is the checkpoint's record."""
     check_fit(model, task, "Cannot explain")
     case = Case(model, task, n, seed)
-    parts = [stage(case) for stage in (behaviour.accuracy, groups.groups, behaviour.examples)]
+    parts = [
+        stage(case)
+        for stage in (
+            behaviour.accuracy,
+            groups.groups,
+            mechanisms.circuit,
+            mechanisms.each_head,
+            behaviour.examples,
+        )
+    ]
     name = name.removeprefix("bundled:")
     results = {"model": name, "task": describe(task), "parameters": count_parameters(model)}
     return Report.of(

@@ -3,4 +3,4 @@
 from beartype import BeartypeConf, beartype
 
 # An int is a float, as in mypy. Random sampling of containers would advance the global state.
-check = beartype(conf=BeartypeConf(is_pep484_tower=True, is_random=False))
+typechecked = beartype(conf=BeartypeConf(is_pep484_tower=True, is_random=False))

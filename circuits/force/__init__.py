@@ -1,0 +1,39 @@
+"""Force a head's attention by a rule over tokens, and see whether the model still works.
+
+"From ANS, the last symbol that is not b or f" is
+
+    force.attention("L1H2", force.last(where.symbol(but="bf")), at="ANS", fallback=force.UNCHANGED)
+"""
+
+from circuits.force.forcing import attention, block
+from circuits.force.rule import (
+    AFTER_SAME_TOKEN,
+    PREVIOUS,
+    SAME_TOKEN,
+    SELF,
+    UNCHANGED,
+    Rule,
+    first,
+    given,
+    last,
+    priority,
+    to,
+    uniform,
+)
+
+__all__ = [
+    "AFTER_SAME_TOKEN",
+    "PREVIOUS",
+    "SAME_TOKEN",
+    "SELF",
+    "UNCHANGED",
+    "Rule",
+    "attention",
+    "block",
+    "first",
+    "given",
+    "last",
+    "priority",
+    "to",
+    "uniform",
+]

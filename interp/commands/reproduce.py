@@ -1,0 +1,29 @@
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from interp.commands import shared
+
+
+def reproduce(
+    study: Annotated[str, Argument(help="unique-count")],
+    model: Annotated[str | None, Option(help="Measure this model instead of the study's.")] = None,
+    out: shared.ReportFolder = None,
+    seed: shared.Seed = 0,
+    device: shared.Device = "cpu",
+    strict: Annotated[bool, Option("--strict", help="Exit with 1 if a claim fails.")] = False,
+    overwrite: shared.Overwrite = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Measure a paper's claims, and print each as published, measured and verdict."""
+    from interp import studies
+    from interp.report import check_folder, default_folder
+
+    with shared.quiet_stdout():
+        prepared = studies.prepare(study, studies.Request(model, seed, device))
+        folder = out or default_folder(study, prepared.subject)
+        check_folder(folder, prepared.subject, overwrite)
+        report = studies.report(prepared)
+    shared.publish(report, folder, overwrite, as_json)
+    if strict and any(claim["verdict"] == "fails" for claim in report["claims"]):
+        raise Exit(1)

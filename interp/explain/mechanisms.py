@@ -1,0 +1,83 @@
+"""How each head works: its attention rules, its token tables, and which heads feed it."""
+
+from circuits import CircuitsError, Table, decompose, rules, wiring
+from circuits.sites import parse_head
+from interp.explain.stage import Case, Part, listing
+from interp.report import figure, section, table
+
+_WORK = 6e9  # inputs × positions × paths × parameters, which keeps the circuit to seconds
+_LARGEST_TABLE = 40
+_EDGE = 0.05
+_RULES = (
+    "Fit is the share of attention that goes where the rule says, where it finds a key. Output "
+    "fit is the share of the head's output variance that the rule explains. Each rule is then "
+    "forced on fresh inputs. The last layer is searched at the answer position only, since its "
+    "other queries reach no answer."
+)
+_CIRCUIT = (
+    "Each path from a head into a later head's query, key or value is patched from an unrelated "
+    "input. Paths that back each other up can each look unimportant."
+)
+
+
+def each_head(case: Case) -> Part:
+    found = rules.discover(case.model, case.task, min(case.n, 2000), case.seed)
+    sentences = [(head, repr(finding)) for head, its in found.items() for finding in its]
+    overview = table([{"head": head, "attention": text} for head, text in sentences], brief=True)
+    method = "; ".join(f"{k} {v}" for k, v in (next(iter(found.values()))[0].method or {}).items())
+    sections = [section("What each head attends to", f"{_RULES} Rules were {method}.", overview)]
+    for head, its in found.items():
+        text = [f"{sentence[0].upper()}{sentence[1:]}." for sentence in map(repr, its)]
+        sections.append(section(head, *text, *_token_tables(case, head)))
+    return Part(
+        {"rules": {h: [f.to_json() for f in its] for h, its in found.items()}}, [], sections
+    )
+
+
+def _token_tables(case: Case, head: str) -> list[dict[str, object]]:
+    """QK where the head reads the embeddings alone, and OV where it writes to the logits."""
+    vocab, layer, data = case.task.vocab, parse_head(head)[0], case.task.sample(2000, case.seed)
+    used = [vocab.tokens[i] for i in data.tokens.unique().tolist()]
+    answers = [vocab.outputs[i] for i in data.truth.unique().tolist()]
+    if vocab.values:
+        answers = [
+            name for name, v in zip(vocab.outputs, vocab.values, strict=True) if v is not None
+        ]
+    wanted = [(decompose.qk, used)] * (layer == 0)
+    wanted += [(decompose.ov, answers)] * (layer == case.model.cfg.n_layers - 1)
+    charts = []
+    for analysis, columns in wanted if len(used) <= _LARGEST_TABLE else []:
+        whole = analysis(case.model, head, vocab, approximate=True).table
+        shown = Table(whole.title, whole.frame.loc[used, columns], whole.method)
+        charts.append(figure("heatmap", shown))
+    return charts
+
+
+def circuit(case: Case) -> Part:
+    size = sum(weight.numel() for weight in case.model.parameters()) * case.task.n_positions
+    n = max(100, min(case.n, 1000, int(_WORK) // (size * max(1, wiring.count_edges(case.model)))))
+    data, other = (case.task.sample(n, case.seed + i) for i in (0, 1))
+    importance = wiring.importance(case.model, data, other)
+    results = {"importance": importance.frame.iloc[:, 0].to_dict(), "circuit": []}
+    sections = [
+        section("Which heads matter", figure("bars", importance, y_title="share of answers"))
+    ]
+    if case.model.cfg.n_layers == 1:
+        return Part(results, [], sections)
+    try:
+        edges = wiring.edges(case.model, data, other)
+    except CircuitsError as error:
+        return Part(results, [], [*sections, section("The circuit", f"Not drawn. {error}")])
+    strong = {path: effect for path, effect in edges.frame.stack().items() if effect >= _EDGE}
+    results["circuit"] = [
+        {"from": sender, "to": receiver[:-2], "through": receiver[-1].upper(), "effect": effect}
+        for (sender, receiver), effect in strong.items()
+    ]
+    feeds = {r: [s for s, to in strong if to == r] for r in edges.frame.columns}
+    text = " ".join(f"{r} reads {listing(senders)}." for r, senders in feeds.items() if senders)
+    drawn = figure("circuit", edges, threshold=_EDGE), figure("heatmap", edges)
+    return Part(
+        results,
+        [],
+        [*sections, section("The circuit", _CIRCUIT, text or "No single path matters.", *drawn)],
+    )

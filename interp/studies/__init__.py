@@ -1,0 +1,66 @@
+"""A paper as a list of claims, each measured and given a verdict."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from circuits import CircuitsError
+from circuits.claims import show
+from interp.report import Report, section, table
+from interp.studies import unique_count
+from interp.studies.study import Request, Study
+
+__all__ = ["STUDIES", "Request", "prepare", "report", "reproduce"]
+
+STUDIES: dict[str, Callable[[Request], Study]] = {"unique-count": unique_count.prepare}
+
+
+def reproduce(name: str, model: str | None = None, seed: int = 0, device: str = "cpu") -> Report:
+    """Measure every claim of a study."""
+    return report(prepare(name, Request(model, seed, device)))
+
+
+def prepare(name: str, request: Request) -> Study:
+    """Load what a study needs, without measuring anything yet."""
+    if name not in STUDIES:
+        raise CircuitsError(f"Unknown study {name!r}; the studies are {', '.join(STUDIES)}.")
+    return STUDIES[name](request)
+
+
+def report(study: Study) -> Report:
+    outcome = study.measure()
+    claims = [verdict.to_json() for verdict in outcome.verdicts]
+    tally = Counter(claim["verdict"] for claim in claims)
+    summary = f"Of {len(claims)} claims, {tally['holds']} hold and {tally['fails']} fail"
+    summary += f"; {tally['not-applicable']} do not apply." if tally["not-applicable"] else "."
+    failures = [
+        f"{c['id']} fails: {c['statement']}. Published {show(c['published'])}; "
+        f"measured {show(c['measured'])}."
+        for c in claims
+        if c["verdict"] == "fails"
+    ]
+    rows = [
+        {"claim": c["id"], **{key: show(c[key]) for key in ("published", "measured", "verdict")}}
+        for c in claims
+    ]
+    details = [
+        {
+            "claim": c["id"],
+            "statement": c["statement"],
+            "tolerance": c["tolerance"],
+            "method": ". ".join(filter(None, [c["method"], c["note"]])),
+        }
+        for c in claims
+    ]
+    sources = "; ".join(dict.fromkeys(claim["source"] for claim in claims))
+    reasons = dict.fromkeys(c["note"] for c in claims if c["verdict"] == "not-applicable")
+    return Report.of(
+        study.title,
+        study.subject,
+        {"claims": claims, **outcome.results},
+        [*study.notices, summary, *failures, *(f"Not applicable: {reason}" for reason in reasons)],
+        [
+            section("Verdicts", f"Source: {sources}.", table(rows, brief=True)),
+            *outcome.sections,
+            section("How each claim was measured", table(details)),
+        ],
+    )

@@ -1,0 +1,31 @@
+"""What every study takes and gives."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from circuits.claims import Verdict
+
+
+@dataclass(frozen=True)
+class Request:
+    model: str | None = None
+    seed: int = 0
+    device: str = "cpu"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    verdicts: Sequence[Verdict]
+    sections: Sequence[dict[str, Any]] = ()
+    results: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Study:
+    """Ready to be measured. `subject` is known first, so a bad output folder is refused early."""
+
+    title: str
+    subject: Mapping[str, Any]
+    notices: Sequence[str]
+    measure: Callable[[], Outcome]

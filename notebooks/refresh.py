@@ -1,0 +1,32 @@
+"""Run the notebooks and store their outputs, with figures as small PNGs that a code host shows."""
+
+import os
+import sys
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+SETUP = """
+import plotly.io
+plotly.io.renderers.default = "png"
+plotly.io.renderers["png"].width, plotly.io.renderers["png"].height = 900, None
+plotly.io.defaults.mathjax = False
+"""
+
+if __name__ == "__main__":
+    os.environ["TQDM_DISABLE"] = "1"
+    for path in map(Path, sys.argv[1:] or sorted(Path(__file__).parent.glob("*.ipynb"))):
+        notebook = nbformat.read(path, as_version=4)
+        notebook.cells.insert(0, nbformat.v4.new_code_cell(SETUP))
+        NotebookClient(notebook, record_timing=False).execute()
+        del notebook.cells[0]
+        for cell in notebook.cells:
+            if cell.cell_type == "code":
+                cell.execution_count -= 1
+                cell.outputs = [out for out in cell.outputs if out.get("name") != "stderr"]
+                for out in cell.outputs:
+                    if "execution_count" in out:
+                        out.execution_count = cell.execution_count
+        notebook.metadata.pop("widgets", None)
+        nbformat.write(notebook, path)

@@ -1,0 +1,28 @@
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+FOLDER = Path(__file__).parents[1] / "notebooks"
+pytestmark = pytest.mark.filterwarnings("ignore")  # Jupyter's own
+
+
+def execute(notebook, folder):
+    NotebookClient(notebook, resources={"metadata": {"path": folder}}, timeout=600).execute()
+    return [out for cell in notebook.cells for out in cell.get("outputs", [])]
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_runs_draws_and_stays_small(path, tmp_path):
+    outputs = execute(nbformat.read(path, as_version=4), tmp_path)
+    assert any("application/vnd.plotly.v1+json" in out.get("data", {}) for out in outputs)
+    assert path.stat().st_size < 500_000
+
+
+def test_the_walkthrough_switches_to_the_released_model_in_one_line(released_source, tmp_path):
+    notebook = nbformat.read(FOLDER / "unique-count.ipynb", as_version=4)
+    cell = notebook.cells[1]
+    cell.source = cell.source.replace('"unique-count-built"', repr(released_source))
+    printed = "".join(out.get("text", "") for out in execute(notebook, tmp_path))
+    assert "L1H2 forced to the first of symbols other than b, f: accuracy 0.00" in printed
