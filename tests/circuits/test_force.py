@@ -71,7 +71,7 @@ def test_bos_gives_its_value_and_the_natural_pattern_changes_nothing():
 
 @given(st.integers(0, 5), st.sampled_from([0.5, 2.0]))
 def test_blocking_renormalises_even_a_saturated_softmax(index, scale):
-    model = random_model(TASK, index, scale)
+    model = random_model(TASK, index, scale, dtype="float64")
     head, seen = heads(model)[index], forward(model, DATA.tokens)[1]
     scores = torch.tensor(seen[f"{head}.q"] @ seen[f"{head}.k"].transpose(0, 2, 1) / 2)
     hidden = (DATA.tokens <= B)[:, None, :] | torch.ones(7, 7).triu(1).bool()
