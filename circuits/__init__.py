@@ -10,6 +10,7 @@ from circuits import (
     patch,
     plot,
     rules,
+    simplex,
     where,
     wiring,
 )
@@ -42,6 +43,7 @@ __all__ = [
     "rules",
     "run",
     "run_each",
+    "simplex",
     "where",
     "wiring",
 ]

@@ -198,7 +198,7 @@ class Task(Protocol):
     def vocab(self) -> Vocab: ...
 
     def sample(
-        self, n: int, seed: int = 0, distribution: str = "uniform", symbols: Names | None = None
+        self, n: int, seed: int = 0, distribution: str | None = None, symbols: Names | None = None
     ) -> Data:
         """Random inputs, written in `symbols` alone if they are given."""
 

@@ -3,5 +3,6 @@
 from circuits.plot.charts import bars, lines
 from circuits.plot.graph import circuit
 from circuits.plot.grids import attention, heatmap
+from circuits.plot.triangles import simplex
 
-__all__ = ["attention", "bars", "circuit", "heatmap", "lines"]
+__all__ = ["attention", "bars", "circuit", "heatmap", "lines", "simplex"]

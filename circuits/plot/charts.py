@@ -38,6 +38,8 @@ def lines(table: Table, y_title: str = "", log_y: bool = False) -> Figure:
             for name, row in frame.iterrows()
         ]
     )
+    if len(frame.columns) > 40:
+        figure.update_traces(mode="lines")
     for index, trace in enumerate(figure.data):  # Lines that coincide must all stay visible.
         trace.marker = {"symbol": _MARKERS[index % len(_MARKERS)], "size": 10, "line_width": 1.5}
     figure.update_xaxes(title=text(frame.columns.name), autotypenumbers="convert types")
@@ -46,4 +48,4 @@ def lines(table: Table, y_title: str = "", log_y: bool = False) -> Figure:
     figure.update_yaxes(
         title=text(y_title), type="log" if log_y else "linear", exponentformat="power"
     )
-    return finish(figure, table.title, showlegend=True)
+    return finish(figure, table.title, showlegend=len(frame) > 1)

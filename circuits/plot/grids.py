@@ -17,7 +17,7 @@ def heatmap(table: Table) -> Figure:
     import plotly.graph_objects as go
 
     frame = table.frame
-    figure = go.Figure(_trace(table))
+    figure = go.Figure(trace(table))
     if frame.size <= _MAX_LABELLED_CELLS:
         digits = 2 if frame.abs().max().max() < 10 else 0
         labels = [
@@ -29,7 +29,7 @@ def heatmap(table: Table) -> Figure:
         type="category", title=text(frame.index.name), autorange="reversed", showgrid=False
     )
     height = min(800, 160 + (36 if len(frame) <= 8 else 20) * len(frame))
-    return finish(figure, table.title, height, coloraxis=_colours([table]))
+    return finish(figure, table.title, height, coloraxis=colour_axis([table]))
 
 
 def attention(patterns: Mapping[str, Table] | Sequence[Table], title: str = "Attention") -> Figure:
@@ -49,7 +49,7 @@ def attention(patterns: Mapping[str, Table] | Sequence[Table], title: str = "Att
     for index, table in enumerate(tables):
         place = {"row": index // columns + 1, "col": index % columns + 1}
         down, across = (text(axis.name) for axis in table.frame.axes)
-        figure.add_trace(_trace(table), **place)
+        figure.add_trace(trace(table), **place)
         figure.update_xaxes(title={"text": across, "standoff": 2}, tickangle=-90, **place)
         figure.update_yaxes(
             title=down if place["col"] == 1 else None, autorange="reversed", **place
@@ -58,10 +58,10 @@ def attention(patterns: Mapping[str, Table] | Sequence[Table], title: str = "Att
     for update in (figure.update_xaxes, figure.update_yaxes):
         update(type="category", tickfont_size=9, showgrid=False, **every)
     figure.update_annotations(font_size=13)
-    return finish(figure, title, 70 + 270 * rows, coloraxis=_colours(tables))
+    return finish(figure, title, 70 + 270 * rows, coloraxis=colour_axis(tables))
 
 
-def _trace(table: Table) -> Any:
+def trace(table: Table) -> Any:
     import plotly.graph_objects as go
 
     frame = table.frame
@@ -75,7 +75,7 @@ def _trace(table: Table) -> Any:
     )
 
 
-def _colours(tables: Sequence[Table]) -> dict[str, Any]:
+def colour_axis(tables: Sequence[Table]) -> dict[str, Any]:
     values = np.nan_to_num(np.concatenate([table.frame.values.ravel() for table in tables]))
     reach, bar = float(np.abs(values).max()) or 1.0, {"thickness": 12}
     if values.min() >= 0:

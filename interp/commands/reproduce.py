@@ -6,7 +6,7 @@ from interp.commands import shared
 
 
 def reproduce(
-    study: Annotated[str, Argument(help="unique-count")],
+    study: Annotated[str, Argument(help="unique-count or histogram.")],
     model: Annotated[str | None, Option(help="Measure this model instead of the study's.")] = None,
     out: shared.ReportFolder = None,
     seed: shared.Seed = 0,

@@ -11,7 +11,7 @@ Rate = Annotated[float | None, Option(rich_help_panel="Recipe")]
 
 
 def train(
-    task: Annotated[str, Argument(help="The task, such as unique-count.")],
+    task: Annotated[str, Argument(help="The task, such as unique-count or histogram.")],
     out: Annotated[Path, Option(help="A new folder for the checkpoint.")],
     seed: shared.Seed = 0,
     symbols: Size = None,
@@ -20,6 +20,10 @@ def train(
     heads: Size = None,
     d_model: Size = None,
     d_head: Size = None,
+    d_mlp: Size = None,
+    mixer: Annotated[
+        str | None, Option(help="For histogram: lin, dot or bos, and +sftm for a softmax.")
+    ] = None,
     steps: Count = None,
     batch_size: Count = None,
     learning_rate: Rate = None,
@@ -40,7 +44,14 @@ def train(
         chosen, architecture, recipe = setup(
             find_task(task),
             _given(n_symbols=symbols, length=length),
-            _given(n_layers=layers, n_heads=heads, d_model=d_model, d_head=d_head),
+            _given(
+                n_layers=layers,
+                n_heads=heads,
+                d_model=d_model,
+                d_head=d_head,
+                d_mlp=d_mlp,
+                mixer=mixer,
+            ),
             _given(
                 steps=steps, batch_size=batch_size, learning_rate=learning_rate, attempts=attempts
             ),

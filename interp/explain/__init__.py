@@ -1,12 +1,12 @@
 """From weights to a tested explanation."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from interp.explain import behaviour, groups, mechanisms
-from interp.explain.stage import Case
+from interp.explain import behaviour, groups, histogram, mechanisms
+from interp.explain.stage import Case, Part
 from interp.report import Report, fingerprint
-from models import Task, count_parameters
+from models import Mixer, Task, UniqueCount, count_parameters
 from models.checkpoint import check_fit, describe
 
 __all__ = ["explain"]
@@ -23,18 +23,10 @@ def explain(
     """Run every analysis that applies, on `n` inputs each. `about` is the checkpoint's record."""
     check_fit(model, task, "Cannot explain")
     case = Case(model, task, n, seed)
-    parts = [
-        stage(case)
-        for stage in (
-            behaviour.accuracy,
-            groups.groups,
-            mechanisms.circuit,
-            mechanisms.each_head,
-            behaviour.examples,
-        )
-    ]
+    parts = [stage(case) for stage in _stages(case)]
     name = name.removeprefix("bundled:")
     results = {"model": name, "task": describe(task), "parameters": count_parameters(model)}
+    results |= {"partition": {}, "unassigned": []}
     return Report.of(
         f"Explanation of {name}",
         subject(model, n, seed),
@@ -42,6 +34,14 @@ def explain(
         [*caveats(about or {}), *(sentence for part in parts for sentence in part.findings)],
         [section for part in parts for section in part.sections],
     )
+
+
+def _stages(case: Case) -> list[Callable[[Case], Part]]:
+    if isinstance(getattr(case.model, "architecture", None), Mixer):
+        return [behaviour.accuracy, histogram.counting, histogram.mixtures, behaviour.examples]
+    partition = [groups.groups] if isinstance(case.task, UniqueCount) else []
+    wiring = [mechanisms.circuit, mechanisms.each_head]
+    return [behaviour.accuracy, *partition, *wiring, behaviour.examples]
 
 
 def subject(model: Any, n: int, seed: int) -> dict[str, Any]:

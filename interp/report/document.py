@@ -8,6 +8,7 @@ from typing import Any
 
 from circuits import Table, files
 from circuits.errors import CircuitsError
+from circuits.simplex import Probe
 from interp.report import render
 from interp.report.folder import PAGE, RESULT, check_folder
 
@@ -22,9 +23,9 @@ def table(content: Table | Sequence[Mapping[str, str]], brief: bool = False) -> 
     return {"rows": [dict(row) for row in content], "brief": brief}
 
 
-def figure(plot: str, data: Table | Sequence[Table], **options: Any) -> Block:
+def figure(plot: str, data: Table | Probe | Sequence[Table | Probe], **options: Any) -> Block:
     """`plot` names the function of `circuits.plot` that draws `data`."""
-    saved = data.to_json() if isinstance(data, Table) else [each.to_json() for each in data]
+    saved = [each.to_json() for each in data] if isinstance(data, Sequence) else data.to_json()
     return {"plot": plot, "data": saved, "options": options}
 
 

@@ -12,6 +12,7 @@ import rich.table
 
 from circuits import Table, plot
 from circuits.errors import CircuitsError
+from circuits.simplex import Probe
 from circuits.table import describe_method
 
 
@@ -64,11 +65,15 @@ def _grid(block: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def _revive(saved: Mapping[str, Any]) -> Table | Probe:
+    return Probe.from_json(saved) if "corners" in saved else Table.from_json(saved)
+
+
 def _draw(block: Mapping[str, Any]) -> dict[str, str]:
     if block["plot"] not in plot.__all__:
         raise CircuitsError(f"A report asks for the unknown plot {block['plot']!r}.")
     several = isinstance(block["data"], list)
-    tables = [Table.from_json(saved) for saved in (block["data"] if several else [block["data"]])]
+    tables = [_revive(saved) for saved in (block["data"] if several else [block["data"]])]
     figure = getattr(plot, block["plot"])(tables if several else tables[0], **block["options"])
     config = {"displaylogo": False, "responsive": True}
     height = f"{figure.layout.height}px"

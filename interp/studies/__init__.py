@@ -6,12 +6,15 @@ from collections.abc import Callable
 from circuits import CircuitsError
 from circuits.claims import show
 from interp.report import Report, section, table
-from interp.studies import unique_count
+from interp.studies import histogram, unique_count
 from interp.studies.study import Request, Study
 
 __all__ = ["STUDIES", "Request", "prepare", "report", "reproduce"]
 
-STUDIES: dict[str, Callable[[Request], Study]] = {"unique-count": unique_count.prepare}
+STUDIES: dict[str, Callable[[Request], Study]] = {
+    "unique-count": unique_count.prepare,
+    "histogram": histogram.prepare,
+}
 
 
 def reproduce(name: str, model: str | None = None, seed: int = 0, device: str = "cpu") -> Report:

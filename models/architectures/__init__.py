@@ -4,13 +4,16 @@ from typing import Any
 
 from circuits.errors import CircuitsError
 from models.architectures.base import Architecture, count_parameters, trainable
+from models.architectures.mixer import MIXERS, Mixer
 from models.architectures.transformer import Transformer
 
-ARCHITECTURES: dict[str, type[Architecture]] = {a.kind: a for a in (Transformer,)}
+ARCHITECTURES: dict[str, type[Architecture]] = {a.kind: a for a in (Transformer, Mixer)}
 
 __all__ = [
     "ARCHITECTURES",
+    "MIXERS",
     "Architecture",
+    "Mixer",
     "Transformer",
     "architecture_of",
     "count_parameters",

@@ -78,11 +78,15 @@ class Task(ABC):
         return Data(tokens, self.answer(words), self.vocab)
 
     def sample(
-        self, n: int, seed: int = 0, distribution: str = "uniform", symbols: Names | None = None
+        self, n: int, seed: int = 0, distribution: str | None = None, symbols: Names | None = None
     ) -> Data:
-        """`n` random inputs, written in `symbols` alone if they are given."""
+        """`n` random inputs, written in `symbols` alone if they are given.
+
+        The default distribution is the first of `distributions`.
+        """
         require_range(1, MAX_SAMPLED_TOKENS // self.n_positions, n=n)
         require_range(0, 2**63 - 1, seed=seed)
+        distribution = distribution or self.distributions[0]
         if distribution not in self.distributions:
             known = ", ".join(self.distributions)
             raise CircuitsError(f"Unknown distribution {distribution!r}; {self.kind} has {known}.")

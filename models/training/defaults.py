@@ -5,19 +5,24 @@ from collections.abc import Mapping
 from typing import Any
 
 from circuits.errors import CircuitsError
-from models.architectures import Architecture, Transformer
+from models.architectures import Architecture, Mixer, Transformer
 from models.settings import parse
-from models.tasks import Task
+from models.tasks import Histogram, Task
 from models.training.recipe import Recipe
 
 
 def default_architecture(task: Task) -> Architecture:
+    if isinstance(task, Histogram):
+        mixer = "bos+sftm" if task.bos else "dot+sftm"
+        return Mixer(mixer, n_symbols=task.n_symbols, length=task.length)
     vocab = task.vocab
     outputs = None if vocab.outputs == vocab.tokens else len(vocab.outputs)
     return Transformer(len(vocab.tokens), task.n_positions, d_vocab_out=outputs)
 
 
 def default_recipe(task: Task) -> Recipe:
+    if isinstance(task, Histogram):
+        return Recipe(steps=9000, batch_size=128, weight_decay=0.0, attempts=1)
     return Recipe()
 
 
@@ -26,11 +31,10 @@ def setup(
 ) -> tuple[Task, Architecture, Recipe]:
     """A task, architecture and recipe that differ from the defaults by these settings."""
     chosen = _changed(kind(), task, "task")
-    return (
-        chosen,
-        _changed(default_architecture(chosen), model, "architecture"),
-        _changed(default_recipe(chosen), recipe, "recipe"),
-    )
+    architecture = _changed(default_architecture(chosen), model, "architecture")
+    if isinstance(architecture, Mixer):
+        chosen = architecture.task  # The mixer decides whether inputs start with BOS.
+    return chosen, architecture, _changed(default_recipe(chosen), recipe, "recipe")
 
 
 def _changed(default: Any, changes: Mapping[str, Any], where: str) -> Any:

@@ -1,0 +1,42 @@
+"""The histogram paper's claims that need no sweep.
+
+A construction must be exact. Probabilities, α and the accuracy of a fixed model may differ by
+0.02. The accuracy of one training run may differ by 0.05 from the paper's mean of five.
+"""
+
+from circuits.claims import Claim, Expectation, at_most, equals, monotone, near
+
+SOURCE = "arXiv 2407.11542, with the authors' code and figures"
+
+_EVEN = [round((k + 0.5) / 10, 2) for k in range(1, 9)]
+_CROWDED = [0.339, 0.496, 0.615, 0.708, 0.784, 0.847, 0.899, 0.944]
+_CLIFF = Expectation(
+    "about 10, then below 4", "10 ± 25%; < 4", lambda s: abs(s[0] - 10) <= 2.5 and s[1] < 4
+)
+_CLAIMS = [
+    ("labels", "the probability of each count, 1 to 10", near([0.2, *[0.1] * 8, 0.0], 0.02)),
+    ("orthogonal", "all six constructions at d = T are always right", near(1.0)),
+    ("softmax-coded", "bos+sftm with one neuron is always right at d = 8 and d = 4", near(1.0)),
+    ("soft-softmax", "the d = 8 construction's accuracy with κ = 1", near(0.38, 0.02)),
+    ("low-coherence", "dot with d = 12 and p = 32 is always right", near(1.0)),
+    (
+        "welch-bounds",
+        "the least d for lin, dot with p = 1, and dot with p = T",
+        equals([29, 30, 8]),
+    ),
+    ("narrow-dot", "dot's accuracy at d = 32, p = 4", near(0.99, 0.05)),
+    ("narrow-dot-sftm", "dot+sftm's accuracy at d = 32, p = 4", near(0.40, 0.05)),
+    ("narrow-lin-sftm", "lin+sftm's accuracy at d = 32, p = 4", near(0.33, 0.05)),
+    ("lin-width", "lin+sftm's accuracy at d = p = 32 and 64", near([0.78, 1.0], 0.05)),
+    ("lin-boundaries", "lin+sftm's boundaries are evenly spaced", near(_EVEN, 0.02)),
+    ("dot-boundaries", "dot+sftm's boundaries are the midpoints for r = 3", near(_CROWDED, 0.02)),
+    (
+        "dot-midpoints",
+        "dot+sftm's boundaries lie at the midpoints of its own α (largest distance)",
+        at_most(0.02, "near"),
+    ),
+    ("bos-attention", "learned attention to BOS at counts 1, 3, 5", near([0.33, 0.38, 0.46], 0.02)),
+    ("bos-rises", "learned attention to BOS rises with the count", monotone("increasing")),
+    ("spectrum", "lin+sftm's 32nd and 33rd singular values of W₁", _CLIFF),
+]
+CLAIMS = {name: Claim(name, statement, expect, SOURCE) for name, statement, expect in _CLAIMS}

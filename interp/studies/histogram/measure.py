@@ -1,0 +1,126 @@
+"""The experiments behind the histogram paper's claims."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import permutations
+from typing import Any
+
+import torch
+
+import models
+from circuits import Data, attention, run, simplex, where
+from circuits.claims import Verdict
+from interp.explain.histogram import figure_four
+from interp.histogram import diagnose, entanglement, noise
+from interp.report import figure, section, table
+from interp.studies.histogram.claims import CLAIMS
+from interp.studies.study import Outcome
+from models import Histogram, constructions
+from models.built.coherence import fewest_dimensions
+
+TRAINED = {
+    role: "histogram-" + role.replace("+", "-").replace(" ", "-")
+    for role in (
+        *("lin+sftm", "dot+sftm", "bos+sftm", "lin+sftm d32 p32"),
+        *("dot d32 p4", "dot+sftm d32 p4", "lin+sftm d32 p4"),
+    )
+}
+N = 10_000
+_CHECKED = "9,920 two-letter compositions and 3,000 sampled words"
+_ONE_RUN = "one short training run, where the paper has five long ones"
+
+
+def measure(trained: Mapping[str, tuple[Any, Any]], seed: int) -> Outcome:
+    built = {mixer: constructions.orthogonal(mixer) for mixer in models.MIXERS}
+    spacings = {m: simplex.spacing(*trained[m], seed=seed) for m in ("lin+sftm", "dot+sftm")}
+    boundaries = {
+        m: found.table.frame.loc["boundary"].tolist()[:8] for m, found in spacings.items()
+    }
+    dot = spacings["dot+sftm"].table
+    distance = (dot.frame.loc["boundary"] - dot.frame.loc["midpoint"])[:8].abs().max(skipna=False)
+    fitted = f"fitted r = {spacings['dot+sftm'].ratio:.2f}"
+    verdicts = [
+        *_constructions(built, seed),
+        *_accuracies(trained, seed),
+        CLAIMS["lin-boundaries"].check(boundaries["lin+sftm"], dot.method),
+        CLAIMS["dot-boundaries"].check(boundaries["dot+sftm"], dot.method, fitted),
+        CLAIMS["dot-midpoints"].check(distance, dot.method),
+        *_introspection(trained, seed),
+    ]
+    sections = [
+        section(
+            f"Figure 4: {mixer}",
+            figure_four(*trained[mixer], seed),
+            figure("lines", found.table, y_title="α"),
+        )
+        for mixer, found in spacings.items()
+    ]
+    counters = {mixer: (each.model, each.task) for mixer, each in built.items()}
+    sections += [
+        section(
+            "Relation or inventory",
+            table([{"model": k, "finding": repr(diagnose(*m))} for k, m in trained.items()]),
+        ),
+        *_robustness("the constructions", counters, seed),
+        *_robustness("the trained models", {m: trained[m] for m in list(TRAINED)[:3]}, seed),
+    ]
+    known = {m: [None if math.isnan(b) else b for b in its] for m, its in boundaries.items()}
+    return Outcome(verdicts, sections, {"boundaries": known})
+
+
+def _constructions(built: Mapping[str, Any], seed: int) -> Iterator[Verdict]:
+    sample = Histogram().sample(10 * N, seed)
+    shares = sample.truth.flatten().bincount(minlength=11)[1:] / sample.truth.numel()
+    yield CLAIMS["labels"].check(shares, sample.method)
+
+    def accuracy(each: Any) -> float:
+        return run(each.model, _check_set(each.task, seed)).accuracy
+
+    yield CLAIMS["orthogonal"].check([*map(accuracy, built.values())], _CHECKED)
+    coded = [constructions.softmax_coded(d) for d in (8, 4)]
+    yield CLAIMS["softmax-coded"].check([*map(accuracy, coded)], _CHECKED)
+    soft = constructions.softmax_coded(8, sharpness=1.0)
+    yield CLAIMS["soft-softmax"].check(accuracy(soft), _CHECKED, "thresholds are set for κ = 1")
+    packed = constructions.low_coherence("dot", 12, seed=seed)
+    note = f"coherence {packed.coherence:.3f}, Welch bound {packed.welch:.3f}"
+    yield CLAIMS["low-coherence"].check(accuracy(packed), _CHECKED, note)
+    linear, quadratic = fewest_dimensions(32, 1 / 17), fewest_dimensions(32, 1 / 3)
+    yield CLAIMS["welch-bounds"].check([linear, linear + 1, quadratic], "necessary, not sufficient")
+
+
+def _check_set(task: Histogram, seed: int) -> Data:
+    pairs = permutations(range(task.n_symbols), 2)
+    words = [[a] * k + [b] * (task.length - k) for a, b in pairs for k in range(1, task.length + 1)]
+    tokens = torch.cat([task.frame(torch.tensor(words)), task.sample(3000, seed).tokens])
+    return replace(task.label(tokens), seed=seed)
+
+
+def _accuracies(trained: Mapping[str, Any], seed: int) -> Iterator[Verdict]:
+    outs = {role: run(model, task.sample(N, seed)) for role, (model, task) in trained.items()}
+    for mixer in ("dot", "dot+sftm", "lin+sftm"):
+        claim = CLAIMS["narrow-" + mixer.replace("+", "-")]
+        yield claim.check(outs[f"{mixer} d32 p4"], note=_ONE_RUN)
+    widths = [outs[role].accuracy for role in ("lin+sftm d32 p32", "lin+sftm")]
+    yield CLAIMS["lin-width"].check(widths, outs["lin+sftm"].method, _ONE_RUN)
+
+
+def _introspection(trained: Mapping[str, Any], seed: int) -> Iterator[Verdict]:
+    model, task = trained["bos+sftm"]
+    recorded = attention.record(model, task.sample(N, seed))
+    counts = [where.Where(f"count {k}", lambda d, k=k: d.truth == k) for k in (1, 3, 5)]  # type: ignore[misc]
+    to_bos = [attention.mass(recorded, "L0H0", "BOS", at) for at in counts]
+    note = f"the paper's model has p = 2, and this one p = {model.architecture.d_mlp}"
+    for name in ("bos-attention", "bos-rises"):
+        yield CLAIMS[name].check(to_bos, recorded.method, note)
+    values = torch.linalg.svdvals(trained["lin+sftm"][0].blocks[0].mlp.W_in.detach())
+    if len(values) <= 32:
+        yield CLAIMS["spectrum"].not_applicable("W₁ has no 33rd singular value.")
+    else:
+        yield CLAIMS["spectrum"].check(values[31:33], "from the weights", _ONE_RUN)
+
+
+def _robustness(name: str, counters: Mapping[str, Any], seed: int) -> list[dict[str, Any]]:
+    tables = (entanglement(counters, seed=seed), noise(counters, seed=seed))
+    charts = [figure("lines", each, y_title="accuracy") for each in tables]
+    return [section(f"Robustness of {name}", *charts)]

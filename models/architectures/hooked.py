@@ -1,0 +1,39 @@
+"""Parts shared by the architectures that a HookedTransformer cannot express."""
+
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Config:
+    """The settings that `circuits` reads, under TransformerLens's names."""
+
+    n_layers: int
+    n_heads: int
+    d_model: int
+    d_head: int
+    d_vocab: int
+    d_vocab_out: int
+    n_ctx: int
+    softmax: bool = True
+    attention_dir: str = "bidirectional"
+    attn_only: bool = False
+    normalization_type: None = None
+
+
+def blank(*shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.zeros(shape))
+
+
+class MLP(nn.Module):
+    def __init__(self, d_in: int, d_hidden: int, d_out: int) -> None:
+        super().__init__()
+        self.W_in, self.b_in = blank(d_in, d_hidden), blank(d_hidden)
+        self.W_out, self.b_out = blank(d_hidden, d_out), blank(d_out)
+
+    def forward(self, x: Float[Tensor, "*any d_in"]) -> Float[Tensor, "*any d_out"]:
+        hidden = nn.functional.linear(x, self.W_in.mT, self.b_in).relu()
+        return nn.functional.linear(hidden, self.W_out.mT, self.b_out)

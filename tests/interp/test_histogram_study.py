@@ -1,0 +1,58 @@
+import pytest
+
+import models
+from interp.histogram import diagnose, entanglement, noise
+from models import constructions
+from tests.models.test_histogram import BUILDERS
+
+RELATION = {"orthogonal dot", "orthogonal bos", "orthogonal bos+sftm", "dot p=1", "bos p=1"}
+
+
+@pytest.mark.parametrize("name", BUILDERS)
+def test_the_diagnosis_recovers_each_construction(name):
+    built = BUILDERS[name]()
+    expected = "relation" if name in RELATION or "softmax" in name else "inventory"
+    assert diagnose(built.model, built.task, n=300).counting == expected
+
+
+def test_an_untrained_mixer_has_no_diagnosis():
+    assert diagnose(models.Mixer().create(), models.Histogram(), n=300).counting == "none"
+
+
+@pytest.mark.parametrize("damage", [entanglement, noise])
+def test_damage_starts_from_the_model_and_lowers_accuracy(damage):
+    built = {m: constructions.orthogonal(m) for m in models.MIXERS}
+    table = damage({m: (b.model, b.task) for m, b in built.items()}, (0, 0.5), n=200).frame
+    assert (table["0"] == 1).all()
+    assert (table["0.5"] < 0.9).all()
+
+
+def test_explain_reports_the_diagnosis_and_the_simplex(cli):
+    report = cli("explain", "histogram-dot-sftm", "--samples", 500, "--json").json
+    assert report["diagnosis"]["counting"] == "inventory"
+    assert "simplex" in [b.get("plot") for s in report["sections"] for b in s["blocks"]]
+
+
+@pytest.mark.parametrize(
+    "options", [["dot"], ["bos+sftm"], ["lin+sftm", "--layers", 2, "--heads", 2]]
+)
+def test_any_mixer_is_trained_explained_and_asked(cli, options):
+    small = ["--symbols", 5, "--length", 4, "--d-model", 16, "--d-mlp", 16, "--steps", 300]
+    assert (
+        cli("train", "histogram", "--out", "m", *small, "--mixer", *options, "--json").json[
+            "accuracy"
+        ]
+        > 0.6
+    )
+    assert cli("explain", "m", "--samples", 500, "--json").json["partition"] == {}
+    assert cli("predict", "m", "abab", "--json").json["predictions"][0]["answer"] == ["#2"] * 4
+
+
+def test_reproduce(cli):
+    report = cli("reproduce", "histogram", "--json").json
+    verdicts = {claim["id"]: claim["verdict"] for claim in report["claims"]}
+    for name in ("labels", "orthogonal", "softmax-coded", "lin-boundaries", "dot-midpoints"):
+        assert verdicts[name] == "holds"
+    assert verdicts["dot-boundaries"] == "fails"  # its ratio is not the paper's 3
+    assert {m: len(b) for m, b in report["boundaries"].items()} == {"lin+sftm": 8, "dot+sftm": 8}
+    assert "+sftm mixer" in cli("reproduce", "histogram", "--model", "unique-count").err
