@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: explain test lint notebooks
+.PHONY: explain test lint notebooks benchmark
 
 explain: .venv/installed
 	$(BIN)/interp explain $(MODEL)
@@ -14,6 +14,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+benchmark: .venv/installed
+	$(BIN)/python -m benchmarks
 
 notebooks: .venv/installed
 	$(BIN)/python notebooks/refresh.py

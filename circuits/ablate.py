@@ -49,6 +49,10 @@ def resample(sites: Sites, over: Inputs, at: At = None, seed: int = 0) -> Interv
 @dataclass(frozen=True, eq=False, repr=False)
 class _Zero(Intervention):
     @property
+    def on_lattice(self) -> bool:
+        return all(site.part == "z" for site in self.sites)
+
+    @property
     def pointwise(self) -> bool:
         return True
 
@@ -63,6 +67,10 @@ class _Zero(Intervention):
 class _Mean(Intervention):
     over: Data
     pooled: bool
+
+    @property
+    def on_lattice(self) -> bool:
+        return all(site.part == "z" for site in self.sites)
 
     @property
     def pointwise(self) -> bool:
@@ -98,6 +106,10 @@ class _Mean(Intervention):
 class _Resample(Intervention):
     over: Data
     seed: int
+
+    @property
+    def tied_to_rows(self) -> bool:
+        return True
 
     @property
     def pointwise(self) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
 import torch
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Int, Real
 from torch import Tensor
 
 from circuits.errors import CircuitsError
@@ -18,6 +18,8 @@ NO_ANSWER = -100
 class Data:
     """`tokens` is [n, pos]. `answers` holds output ids: [n], or [n, pos] for an answer at every
     position (`NO_ANSWER` where there is none).
+
+    For models of real numbers both are floats, and NaN stands for no answer.
 
     An answer is read at the last position, or at `answer_at[row]`; what follows is padding.
     """
@@ -32,17 +34,26 @@ class Data:
 
     def __post_init__(self) -> None:
         shape = tuple(self.tokens.shape)
-        if len(shape) != 2 or self.tokens.is_floating_point() or self.tokens.dtype == torch.bool:
+        if len(shape) != 2 or self.tokens.dtype == torch.bool:
             raise CircuitsError(
-                f"Tokens must be integer ids of shape [n, pos], not {self.tokens.dtype} "
+                f"Tokens must be ids or numbers of shape [n, pos], not {self.tokens.dtype} "
                 f"of shape {list(shape)}. For one input, use tokens[None]."
             )
         if 0 in shape:
             raise CircuitsError(f"There are no inputs: the tokens have shape {list(shape)}.")
-        object.__setattr__(self, "tokens", self.tokens.long())
+        if not self.tokens.is_floating_point():
+            object.__setattr__(self, "tokens", self.tokens.long())
+        elif not self.tokens.isfinite().all():
+            row = int((~self.tokens.isfinite()).any(1).nonzero()[0])
+            raise CircuitsError(f"Input {row} holds NaN or infinite values.")
         if self.answers is not None and tuple(self.answers.shape) not in (shape[:1], shape):
             raise CircuitsError(
                 f"Answers of shape {list(self.answers.shape)} do not fit tokens of {list(shape)}."
+            )
+        if self.real_valued and not self.per_position:
+            raise CircuitsError(
+                "Answers of shape [n] are output ids, so must be integers. Real-valued answers "
+                "have shape [n, pos], with NaN where there is none."
             )
         at = self.answer_at
         if at is not None and (at.shape != shape[:1] or at.min() < 0 or at.max() >= shape[1]):
@@ -81,7 +92,7 @@ class Data:
         return self.vocab
 
     @property
-    def truth(self) -> Int[Tensor, " n *pos"]:
+    def truth(self) -> Real[Tensor, " n *pos"]:
         """The answers, for calls that cannot do without them."""
         if self.answers is None:
             raise CircuitsError(
@@ -94,11 +105,19 @@ class Data:
         return self.answers is not None and self.answers.ndim == 2
 
     @property
+    def real_valued(self) -> bool:
+        return self.answers is not None and self.answers.is_floating_point()
+
+    @property
+    def answered(self) -> Bool[Tensor, " n *pos"]:
+        return ~self.truth.isnan() if self.real_valued else self.truth != NO_ANSWER
+
+    @property
     def last(self) -> Int[Tensor, " n"]:
         """Each input's last position before any padding."""
         if self.answer_at is not None:
             return self.answer_at
-        return self.tokens.new_full((len(self),), self.tokens.shape[1] - 1)
+        return self.tokens.new_full((len(self),), self.tokens.shape[1] - 1, dtype=torch.long)
 
     @property
     def unpadded(self) -> Bool[Tensor, "n pos"]:
@@ -109,7 +128,13 @@ class Data:
         ids = self.names.ids([name for part in names for name in self.names.split(part)])
         if not ids:
             raise CircuitsError("Name at least one symbol.")
-        return torch.isin(self.tokens, self.tokens.new_tensor(ids)) & self.unpadded
+        low, high = (int(end) for end in torch.aminmax(self.tokens))
+        if low < 0 or high >= len(self.names.tokens):
+            raise CircuitsError(f"Token id {low if low < 0 else high} is outside the vocabulary.")
+        wanted = self.tokens.new_zeros(len(self.names.tokens), dtype=torch.bool)
+        wanted[ids] = True
+        found = wanted.take(self.tokens)  # Several times quicker than isin.
+        return found if self.answer_at is None else found & self.unpadded
 
     def texts(self) -> list[str]:
         rows = zip(self.tokens.tolist(), self.last.tolist(), strict=True)
@@ -157,7 +182,8 @@ class Data:
                 f"The subset '{how}' of {self.describe()} is empty. "
                 "Sample more inputs, or sample from fewer symbols."
             )
-        return self._map(lambda t: t[keep], subset=(*self.subset, how))
+        rows = keep.nonzero()[:, 0]
+        return self._map(lambda t: t.index_select(0, rows.to(t.device)), subset=(*self.subset, how))
 
     def describe(self) -> str:
         seed = [] if self.seed is None else [f"seed {self.seed}"]

@@ -87,6 +87,16 @@ class Intervention(ABC):
         """Whether it can replace a head's output at the last position without the others."""
         return False
 
+    @property
+    def on_lattice(self) -> bool:
+        """Whether the verifier's bounds can model it: a constant output, or a rule over tokens."""
+        return False
+
+    @property
+    def tied_to_rows(self) -> bool:
+        """Whether an input's replacement depends on which row of the run it is."""
+        return False
+
     def __repr__(self) -> str:
         return f"{', '.join(map(str, self.sites))} at {self.at}: {self.describe()}"
 

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from circuits import ablate, patch
-from circuits.data import Data, Task
+from circuits.data import Task
+from circuits.engine.twins import HeadSweep
 from circuits.errors import CircuitsError
 from circuits.runs import run_each
 from circuits.sites import heads
@@ -57,7 +58,8 @@ def discover(model: Any, task: Task, n: int = 4000, seed: int = 0) -> Partition:
     data, names, symbols = task.sample(n, seed=seed), heads(model, -1), task.vocab.symbols
     if data.per_position or not task.vocab.values:
         raise CircuitsError("A partition needs one ordered answer for each input, such as a count.")
-    columns = [_patch_heads(model, task, data, symbol, names, seed) for symbol in symbols]
+    sweep = HeadSweep(model, data)
+    columns = [_patch_heads(sweep, task, symbol, seed) for symbol in symbols]
     shifts, shares = (torch.tensor(part).T for part in zip(*columns, strict=True))
 
     shares = torch.cat([shares, 1 - shares.sum(0, keepdim=True)])
@@ -93,16 +95,17 @@ def discover(model: Any, task: Task, n: int = 4000, seed: int = 0) -> Partition:
 
 
 def _patch_heads(
-    model: Any, task: Task, data: Data, symbol: str, names: Sequence[str], seed: int
+    sweep: HeadSweep, task: Task, symbol: str, seed: int
 ) -> tuple[list[float], list[float]]:
     """Each head's answer shift and share for one symbol; NaN where they are undefined."""
+    data, names = sweep.data, sweep.names
     unknown, holds = [math.nan] * len(names), data.holds(symbol)
-    if not (holds.any(1) & (data.holds(data.names.symbols) & ~holds).any(1)).any():
+    rows = holds.any(1) & (data.holds(data.names.symbols) & ~holds).any(1)
+    if not rows.any():
         return unknown, unknown
     originals, twins = patch.twins(task, data, symbol, seed)
-    patches = {name: [patch.activation(name, twins, at=ANSWER)] for name in names}
-    runs = run_each(model, originals, {"clean": [], **patches})
-    clean, twin = runs["clean"], run_each(model, twins, {"twin": []})["twin"]
+    runs = sweep.runs(rows, originals, twins)
+    clean, twin = runs["clean"], runs["twin"]
     shifts = [runs[name].shift(clean) for name in names]
 
     value = torch.tensor([math.nan if v is None else v for v in task.vocab.values])
@@ -113,7 +116,7 @@ def _patch_heads(
         return shifts, unknown
     lead = {
         key: float((out.logits.gather(1, before) - out.logits.gather(1, after))[tracked].mean())
-        for key, out in (runs | {"twin": twin}).items()
+        for key, out in runs.items()
     }
     return shifts, [(lead["clean"] - lead[n]) / (lead["clean"] - lead["twin"]) for n in names]
 

@@ -62,6 +62,10 @@ class _Patch(Intervention):
     source: Data
 
     @property
+    def tied_to_rows(self) -> bool:
+        return True
+
+    @property
     def pointwise(self) -> bool:
         return self.source.answer_at is None
 
@@ -77,6 +81,10 @@ class _Patch(Intervention):
 class _Path(Intervention):
     senders: tuple[Site, ...]
     source: Data
+
+    @property
+    def tied_to_rows(self) -> bool:
+        return True
 
     def plans(self, data: Data, reader: Reader) -> list[Plan]:
         check_paired(data, self.source)

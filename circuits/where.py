@@ -12,13 +12,19 @@ from circuits.errors import CircuitsError
 
 __all__ = ["ANSWER", "ANYWHERE", "Where", "position", "symbol", "token"]
 
+BY_TOKEN, BY_POSITION = frozenset({"token"}), frozenset({"position"})
+
 
 @dataclass(frozen=True)
 class Where:
-    """A description, and a function from a batch of inputs to a [batch, pos] mask."""
+    """A description, and a function from a batch of inputs to a [batch, pos] mask.
+
+    `reads` says what it looks at: a position's own `token`, its `position`, or `anything`.
+    """
 
     description: str
     test: Callable[[Data], Tensor] = field(repr=False)
+    reads: frozenset[str] = field(default=frozenset({"anything"}), repr=False)
 
     def mask(self, data: Data) -> Bool[Tensor, "batch pos"]:
         return self.test(data) & data.unpadded
@@ -27,13 +33,21 @@ class Where:
         return self.description
 
     def __and__(self, other: "Where") -> "Where":
-        return Where(f"({self} and {other})", lambda data: self.test(data) & other.test(data))
+        return Where(
+            f"({self} and {other})",
+            lambda data: self.test(data) & other.test(data),
+            self.reads | other.reads,
+        )
 
     def __or__(self, other: "Where") -> "Where":
-        return Where(f"({self} or {other})", lambda data: self.test(data) | other.test(data))
+        return Where(
+            f"({self} or {other})",
+            lambda data: self.test(data) | other.test(data),
+            self.reads | other.reads,
+        )
 
     def __invert__(self) -> "Where":
-        return Where(f"anything but {self}", lambda data: ~self.test(data))
+        return Where(f"anything but {self}", lambda data: ~self.test(data), self.reads)
 
 
 def token(*names: str | int) -> Where:
@@ -46,17 +60,20 @@ def token(*names: str | int) -> Where:
         by_id = torch.isin(data.tokens, data.tokens.new_tensor(ids))
         return by_id | data.holds(*texts) if texts else by_id
 
-    return Where(" or ".join(n if isinstance(n, str) else f"token {n}" for n in names), test)
+    return Where(
+        " or ".join(n if isinstance(n, str) else f"token {n}" for n in names), test, BY_TOKEN
+    )
 
 
 def symbol(but: str | Sequence[str] = ()) -> Where:
     """Positions that hold a symbol (so not BOS or ANS), other than those in `but`."""
     names = [but] if isinstance(but, str) else list(but)
     if not names or names == [""]:
-        return Where("symbols", lambda data: data.holds(data.names.symbols))
+        return Where("symbols", lambda data: data.holds(data.names.symbols), BY_TOKEN)
     return Where(
         f"symbols other than {', '.join(names)}",
         lambda data: data.holds(data.names.symbols) & ~data.holds(*names),
+        BY_TOKEN,
     )
 
 
@@ -73,11 +90,11 @@ def position(*indices: int) -> Where:
             mask |= places == (index if index >= 0 else data.last[:, None] + 1 + index)
         return mask
 
-    return Where("position " + ", ".join(map(str, indices)), test)
+    return Where("position " + ", ".join(map(str, indices)), test, BY_POSITION)
 
 
-ANYWHERE = Where("every position", lambda data: data.unpadded)
-ANSWER = Where("the answer position", position(-1).test)
+ANYWHERE = Where("every position", lambda data: data.unpadded, frozenset())
+ANSWER = Where("the answer position", position(-1).test, BY_POSITION)
 
 At = Where | str | int | Sequence[int] | Sequence[str] | None
 

@@ -6,8 +6,10 @@ import typer
 
 from interp.commands.explain import explain
 from interp.commands.predict import predict
+from interp.commands.repair import repair
 from interp.commands.reproduce import reproduce
 from interp.commands.train import train
+from interp.commands.verify import verify
 from interp.shadowing import hidden
 
 app = typer.Typer(
@@ -16,7 +18,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (explain, reproduce, predict, train):
+for command in (explain, verify, repair, reproduce, predict, train):
     app.command()(command)
 
 

@@ -1,17 +1,21 @@
 """What is studied: tasks, architectures, training, checkpoints and hand-built models."""
 
-from models.architectures import MIXERS, Mixer, Transformer, count_parameters
+from models.architectures import MIXERS, VARIANTS, Mixer, Positional, Transformer, count_parameters
 from models.built import histogram as constructions
 from models.built.planted import planted
 from models.checkpoint import save
 from models.loading import about, bundled, load
-from models.tasks import Histogram, Task, UniqueCount
-from models.training import Recipe, train
+from models.tasks import Histogram, Lists, Prices, Task, UniqueCount
+from models.training import Recipe, repair, train
 
 __all__ = [
     "MIXERS",
+    "VARIANTS",
     "Histogram",
+    "Lists",
     "Mixer",
+    "Positional",
+    "Prices",
     "Recipe",
     "Task",
     "Transformer",
@@ -22,6 +26,7 @@ __all__ = [
     "count_parameters",
     "load",
     "planted",
+    "repair",
     "save",
     "train",
 ]

@@ -27,12 +27,17 @@ def save(
 ) -> None:
     """Write a checkpoint to a new or empty folder. `about` is free JSON: how it was made."""
     folder = Path(folder).expanduser()
-    if (found := files.contents(folder)) and not overwrite:
+    if not overwrite:
+        require_empty(folder, ", or pass overwrite=True")
+    files.write_files(folder, encode(model, task, about or {}))
+
+
+def require_empty(folder: Path, remedy: str = "") -> None:
+    if found := files.contents(folder):
         raise CircuitsError(
             f"{folder} already holds other work ({', '.join(found[:3])}). "
-            "Choose a new folder, or pass overwrite=True."
+            f"Choose a new folder{remedy}."
         )
-    files.write_files(folder, encode(model, task, about or {}))
 
 
 def encode(model: Any, task: Task, about: Mapping[str, Any]) -> dict[str, bytes]:
@@ -70,11 +75,11 @@ def read(folder: Path, config: Mapping[str, Any]) -> tuple[Any, Task]:
 
 
 def check_fit(model: Any, task: Task, where: str) -> None:
-    cfg, vocab = model.cfg, task.vocab
-    if (cfg.d_vocab, cfg.d_vocab_out) != (len(vocab.tokens), len(vocab.outputs)):
+    cfg, (tokens, outputs) = model.cfg, task.sizes
+    if (cfg.d_vocab, cfg.d_vocab_out) != (tokens, outputs):
         raise CircuitsError(
             f"{where}: the model has {cfg.d_vocab} tokens and {cfg.d_vocab_out} outputs, "
-            f"but its task has {len(vocab.tokens)} and {len(vocab.outputs)}."
+            f"but its task has {tokens} and {outputs}."
         )
     if cfg.n_ctx < task.n_positions:
         raise CircuitsError(

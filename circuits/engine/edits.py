@@ -1,5 +1,6 @@
 """Applying an intervention to one activation, with the checks that both evaluators share."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -93,7 +94,7 @@ def visible(cfg: Any, data: Data) -> Bool[Tensor, "batch pos pos"]:
 
 def all_finite(tensor: Tensor) -> bool:
     # One reduction is several times faster than isfinite, and propagates NaN too.
-    return tensor.numel() == 0 or all(bool(end.isfinite()) for end in torch.aminmax(tensor))
+    return tensor.numel() == 0 or all(map(math.isfinite, torch.aminmax(tensor.detach())))
 
 
 def choose(edits: Sequence[Edit], batch: Batch) -> None:

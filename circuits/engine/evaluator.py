@@ -60,8 +60,12 @@ class Evaluator(ABC):
 
 
 def check_tokens(model: Any, data: Data) -> None:
+    real = getattr(model.cfg, "real_inputs", False)
+    if real != data.tokens.is_floating_point():
+        takes = "real numbers" if real else "integer ids"
+        raise CircuitsError(f"This model takes {takes}, not {data.tokens.dtype}.")
     low, high = (int(end) for end in torch.aminmax(data.tokens))
-    if low < 0 or high >= model.cfg.d_vocab:
+    if not real and (low < 0 or high >= model.cfg.d_vocab):
         raise CircuitsError(
             f"Token id {low if low < 0 else high} is outside the model's vocabulary "
             f"(0 to {model.cfg.d_vocab - 1})."

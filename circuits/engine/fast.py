@@ -56,23 +56,23 @@ class Fast(Evaluator):
             by_head = z.clone().unflatten(2, (self.model.cfg.n_heads, -1))
             self._edit(form, batch, early, z, by_head.permute(2, 0, 1, 3))
             z = by_head.flatten(2)
-            _, outputs, direct = form.last_layer(tokens, z)
+            outputs, before = form.last_layer(tokens, z)
         else:
             if "last" not in batch.memo:
                 batch.memo["last"] = form.last_layer(tokens, z)
-            _, outputs, direct = batch.memo["last"]
-        if late := [edit for edit in edits if edit.site.layer == last]:
+            outputs, before = batch.memo["last"]
+        if late := [e for e in edits if e.site.layer == last]:
             outputs = outputs.clone()
-            self._edit(form, batch, late, z, outputs[:, :, None])
+            self._edit(form, batch, late, z, outputs.transpose(0, 1)[:, :, None])
 
         def activation(site: Site) -> Tensor:
             if site.part == "pattern":
                 return form.head(site.layer, site.head, tokens, z)[0]
             if site.layer == last:
-                return outputs[site.head, :, None]
+                return outputs[:, None, site.head]
             return z.unflatten(2, (self.model.cfg.n_heads, -1))[:, :, site.head]
 
-        return form.unembed(outputs, direct), {site: activation(site) for site in read}
+        return form.stream(outputs, before) @ form.W_U, {site: activation(site) for site in read}
 
     def _edit(
         self, form: Form, batch: Batch, edits: Sequence[Edit], z: Tensor, outputs: Tensor

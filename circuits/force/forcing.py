@@ -14,7 +14,7 @@ from circuits.force.rule import Rule, Scene, as_rule
 from circuits.intervention import Context, Intervention, Plan, Reader
 from circuits.sites import Site, Sites, parse_head, parse_sites
 from circuits.weights import attention_scale
-from circuits.where import At, Where, as_where
+from circuits.where import BY_TOKEN, At, Where, as_where
 
 
 def attention(
@@ -85,6 +85,18 @@ class _OnAttention(Intervention):
 @dataclass(frozen=True, eq=False, repr=False)
 class _Force(_OnAttention):
     rule: Rule
+
+    @property
+    def choices(self) -> tuple[tuple[str, Where | None], ...]:
+        return self.rule.choices + (self.fallback.choices if self.fallback else ())
+
+    @property
+    def on_lattice(self) -> bool:
+        return all(keys and keys.reads <= BY_TOKEN for _, keys in self.choices)
+
+    @property
+    def tied_to_rows(self) -> bool:
+        return any(rule and rule.n_inputs for rule in (self.rule, self.fallback))
 
     @property
     def pointwise(self) -> bool:

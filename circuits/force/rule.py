@@ -1,7 +1,7 @@
 """The rule language: where each query attends, as a function of the tokens."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from circuits.data import Data
 from circuits.errors import CircuitsError
-from circuits.where import At, as_where
+from circuits.where import ANYWHERE, At, Where, as_where
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,8 @@ class Rule:
     pattern: Callable[[Scene], Tensor] = field(repr=False)
     n_inputs: int | None = None
     """Set when the rule is tied, row by row, to that many inputs."""
+    choices: tuple[tuple[str, Where | None], ...] = (("other", None),)
+    """The rule as a priority list of the `all`, `first`, `last` or `natural` of some keys."""
 
     def __str__(self) -> str:
         return self.description
@@ -60,7 +62,12 @@ class Rule:
             ours = self.pattern(scene)
             return torch.where(ours.ne(0).any(-1, keepdim=True), ours, second.pattern(scene))
 
-        return Rule(f"{self}, else {second}", pattern, self.n_inputs or second.n_inputs)
+        return Rule(
+            f"{self}, else {second}",
+            pattern,
+            self.n_inputs or second.n_inputs,
+            self.choices + second.choices,
+        )
 
 
 def as_rule(rule: Rule | At) -> Rule:
@@ -71,12 +78,16 @@ def as_rule(rule: Rule | At) -> Rule:
 
 def to(keys: At) -> Rule:
     """A token, a position or any condition. Several matches share the attention evenly."""
-    return Rule(str(as_where(keys)), lambda scene: scene.evenly(scene.meeting(keys)))
+    return Rule(
+        str(as_where(keys)),
+        lambda scene: scene.evenly(scene.meeting(keys)),
+        choices=(("all", as_where(keys)),),
+    )
 
 
 def uniform(keys: At = None) -> Rule:
     """Evenly over every visible position, or over those that meet a condition."""
-    return Rule(f"{as_where(keys)}, evenly", to(keys).pattern)
+    return replace(to(keys), description=f"{as_where(keys)}, evenly")
 
 
 def first(keys: At) -> Rule:
@@ -86,7 +97,7 @@ def first(keys: At) -> Rule:
         found = scene.meeting(keys)
         return scene.evenly(found & (found.cumsum(-1) == 1))
 
-    return Rule(f"the first of {as_where(keys)}", pattern)
+    return Rule(f"the first of {as_where(keys)}", pattern, choices=(("first", as_where(keys)),))
 
 
 def last(keys: At) -> Rule:
@@ -96,7 +107,7 @@ def last(keys: At) -> Rule:
         found = scene.meeting(keys)
         return scene.evenly(found & (found.cumsum(-1) == found.sum(-1, keepdim=True)))
 
-    return Rule(f"the last of {as_where(keys)}", pattern)
+    return Rule(f"the last of {as_where(keys)}", pattern, choices=(("last", as_where(keys)),))
 
 
 def priority(*choices: Rule | At) -> Rule:
@@ -128,4 +139,4 @@ SELF = Rule("itself", lambda scene: scene.evenly(scene.identity))
 PREVIOUS = Rule("the previous position", lambda s: s.evenly(s.identity.roll(-1, 1).tril(-1)))
 SAME_TOKEN = Rule("copies of its own token", lambda scene: scene.evenly(scene.same_token))
 AFTER_SAME_TOKEN = Rule("what follows earlier copies of its token", _after_same_token)
-UNCHANGED = Rule("its own attention", lambda scene: scene.natural)
+UNCHANGED = Rule("its own attention", lambda scene: scene.natural, choices=(("natural", ANYWHERE),))

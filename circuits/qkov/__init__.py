@@ -1,6 +1,6 @@
 """The forward pass in QK/OV form, which `run`, the trainer and the verifier share."""
 
 from circuits.qkov.applies import obstacle
-from circuits.qkov.form import Form
+from circuits.qkov.form import Form, compilable
 
-__all__ = ["Form", "obstacle"]
+__all__ = ["Form", "compilable", "obstacle"]

@@ -2,8 +2,8 @@
 
 The residual stream that the last layer reads is a linear function of a position's *features*:
 the layer-0 head outputs (none in a one-layer model) followed by the one-hot token. So the
-stream is never formed: the last layer's weights are multiplied through to the features, and
-only the last position's query is evaluated.
+last layer's weights are multiplied through to the features, and only the last position's query
+and stream are formed.
 """
 
 from typing import Any
@@ -12,65 +12,45 @@ import torch
 from einops import rearrange
 from jaxtyping import Float, Int
 from torch import Tensor
-from torch.nn.functional import one_hot, pad
+from torch.nn.functional import one_hot
 
 Tokens = Int[Tensor, "batch pos"]
 HeadOutputs = Float[Tensor, "batch pos width"]
 
-# The compiled loops exponentiate a score table once, so its spread must fit in float32.
-_MAX_SPREAD = 100.0
-_SIMD_WIDTH = 16
+_LANES = 8  # as in `simd`, which is slow to import
 
 
 class Form:
-    """The tables of one model, for token ids below `n_tokens`. Gradients flow to its weights.
+    """The tables of one model, for token ids below `n_tokens`.
 
     Build a new one whenever the weights change. `compiled` allows the CPU loops, which cost
-    a second to load and so pay off only on larger jobs.
+    a second to load and so pay off only on larger jobs. Without them, gradients flow.
     """
 
     def __init__(self, model: Any, n_tokens: int, compiled: bool = False) -> None:
         embed = model.embed.W_E[:n_tokens]
         self.n_tokens, self.n_layers = n_tokens, len(model.blocks)
-        self.compiled = compiled and embed.device.type == "cpu" and embed.dtype == torch.float32
-        features = embed
-        self._pairs: Tensor | None = None
+        self.compiled, features = compiled and compilable(model), embed
         if self.n_layers == 2:
             first = model.blocks[0].attn
-            self.scores = (embed @ first.W_Q) @ (embed @ first.W_K).mT / float(first.attn_scale)
-            self.values = embed @ first.W_V
+            queries, keys, self.values = _project(embed, first)
+            self.scores = queries.bmm(keys.mT)
             features = torch.cat([first.W_O.flatten(0, 1), embed])
-            if self.compiled:
-                self._pairs = self._pair_table()
         last = model.blocks[-1].attn
         self.width = len(features) - n_tokens
-        self.to_query = features @ last.W_Q / float(last.attn_scale)
-        self.to_key = features @ last.W_K
-        self.to_value = features @ last.W_V
-        self.direct = features @ model.unembed.W_U
-        self.to_logits = last.W_O @ model.unembed.W_U
-
-    def _pair_table(self) -> Float[Tensor, "query key row"] | None:
-        scores = self.scores.detach()
-        own, top = scores.diagonal(dim1=1, dim2=2)[..., None], scores.amax(-1, keepdim=True)
-        if (top - own).max() > _MAX_SPREAD:
-            return None
-        # A query always sees its own token, so keys far below that score never matter.
-        weight = (self.scores - (own + top) / 2).masked_fill(scores < own - 30, -torch.inf).exp()
-        weighted = weight[..., None] * self.values[:, None]
-        table = torch.cat(
-            [rearrange(weighted, "h q k d -> q k (h d)"), rearrange(weight, "h q k -> q k h")], -1
-        )
-        return pad(table, (0, -table.shape[-1] % _SIMD_WIDTH))
+        self.to_query, self.to_key, self.to_value = _project(features, last)
+        self.to_stream, self.from_heads = features, last.W_O.flatten(0, 1)
+        self.W_U = model.unembed.W_U
 
     def first_layer(self, tokens: Tokens) -> HeadOutputs:
         """Layer 0's head outputs side by side, where it is not the last layer."""
         if self.n_layers == 1:
-            return self.direct.new_empty(*tokens.shape, 0)
-        if self._pairs is not None:
-            from circuits.qkov.kernels import Average
+            return self.W_U.new_empty(*tokens.shape, 0)
+        if self.compiled:
+            from circuits.qkov.steps import average
 
-            return Average.apply(tokens, self._pairs, len(self.scores), self.width)
+            if done := average(*_arrays(tokens, self.scores, self.values)):
+                return torch.from_numpy(done[0])
         counts = one_hot(tokens, self.n_tokens).cumsum(1).to(self.scores.dtype)
         return self.from_counts(tokens.flatten(), counts.flatten(0, 1)).unflatten(0, tokens.shape)
 
@@ -102,30 +82,43 @@ class Form:
 
     def last_layer(
         self, tokens: Tokens, z: HeadOutputs
-    ) -> tuple[
-        Float[Tensor, "head batch pos"],
-        Float[Tensor, "head batch d_head"],
-        Float[Tensor, "batch vocab"],
-    ]:
-        """At the last position: each head's pattern, its output, and the logits without them."""
+    ) -> tuple[Float[Tensor, "batch head d_head"], Float[Tensor, "batch d_model"]]:
+        """At the last position: each head's output, and the stream that they add to."""
         final = self.features(tokens[:, -1], z[:, -1])
-        probe = final @ self.to_query @ self.to_key.mT
+        heads, _, d_head = self.to_query.shape
+        query = (final @ self.to_query.transpose(0, 1).flatten(1)).view(-1, heads, d_head)
         if self.compiled:
-            from circuits.qkov.kernels import Attend
+            from circuits.qkov.steps import attend
 
-            pattern, mix = Attend.apply(tokens, z, probe)
+            outputs = torch.from_numpy(
+                attend(*_arrays(tokens, z, query, self.to_key, self.to_value))[0]
+            )
         else:
-            features = self.features(tokens, z)
-            pattern = (probe.transpose(0, 1) @ features.mT).softmax(-1).transpose(0, 1)
-            mix = (pattern.transpose(0, 1) @ features).transpose(0, 1)
-        return pattern, mix @ self.to_value, final @ self.direct
+            probe, features = query.transpose(0, 1) @ self.to_key.mT, self.features(tokens, z)
+            pattern = (probe.transpose(0, 1) @ features.mT).softmax(-1)
+            outputs = ((pattern @ features).transpose(0, 1) @ self.to_value).transpose(0, 1)
+        return outputs, final @ self.to_stream
 
-    def unembed(
-        self, heads: Float[Tensor, "head batch d_head"], direct: Float[Tensor, "batch vocab"]
-    ) -> Float[Tensor, "batch vocab"]:
-        return torch.addmm(direct, heads.transpose(0, 1).flatten(1), self.to_logits.flatten(0, 1))
+    def stream(
+        self, heads: Float[Tensor, "batch head d_head"], before: Float[Tensor, "batch d_model"]
+    ) -> Float[Tensor, "batch d_model"]:
+        return torch.addmm(before, heads.flatten(1), self.from_heads)
 
     def logits(self, tokens: Tokens) -> Float[Tensor, "batch vocab"]:
         """The model's logits at the last position."""
-        _, heads, direct = self.last_layer(tokens, self.first_layer(tokens))
-        return self.unembed(heads, direct)
+        return self.stream(*self.last_layer(tokens, self.first_layer(tokens))) @ self.W_U
+
+
+def compilable(model: Any) -> bool:
+    weight = model.embed.W_E
+    return weight.is_cpu and weight.dtype == torch.float32 and model.cfg.d_head % _LANES == 0
+
+
+def _arrays(*tensors: Tensor) -> list[Any]:
+    return [tensor.contiguous().numpy() for tensor in tensors]  # Refuses any that need gradients.
+
+
+def _project(x: Float[Tensor, "n d_model"], attn: Any) -> tuple[Tensor, ...]:
+    """Scaled queries, keys and values, each [head, n, d_head], in one product."""
+    weights = torch.cat([attn.W_Q / float(attn.attn_scale), attn.W_K, attn.W_V])
+    return x.expand(len(weights), -1, -1).bmm(weights).chunk(3)

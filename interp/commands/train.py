@@ -11,7 +11,7 @@ Rate = Annotated[float | None, Option(rich_help_panel="Recipe")]
 
 
 def train(
-    task: Annotated[str, Argument(help="The task, such as unique-count or histogram.")],
+    task: Annotated[str, Argument(help="The task, such as unique-count, histogram or sort.")],
     out: Annotated[Path, Option(help="A new folder for the checkpoint.")],
     seed: shared.Seed = 0,
     symbols: Size = None,
@@ -24,9 +24,17 @@ def train(
     mixer: Annotated[
         str | None, Option(help="For histogram: lin, dot or bos, and +sftm for a softmax.")
     ] = None,
+    variant: Annotated[
+        str | None, Option(help="For lists and prices: positional, standard, …")
+    ] = None,
+    codes: Annotated[
+        str | None, Option(help="Their position codes: one-hot, binary, sinusoidal.")
+    ] = None,
+    variable: Annotated[bool | None, Option("--variable", help="Lists of every length.")] = None,
     steps: Count = None,
     batch_size: Count = None,
     learning_rate: Rate = None,
+    weight_decay: Rate = None,
     attempts: Count = None,
     checkpoint_every: Annotated[int, Option(help="Steps between checkpoints.")] = 1000,
     resume: Annotated[
@@ -43,7 +51,7 @@ def train(
     with shared.quiet_stdout():
         chosen, architecture, recipe = setup(
             find_task(task),
-            _given(n_symbols=symbols, length=length),
+            _given(n_symbols=symbols, length=length, variable=variable),
             _given(
                 n_layers=layers,
                 n_heads=heads,
@@ -51,9 +59,15 @@ def train(
                 d_head=d_head,
                 d_mlp=d_mlp,
                 mixer=mixer,
+                variant=variant,
+                codes=codes,
             ),
             _given(
-                steps=steps, batch_size=batch_size, learning_rate=learning_rate, attempts=attempts
+                steps=steps,
+                batch_size=batch_size,
+                learning_rate=learning_rate,
+                weight_decay=weight_decay,
+                attempts=attempts,
             ),
         )
         done = train(
@@ -62,11 +76,18 @@ def train(
             checkpoint_every=checkpoint_every,
             device=device,
         )
+    scores = "".join(f"\n{name}: {value:.3g}" for name, value in done.scores.items())
     shared.show(
         as_json,
-        {"accuracy": done.accuracy, "steps": done.steps, "method": done.method, "out": str(out)},
+        {
+            "accuracy": done.accuracy,
+            "steps": done.steps,
+            "method": done.method,
+            "out": str(out),
+            **done.scores,
+        },
         f"Accuracy {number(done.accuracy, 4)} after {done.steps:,} steps "
-        f"({describe_method(done.method)}).\nSaved to {out}",
+        f"({describe_method(done.method)}).{scores}\nSaved to {out}",
     )
 
 

@@ -38,10 +38,16 @@ def explain(
 
 def _stages(case: Case) -> list[Callable[[Case], Part]]:
     if isinstance(getattr(case.model, "architecture", None), Mixer):
-        return [behaviour.accuracy, histogram.counting, histogram.mixtures, behaviour.examples]
+        return [
+            behaviour.accuracy,
+            behaviour.mistakes,
+            histogram.counting,
+            histogram.mixtures,
+            behaviour.examples,
+        ]
     partition = [groups.groups] if isinstance(case.task, UniqueCount) else []
     wiring = [mechanisms.circuit, mechanisms.each_head]
-    return [behaviour.accuracy, *partition, *wiring, behaviour.examples]
+    return [behaviour.accuracy, *partition, behaviour.mistakes, *wiring, behaviour.examples]
 
 
 def subject(model: Any, n: int, seed: int) -> dict[str, Any]:

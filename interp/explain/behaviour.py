@@ -1,9 +1,12 @@
-"""What the model does, before any intervention: its accuracy, and its attention on examples."""
+"""What the model does, before any intervention: its accuracy, its mistakes, and its attention."""
 
-from circuits import attention, run
-from circuits.table import number
+from collections.abc import Mapping
+from typing import Any
+
+from circuits import Table, attention, run, verify
+from circuits.table import describe_method, number
 from interp.explain.stage import Case, Part
-from interp.report import figure, section
+from interp.report import Report, figure, section, table
 
 _LONGEST_EXAMPLE = 32
 
@@ -22,6 +25,34 @@ def accuracy(case: Case) -> Part:
         "accuracy_method": {**out.method, "interval": out.interval},
     }
     return Part(results, [finding], [section("Accuracy by answer", chart)])
+
+
+def mistakes(case: Case) -> Part:
+    found = verify.search(
+        case.model, case.task, n=max(100, min(5 * case.n, 50_000)), seed=case.seed
+    )
+    return Part({"search": found.to_json()}, [found.summary], _counterexamples(found, brief=False))
+
+
+def verification_report(
+    found: verify.Verification, name: str, subject: Mapping[str, Any]
+) -> Report:
+    sections = _counterexamples(found, brief=True)
+    if by_answer := found.wrong_by_answer:
+        axes = ("answer", list(by_answer)), ("", ["wrong"])
+        counts = Table.of("Wrong inputs by true answer", list(by_answer.values()), *axes, {})
+        sections.insert(0, section("Wrong inputs", table(counts, brief=True)))
+    title = (
+        f"{'Search' if found.wrong is None else 'Verification'} of {name.removeprefix('bundled:')}"
+    )
+    findings = [found.summary, f"Method: {describe_method(found.method)}."]
+    return Report.of(title, subject, found.to_json(), findings, sections)
+
+
+def _counterexamples(found: verify.Verification, brief: bool) -> list[dict[str, Any]]:
+    note = f"Each was confirmed on the model ({describe_method(found.method)})."
+    rows = found.rows()[:10]
+    return [section("The worst counterexamples", note, table(rows, brief))] if rows else []
 
 
 def examples(case: Case) -> Part:

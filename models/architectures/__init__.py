@@ -5,15 +5,18 @@ from typing import Any
 from circuits.errors import CircuitsError
 from models.architectures.base import Architecture, count_parameters, trainable
 from models.architectures.mixer import MIXERS, Mixer
+from models.architectures.positional import VARIANTS, Positional
 from models.architectures.transformer import Transformer
 
-ARCHITECTURES: dict[str, type[Architecture]] = {a.kind: a for a in (Transformer, Mixer)}
+ARCHITECTURES: dict[str, type[Architecture]] = {a.kind: a for a in (Transformer, Mixer, Positional)}
 
 __all__ = [
     "ARCHITECTURES",
     "MIXERS",
+    "VARIANTS",
     "Architecture",
     "Mixer",
+    "Positional",
     "Transformer",
     "architecture_of",
     "count_parameters",

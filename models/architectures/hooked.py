@@ -20,6 +20,7 @@ class Config:
     n_ctx: int
     softmax: bool = True
     attention_dir: str = "bidirectional"
+    real_inputs: bool = False
     attn_only: bool = False
     normalization_type: None = None
 

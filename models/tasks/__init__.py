@@ -1,16 +1,24 @@
-"""The tasks that a checkpoint can name."""
+"""The tasks that a checkpoint or a command can name."""
 
 from circuits.errors import CircuitsError
 from models.tasks.base import Task
 from models.tasks.histogram import Histogram
+from models.tasks.lists import OPERATIONS, Lists
+from models.tasks.prices import Prices
 from models.tasks.unique_count import UniqueCount
 
-TASKS: dict[str, type[Task]] = {task.kind: task for task in (UniqueCount, Histogram)}
+TASKS: dict[str, type[Task]] = {t.kind: t for t in (UniqueCount, Histogram, Lists, Prices)}
+_NAMED: dict[str, Task] = {
+    **{task.kind: task for task in (UniqueCount(), Histogram())},
+    **{name: Lists(name) for name in OPERATIONS},
+    **{f"price-{name}": Prices(name) for name in ("sum", "min", "multitask")},
+}
 
-__all__ = ["TASKS", "Histogram", "Task", "UniqueCount", "find_task"]
+__all__ = ["TASKS", "Histogram", "Lists", "Prices", "Task", "UniqueCount", "find_task"]
 
 
-def find_task(kind: str) -> type[Task]:
-    if kind not in TASKS:
-        raise CircuitsError(f"Unknown task {kind!r}; the tasks are {', '.join(TASKS)}.")
-    return TASKS[kind]
+def find_task(name: str) -> Task:
+    """The task with its default settings."""
+    if name not in _NAMED:
+        raise CircuitsError(f"Unknown task {name!r}; the tasks are {', '.join(_NAMED)}.")
+    return _NAMED[name]

@@ -28,6 +28,8 @@ class Task(ABC):
     kind: ClassVar[str]
     distributions: ClassVar[tuple[str, ...]] = ("uniform",)
     training_distribution: ClassVar[str] = "uniform"
+    order_free: ClassVar[bool] = False
+    """Whether reordering a word never changes its answer, which lets `verify` use bounds."""
     length: int
 
     @property
@@ -55,6 +57,11 @@ class Task(ABC):
     @property
     def n_positions(self) -> int:
         return len(self.prefix) + self.length + len(self.suffix)
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """How many input tokens and outputs a model needs."""
+        return len(self.vocab.tokens), len(self.vocab.outputs)
 
     def frame(self, words: Int[Tensor, "n length"]) -> Int[Tensor, "n pos"]:
         before, after = (
@@ -103,6 +110,15 @@ class Task(ABC):
         if symbols is None:
             return data
         return replace(data, subset=(" ".join(["only", *(self.vocab.tokens[i] for i in allowed)]),))
+
+    def batches(self, count: int, size: int, seed: int) -> list[Data]:
+        """Training batches, drawn together because that is quicker."""
+        pool = self.sample(count * size, seed, self.training_distribution)
+        return [pool[start : start + size] for start in range(0, count * size, size)]
+
+    def baselines(self, data: Data) -> dict[str, float]:
+        """Scores of trivial predictors, to report beside a model's."""
+        return {}
 
     def parse(self, *texts: str) -> Data:
         """Inputs typed as `abca…`, `a b c a …` or `A,B,C,A,…`."""

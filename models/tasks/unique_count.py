@@ -24,6 +24,7 @@ class UniqueCount(Task):
     kind: ClassVar[str] = "unique-count"
     distributions: ClassVar[tuple[str, ...]] = ("uniform", "balanced")
     training_distribution: ClassVar[str] = "balanced"
+    order_free: ClassVar[bool] = True
 
     n_symbols: int = 10
     length: int = 10

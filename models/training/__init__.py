@@ -3,5 +3,6 @@
 from models.training.defaults import setup
 from models.training.loop import Trained, train
 from models.training.recipe import Recipe
+from models.training.repair import repair
 
-__all__ = ["Recipe", "Trained", "setup", "train"]
+__all__ = ["Recipe", "Trained", "repair", "setup", "train"]

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from circuits.errors import CircuitsError
-from models.architectures import Architecture, Mixer, Transformer
+from models.architectures import Architecture, Mixer, Positional, Transformer
 from models.settings import parse
-from models.tasks import Histogram, Task
+from models.tasks import Histogram, Lists, Prices, Task
+from models.tasks.prices import N_CHARACTERS, N_TEXT
 from models.training.recipe import Recipe
 
 
@@ -15,6 +16,17 @@ def default_architecture(task: Task) -> Architecture:
     if isinstance(task, Histogram):
         mixer = "bos+sftm" if task.bos else "dot+sftm"
         return Mixer(mixer, n_symbols=task.n_symbols, length=task.length)
+    if isinstance(task, Lists):
+        return Positional(n_ctx=task.n_positions, n_layers=task.length.bit_length())
+    if isinstance(task, Prices):
+        sizes = {
+            "n_layers": 3,
+            "d_model": 32,
+            "d_mlp": 32,
+            "n_text": N_TEXT,
+            "d_vocab": N_CHARACTERS,
+        }
+        return Positional(n_ctx=task.n_positions, **sizes)  # type: ignore[arg-type]
     vocab = task.vocab
     outputs = None if vocab.outputs == vocab.tokens else len(vocab.outputs)
     return Transformer(len(vocab.tokens), task.n_positions, d_vocab_out=outputs)
@@ -23,14 +35,16 @@ def default_architecture(task: Task) -> Architecture:
 def default_recipe(task: Task) -> Recipe:
     if isinstance(task, Histogram):
         return Recipe(steps=9000, batch_size=128, weight_decay=0.0, attempts=1)
+    if isinstance(task, Lists | Prices):
+        return Recipe(6000, 64, learning_rate=2e-3, weight_decay=0.0, beta2=0.999, attempts=1)
     return Recipe()
 
 
 def setup(
-    kind: type[Task], task: Mapping[str, Any], model: Mapping[str, Any], recipe: Mapping[str, Any]
+    default: Task, task: Mapping[str, Any], model: Mapping[str, Any], recipe: Mapping[str, Any]
 ) -> tuple[Task, Architecture, Recipe]:
     """A task, architecture and recipe that differ from the defaults by these settings."""
-    chosen = _changed(kind(), task, "task")
+    chosen = _changed(default, task, "task")
     architecture = _changed(default_architecture(chosen), model, "architecture")
     if isinstance(architecture, Mixer):
         chosen = architecture.task  # The mixer decides whether inputs start with BOS.

@@ -50,7 +50,10 @@ class RunFolder:
         files.check_version(config, checkpoint.FORMAT_VERSION, path)
         stored = {**config.get("about", {}), **config}
         for key, value in json.loads(json.dumps(dict(self.settings))).items():
-            if (old := stored.get(key)) != value:
+            old = stored.get(key)
+            if isinstance(old, dict):  # A setting added since then is None unless it is used.
+                old = dict.fromkeys(value) | old
+            if old != value:
                 if isinstance(old, dict):
                     key = next(k for k in {**value, **old} if old.get(k) != value.get(k))
                     old, value = old.get(key), value.get(key)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from circuits import run
+from circuits import metrics, run
 from circuits.data import Data
 from circuits.errors import CircuitsError
 from circuits.files import PathLike
@@ -23,23 +23,27 @@ from models.settings import require_range
 from models.tasks import Task
 from models.training.defaults import default_architecture, default_recipe
 from models.training.folder import STATE, RunFolder
-from models.training.recipe import Recipe
+from models.training.recipe import Plateau, Recipe
 from models.training.step import Stepper
 from models.weights import check_tensors
 
 _INPUTS_PER_DRAW = 25_600
 _HELD_OUT = 20_000
-_WEIGHTS, _BATCHES, _SELECTION, _REPORT = range(4)
+_WEIGHTS, _BATCHES, _SELECTION, _REPORT, _ORDER = range(5)
 
 
 @dataclass(frozen=True)
 class Trained:
-    """`accuracy` is on fresh inputs that played no part in choosing among attempts."""
+    """`accuracy` is on fresh inputs that played no part in choosing among attempts.
+
+    `scores` has the MSE of real-valued answers, and the task's baselines.
+    """
 
     model: Any
     accuracy: float
     steps: int
     method: Mapping[str, Any]
+    scores: Mapping[str, float]
 
 
 def train(
@@ -86,10 +90,12 @@ def train(
                     on_checkpoint(steps, model)
         job.stepper.release()
         held_out = run(model, job.sample(_HELD_OUT, _REPORT))
+        scores = {"mse": metrics.mse(held_out)} if held_out.data.real_valued else {}
+        scores |= task.baselines(held_out.data)
         if folder:
             outcome = {"steps": job.steps, "accuracy": held_out.accuracy, "method": held_out.method}
-            folder.save(model, task, record | outcome, None)
-    return Trained(model, held_out.accuracy, job.steps, held_out.method)
+            folder.save(model, task, record | outcome | scores, None)
+    return Trained(model, held_out.accuracy, job.steps, held_out.method, scores)
 
 
 class _Job:
@@ -101,6 +107,7 @@ class _Job:
         self.task, self.architecture, self.recipe, self.seed = task, architecture, recipe, seed
         self.stepper = Stepper(model, recipe)
         self.steps, self.best, self.best_accuracy = 0, self.stepper.flat.clone(), -1.0
+        self.plateau = Plateau()
 
     def _seed(self, *purpose: int) -> int:
         return int(
@@ -119,6 +126,7 @@ class _Job:
                 fresh = self.architecture.create(self._seed(_WEIGHTS, attempt))
                 stepper.flat.copy_(Stepper(fresh, recipe).flat)
                 stepper.optimiser.state.clear()
+                self.plateau = Plateau()
             yield from self._attempt(attempt)
             accuracy = run(stepper.model, self.sample(_HELD_OUT, _SELECTION)).accuracy
             if accuracy > self.best_accuracy:
@@ -129,35 +137,51 @@ class _Job:
 
     def _attempt(self, attempt: int) -> Iterator[int]:
         recipe, size = self.recipe, self.recipe.batch_size
-        first, per_draw = self.steps - attempt * recipe.steps, max(1, _INPUTS_PER_DRAW // size)
+        first = self.steps - attempt * recipe.steps
+        per_draw = recipe.fixed_batches or max(1, _INPUTS_PER_DRAW // size)
         label = "train" if attempt == 0 else f"train, attempt {attempt + 1}"
         with progress(label, recipe.steps, initial=first, unit=" steps") as bar:
             for step in range(first, recipe.steps):
                 draw, index = divmod(step, per_draw)
                 if index == 0 or step == first:
-                    pool = self.sample(per_draw * size, _BATCHES, attempt, draw)
-                    pool = pool.to(self.stepper.flat.device)
+                    pool = self._batches(per_draw, attempt, draw)
                 try:
-                    loss = self.stepper.step(
-                        pool[index * size : (index + 1) * size], recipe.rate(step)
-                    )
+                    loss = self.stepper.step(pool[index], recipe.rate(step) * self.plateau.factor)
                 except CircuitsError as error:
                     raise CircuitsError(
                         f"{error} at step {step + 1:,}. Any earlier checkpoint is kept. "
                         "Lower the learning rate."
                     ) from None
+                if recipe.fixed_batches:
+                    self.plateau.record(loss, index == per_draw - 1, recipe.learning_rate)
                 self.steps += 1
                 bar.set_postfix_str(f"loss {loss:.4f}", refresh=False)
                 bar.update()
                 yield self.steps
 
+    def _batches(self, count: int, attempt: int, draw: int) -> list[Data]:
+        size, fixed = self.recipe.batch_size, self.recipe.fixed_batches
+        if fixed and not getattr(self.task, "variable", False):
+            order = np.random.default_rng(self._seed(_ORDER, draw)).permutation(count * size)
+            pool = self.sample(count * size, _BATCHES, attempt)
+            batches = [pool[rows] for rows in torch.from_numpy(order).split(size)]
+        else:
+            seed = self._seed(_BATCHES, attempt, 0 if fixed else draw)
+            batches = self.task.batches(count, size, seed)
+        device = self.stepper.flat.device
+        return batches if device.type == "cpu" else [batch.to(device) for batch in batches]
+
     def state(self) -> dict[str, Tensor]:
-        where = torch.tensor([self.steps, self.best_accuracy], dtype=torch.float64)
+        plateau = dataclasses.astuple(self.plateau) if self.recipe.fixed_batches else ()
+        where = torch.tensor([self.steps, self.best_accuracy, *plateau], dtype=torch.float64)
         return self.stepper.state() | {"best": self.best, "progress": where}
 
     def restore(self, state: Mapping[str, Tensor], where: str) -> None:
         shapes = dict.fromkeys(("weights", "exp_avg", "exp_avg_sq", "best"), self.best.shape)
-        check_tensors(state, shapes | {"step": [], "progress": [2]}, where)
+        check_tensors(
+            state, shapes | {"step": [], "progress": [6 if self.recipe.fixed_batches else 2]}, where
+        )
         self.stepper.restore(state)
         self.best, self.best_accuracy = state["best"], float(state["progress"][1])
         self.steps = int(state["progress"][0])
+        self.plateau = Plateau(*state["progress"][2:].tolist())

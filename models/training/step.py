@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from circuits.data import NO_ANSWER, Data
 from circuits.errors import CircuitsError
-from circuits.qkov import Form, obstacle
+from circuits.qkov import Form, compilable, obstacle
 from models.architectures import trainable
 from models.training.recipe import Recipe
 
@@ -32,12 +33,14 @@ class Stepper:
         # Positions and biases that start at zero must also stay there.
         learned = any(".b_" in name or "W_pos" in name for name in trainable(model))
         self.qkov = not learned and obstacle(model) is None
+        self.arrays = None
+        if self.qkov and compilable(model) and model.cfg.n_layers == 2:
+            self.arrays = {name: w.detach().numpy() for name, w in model.named_parameters()}
+            self.names = list(trainable(model))
 
     def step(self, batch: Data, rate: float) -> float:
-        loss = self._loss(batch)
-        gradients = torch.autograd.grad(loss, self.weights, materialize_grads=True)
-        gradient = torch.cat([each.flatten() for each in gradients])
-        norm, value = float(gradient.norm()), float(loss.detach())
+        value, gradient = self.gradient(batch)
+        norm = float(gradient.norm())
         if not (norm < torch.inf and value < torch.inf):
             raise CircuitsError(f"Training diverged (loss {value}, gradient norm {norm})")
         self.flat.grad = gradient.mul_(self.recipe.clip / max(norm, self.recipe.clip))
@@ -45,11 +48,31 @@ class Stepper:
         self.optimiser.step()
         return value
 
+    def gradient(self, batch: Data) -> tuple[float, Tensor]:
+        """The loss, and its gradient as one vector."""
+        if self.arrays and not batch.per_position and batch.answer_at is None:
+            from circuits.qkov import gradients
+
+            scale, tokens = float(self.model.blocks[0].attn.attn_scale), batch.tokens.contiguous()
+            with np.errstate(all="ignore"):  # Divergence is reported by `step`.
+                done = gradients.cross_entropy(
+                    self.arrays, scale, tokens.numpy(), batch.truth.numpy()
+                )
+            if done:
+                return done[0], torch.from_numpy(
+                    np.concatenate([done[1][n] for n in self.names], None)
+                )
+        loss = self._loss(batch)
+        parts = torch.autograd.grad(loss, self.weights, materialize_grads=True)
+        return float(loss.detach()), torch.cat([each.flatten() for each in parts])
+
     def _loss(self, batch: Data) -> Tensor:
+        if batch.real_valued:
+            return (self.model(batch.tokens)[..., 0] - batch.truth)[batch.answered].square().mean()
         if batch.per_position:
             logits = self.model(batch.tokens).flatten(0, 1)
         elif self.qkov and batch.answer_at is None:
-            form = Form(self.model, int(batch.tokens.max()) + 1, compiled=True)
+            form = Form(self.model, int(batch.tokens.max()) + 1)
             logits = form.logits(batch.tokens)
         else:
             logits = self.model(batch.tokens)[torch.arange(len(batch)), batch.last]

@@ -58,8 +58,9 @@ def test_any_mix_matches_the_reference(draws, seed, layers, full, batch_size):
 
 
 @pytest.mark.parametrize(("layers", "scale"), [(1, 0.5), (2, 0.5), (2, 1.0), (2, 2.0)])
-def test_compiled_loops_match_the_reference_even_with_huge_scores(layers, scale):
-    model, data = random_model(TASK, 3, scale, n_layers=layers), TASK.sample(3000)
+@pytest.mark.parametrize("d_head", [8, 16])
+def test_compiled_loops_match_the_reference_even_with_huge_scores(layers, scale, d_head):
+    model, data = random_model(TASK, 3, scale, n_layers=layers, d_head=d_head), TASK.sample(3000)
     out = run(model, data, ablate.zero("L0H1"))
     assert out.method["evaluator"] == "fast"
     close(out.logits, forward(model, data.tokens, {"L0H1": lambda z: 0 * z})[0][:, -1], 1e-3)

@@ -87,3 +87,12 @@ def test_confirmation_counts_the_drop_and_rejects_a_false_group():
 def test_a_head_with_the_whole_alphabet_cannot_be_confirmed():
     groups = {"L1H0": "abcdefghij"}
     assert partition.confirm(*planted(groups), groups, 100).confirmed == {"L1H0": False}
+
+
+def test_the_shared_sweep_equals_patching_by_hooks(counter):
+    model, task = counter
+    quick = partition.discover(model, task, n=300)
+    with model.hooks(fwd_hooks=[("hook_embed", lambda x, hook: x)]):
+        by_hooks = partition.discover(model, task, n=300)
+    for ours, theirs in ((quick.shift, by_hooks.shift), (quick.share, by_hooks.share)):
+        assert abs(ours.frame - theirs.frame).max(axis=None) < 1e-3

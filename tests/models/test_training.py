@@ -8,9 +8,9 @@ from torch.nn.functional import cross_entropy
 
 import models
 from circuits import CircuitsError, files, run
-from circuits.qkov import Form
 from models import Recipe, UniqueCount, train
 from models.architectures import trainable
+from models.training.step import Stepper
 from tests.reference import close, random_model
 
 TASK = UniqueCount(3, 4)
@@ -25,16 +25,19 @@ def stop_at(step):
     return stop
 
 
-@pytest.mark.parametrize("layers", [1, 2])
-@pytest.mark.parametrize("compiled", [False, True])
-def test_qkov_gradients_are_the_real_models(layers, compiled):
-    model, data = random_model(TASK, n_layers=layers), TASK.sample(64)
-    ours, theirs = (
-        torch.autograd.grad(cross_entropy(logits, data.answers), list(trainable(model).values()))
-        for logits in (Form(model, 5, compiled).logits(data.tokens), model(data.tokens)[:, -1])
-    )
-    for mine, real in zip(ours, theirs, strict=True):
-        close(mine, real, 1e-5)
+@pytest.mark.parametrize(
+    ("layers", "d_head", "scale"),
+    [(1, 8, 0.5), (2, 4, 0.5), (2, 8, 0.5), (2, 16, 0.3), (2, 8, 2.0)],
+)
+def test_qkov_gradients_are_the_real_models(layers, d_head, scale):
+    model, data = random_model(TASK, 0, scale, n_layers=layers, d_head=d_head), TASK.sample(64)
+    loss = cross_entropy(model(data.tokens)[:, -1], data.answers)
+    real = torch.autograd.grad(loss, list(trainable(model).values()))
+    stepper = Stepper(model, Recipe())
+    value, gradient = stepper.gradient(data)
+    assert (stepper.qkov, bool(stepper.arrays)) == (True, layers == 2 and d_head > 4)
+    assert value == pytest.approx(loss.item(), rel=1e-4)
+    close(gradient, torch.cat([each.flatten() for each in real]), 1e-5 if scale < 1 else 1e-3)
 
 
 def test_it_learns_and_positions_and_biases_stay_zero(tmp_path):

@@ -1,0 +1,1 @@
+"""Ours beside plain TransformerLens: `python -m benchmarks`."""

@@ -1,0 +1,124 @@
+"""The exact number of wrong inputs: by bounds where they apply, else by plain enumeration."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from circuits import metrics
+from circuits.data import Task
+from circuits.errors import CircuitsError
+from circuits.files import PathLike
+from circuits.intervention import Intervention
+from circuits.progress import progress
+from circuits.runs import run
+from circuits.verify import lattice
+from circuits.verify.space import Space
+from circuits.verify.tally import Tally
+from circuits.verify.verification import Verification, confirm
+from circuits.vocab import Names
+
+_MAX_WORK = 10**12  # inputs × positions × parameters: minutes of forward passes
+_MAX_INPUTS = 20_000_000
+_BLOCK_TOKENS = 500_000
+
+
+def exhaustive(
+    model: Any,
+    task: Task,
+    *interventions: Intervention,
+    containing: Names = (),
+    without: Names = (),
+    resume: PathLike | None = None,
+    threads: int | None = None,
+) -> Verification:
+    """Check every input, or every one `containing` any of some symbols and `without` others.
+
+    Progress is kept in the file `resume` until the check ends, and a rerun goes on from it.
+    """
+    space = Space.of(task, containing, without)
+    if local := [each for each in interventions if each.tied_to_rows]:
+        raise CircuitsError(
+            f"[{local[0]}] depends on an input's row and not only on the input, so it has no "
+            "exact count. Use zero or mean ablation."
+        )
+    obstacle = lattice.obstacle(model, space, interventions)
+    parameters = sum(weight.numel() for weight in model.parameters())
+    limit = min(_MAX_INPUTS, _MAX_WORK // (len(space.frame) * parameters))
+    if obstacle and len(space.symbols) ** space.length > limit:
+        raise CircuitsError(
+            f"There are {_size(space.size)} inputs. Bounds do not apply, as {obstacle}, and "
+            f"enumeration stops at {limit:,} for this model. A search can still look for wrong "
+            "ones: circuits.verify.search, or --search."
+        )
+    path = None if resume is None else Path(resume)
+    identity = [model, space.frame, space.symbols, space.needed]
+    sample = run(
+        model,
+        space.data(space.skewed(500, torch.Generator().manual_seed(0))),
+        list(interventions),
+        fast=False,
+    )
+    with Tally.kept(path, [*identity, sample.data.truth, repr(interventions)]) as tally:
+        # A floor for any model; the bounds, which work in float64, raise it by what they measure.
+        tally.rounding = tally.rounding or 2**-19 * float(sample.logits.abs().max())
+        if obstacle:
+            _enumerate(model, space, interventions, tally)
+        else:
+            lattice.count(model, space, interventions, sample, tally, threads)
+    hardest, names = (
+        space.data(torch.tensor([word for _, word in tally.hardest])),
+        task.vocab.outputs,
+    )
+    method = {
+        "kind": "exhaustive",
+        "by": "enumeration on the model" if obstacle else "bounds and enumeration, in float64",
+        "enumerated": tally.enumerated,
+        "rounding": float(f"{tally.rounding:.2g}"),
+        "subset": list(space.subset),
+        "interventions": [*map(repr, interventions)],
+    }
+    found, least = confirm(model, hardest, interventions), tally.hardest[0][0]
+    if least < -tally.rounding and not found:
+        raise CircuitsError(
+            "The model does not confirm the worst counterexample; no count is given."
+        )
+    by_answer = {names[int(i)]: n for i, n in sorted(tally.wrong.items(), key=lambda x: int(x[0]))}
+    wrong = sum(by_answer.values())
+    return Verification(
+        space.size, wrong, by_answer, tally.borderline, least, found, hardest, method
+    )
+
+
+def _enumerate(
+    model: Any, space: Space, interventions: Sequence[Intervention], tally: Tally
+) -> None:
+    base, block = len(space.symbols), max(1, _BLOCK_TOKENS // len(space.frame))
+    total, powers = base**space.length, base ** torch.arange(space.length - 1, -1, -1)
+    with progress("verify", total, initial=tally.done, unit=" inputs") as bar:
+        for start in range(tally.done, total, block):
+            words = torch.arange(start, min(start + block, total))[:, None] // powers % base
+            size, words = len(words), words[space.includes(words)]
+            if not len(words):
+                tally.add(size, {}, 0, 0, [])
+                continue
+            out = run(model, space.data(words), list(interventions))
+            each = metrics.margin(out, per_position=True).reshape(len(words), -1)
+            margins, at = each.min(1)
+            answers = out.data.truth.reshape(len(words), -1).gather(1, at[:, None])[:, 0]
+            worst = margins.argsort(stable=True)[: Tally.KEPT]
+            tally.add(
+                size,
+                Counter(answers[margins <= 0].tolist()),
+                int((margins.abs() < tally.rounding).sum()),
+                len(words),
+                zip(margins[worst].tolist(), words[worst].tolist(), strict=True),
+            )
+            bar.update(size)
+
+
+def _size(n: int) -> str:
+    return f"{n:,}" if n < 10**18 else f"about 10^{math.log10(n):.0f}"

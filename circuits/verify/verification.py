@@ -1,0 +1,87 @@
+"""What a check of many inputs found."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from circuits import metrics
+from circuits.data import Data
+from circuits.intervention import Intervention
+from circuits.runs import run
+from circuits.table import describe_method
+
+SHOWN = 20
+
+
+@dataclass(frozen=True, repr=False)
+class Verification:
+    """A margin is the true answer's logit less the best other one; at zero or below is wrong.
+
+    `borderline` counts the inputs, right or wrong, whose margin is within `method["rounding"]`
+    of zero. A search counts nothing, so its `wrong` is None and `min_margin` is the least seen.
+    `hardest` holds inputs of least margin, worst first, and `counterexamples` the worst of them
+    that the real model was seen to get wrong.
+    """
+
+    inputs: int
+    wrong: int | None
+    wrong_by_answer: Mapping[str, int] | None
+    borderline: int | None
+    min_margin: float
+    counterexamples: list[dict[str, Any]]
+    hardest: Data
+    method: Mapping[str, Any]
+
+    @property
+    def summary(self) -> str:
+        if self.wrong is None:
+            found = "none, which proves nothing"
+            if self.counterexamples:
+                found = "some, such as {input}, answered {prediction} for {answer}".format_map(
+                    {key: _text(value) for key, value in self.counterexamples[0].items()}
+                )
+            return f"A search for wrong answers among {self.inputs:,} inputs found {found}."
+        return (
+            f"{self.wrong:,} wrong of {self.inputs:,} inputs. The smallest margin is "
+            f"{self.min_margin:.4g}, and {self.borderline:,} are within rounding of zero."
+        )
+
+    def __repr__(self) -> str:
+        return f"{self.summary}\n({describe_method(self.method)})"
+
+    def rows(self) -> list[dict[str, str]]:
+        """The counterexamples as text."""
+        return [{key: _text(value) for key, value in each.items()} for each in self.counterexamples]
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "hardest"}
+
+
+def confirm(
+    model: Any, hardest: Data, interventions: Sequence[Intervention]
+) -> list[dict[str, Any]]:
+    """Those of the first inputs that the model itself, by hooks, gets wrong."""
+    data = hardest[:SHOWN]
+    out, names, found = run(model, data, list(interventions), fast=False), data.names.outputs, []
+    for row, (text, margin) in enumerate(zip(data.texts(), metrics.margin(out), strict=True)):
+        if margin <= 0:
+            said, true = (
+                [names[i] for i in ids[row][data.answered[row]].tolist()]
+                for ids in (out.predicted, data.truth)
+            )
+            answers = (said, true) if data.per_position else (said[0], true[0])
+            found.append(
+                {
+                    "input": text,
+                    "prediction": answers[0],
+                    "answer": answers[1],
+                    "margin": float(margin),
+                }
+            )
+    return found
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return " ".join(value) if isinstance(value, list) else str(value)

@@ -1,0 +1,61 @@
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+from interp.commands import shared
+
+Symbols = Annotated[str, Option(rich_help_panel="Check only inputs…", show_default=False)]
+_PROGRESS = ".partial-verify.json"
+
+
+def verify(
+    model: shared.Model,
+    containing: Symbols = "",
+    without: Symbols = "",
+    ablate: Annotated[
+        list[str] | None, Option(help="A head to ablate at the answer position; may be repeated.")
+    ] = None,
+    mean_without: Annotated[
+        str | None, Option(help="Ablate to the mean over inputs without these symbols, not zero.")
+    ] = None,
+    search: Annotated[bool, Option("--search", help="Search instead of checking all.")] = False,
+    out: shared.ReportFolder = None,
+    seed: shared.Seed = 0,
+    strict: Annotated[bool, Option("--strict", help="Exit with 1 if an input is wrong.")] = False,
+    overwrite: shared.Overwrite = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Count the wrong answers over every input. An interrupted check resumes when run again."""
+    import circuits
+    import models
+    from interp.explain.behaviour import verification_report
+    from interp.report import check_folder, default_folder, fingerprint
+
+    with shared.quiet_stdout():
+        loaded, task = models.load(model)
+        edits = _ablations(task, ablate or [], mean_without, seed)
+        chosen: dict[str, Any] = {"containing": containing, "without": without}
+        subject = {"command": "verify", "weights": fingerprint(loaded), **chosen}
+        subject |= {"interventions": [*map(repr, edits)], "search": seed if search else None}
+        folder = out or default_folder(model, subject)
+        check_folder(folder, subject, overwrite)
+        if search:
+            found = circuits.verify.search(loaded, task, *edits, **chosen, seed=seed)
+        else:
+            found = circuits.verify.exhaustive(
+                loaded, task, *edits, **chosen, resume=folder / _PROGRESS
+            )
+    shared.publish(verification_report(found, model, subject), folder, overwrite, as_json)
+    if strict and (found.wrong or found.counterexamples):
+        raise Exit(1)
+
+
+def _ablations(task: Any, heads: list[str], mean_without: str | None, seed: int) -> list[Any]:
+    from circuits import CircuitsError, ablate, where
+
+    if mean_without is None:
+        return [ablate.zero(heads, where.ANSWER)] if heads else []
+    if not heads:
+        raise CircuitsError("--mean-without needs a head to --ablate.")
+    rest = [s for s in task.vocab.symbols if s not in task.vocab.split(mean_without)]
+    return [ablate.mean(heads, task.sample(10_000, seed, symbols=rest), where.ANSWER)]
