@@ -1,5 +1,6 @@
 """Each case times both sides in turn, checks that they agree, and gives their best seconds."""
 
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ import models
 from benchmarks import baselines
 from benchmarks.memory import PeakMemory
 from circuits import ablate, partition, patch, run, verify
+from interp import sweep
+from interp.sweep.cell import Cell
 from models.training.step import Stepper
 
 
@@ -96,6 +99,23 @@ class Cases:
             )
         note = f"{found.wrong:,} wrong; peak {peak.bytes / 1e9:.2f} GB; baseline extrapolated"
         return Timing(f"verify, {found.inputs:,} inputs", ours, per_input * found.inputs, note)
+
+    def sweep(self) -> Timing:
+        """On one core, since that is how a sweep's workers run."""
+        threads, spec = torch.get_num_threads(), models.Mixer("dot+sftm", d_model=8, d_mlp=8)
+        recipe = models.Recipe(steps=800, batch_size=32, weight_decay=0.0, attempts=1)
+        cells = [Cell(spec.task, spec, recipe, seed, ()) for seed in range(64)]
+        torch.set_num_threads(1)
+        with tempfile.TemporaryDirectory() as folder:
+            (ours, theirs), (_, alone) = race(
+                lambda: sweep.run(cells, folder, processes=1),
+                lambda: [models.train(spec.task, None, i, recipe, spec).accuracy for i in range(8)],
+                repeats=1,
+            )
+            assert_close(sweep.load(folder)["accuracy"][:8].tolist(), alone, rtol=0, atol=0.03)
+        torch.set_num_threads(threads)
+        note = "d = p = 8, 800 steps of 32; baseline is models.train"
+        return Timing("a sweep of 64 seeds, for each model", ours / 64, theirs / 8, note)
 
     def scaling(self) -> Timing:
         seconds, working = [], []

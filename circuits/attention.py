@@ -60,4 +60,5 @@ def patterns(
 def position_labels(example: Data) -> list[str]:
     """`0:BOS`, `1:a`, … for the first input. The position keeps repeated tokens apart."""
     ids = example.tokens[0, : int(example.last[0]) + 1].tolist()
-    return [f"{p}:{example.vocab.tokens[i] if example.vocab else i}" for p, i in enumerate(ids)]
+    names = [example.vocab.tokens[i] if example.vocab else round(i, 2) for i in ids]
+    return [f"{p}:{name}" for p, name in enumerate(names)]

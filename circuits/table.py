@@ -66,7 +66,7 @@ class Table:
         def column(values: pd.Series) -> pd.Series:
             known = values.dropna()
             digits = 0 if (known % 1 == 0).all() and known.abs().max() > 1 else 3
-            return values.map(lambda v: "–" if math.isnan(v) else number(v, digits))
+            return values.map(lambda v: _cell(v, digits, "MSE" in f"{self.title} {values.name}"))
 
         return self.frame.apply(column)
 
@@ -78,6 +78,12 @@ class Table:
         return (
             f"<p><b>{title}</b></p>{self.cells().to_html(border=0)}<p><small>{method}</small></p>"
         )
+
+
+def _cell(value: float, digits: int, significant: bool) -> str:
+    if math.isnan(value):
+        return "–"
+    return f"{value:.3g}" if significant else number(value, digits)
 
 
 def number(value: float, digits: int = 3) -> str:

@@ -43,6 +43,10 @@ class Norm:
     def __init__(self, model: Any, layer: int | None) -> None:
         self.kind, self.eps = model.cfg.normalization_type, getattr(model.cfg, "eps", 1e-5)
         module = None
+        if layer is not None and "Olmo" in str(getattr(model.cfg, "original_architecture", "")):
+            raise CircuitsError(
+                "This model normalises after each sublayer, which is not supported here."
+            )
         if self.kind:
             module = model.ln_final if layer is None else model.blocks[layer].ln1
 

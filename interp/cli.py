@@ -4,10 +4,12 @@ import sys
 
 import typer
 
+from interp.commands.compile import compile
 from interp.commands.explain import explain
 from interp.commands.predict import predict
 from interp.commands.repair import repair
 from interp.commands.reproduce import reproduce
+from interp.commands.sweep import sweep
 from interp.commands.train import train
 from interp.commands.verify import verify
 from interp.shadowing import hidden
@@ -18,7 +20,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (explain, verify, repair, reproduce, predict, train):
+for command in (explain, verify, repair, reproduce, predict, train, compile, sweep):
     app.command()(command)
 
 

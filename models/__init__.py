@@ -1,7 +1,9 @@
 """What is studied: tasks, architectures, training, checkpoints and hand-built models."""
 
+from models import logic
 from models.architectures import MIXERS, VARIANTS, Mixer, Positional, Transformer, count_parameters
 from models.built import histogram as constructions
+from models.built import pcoc
 from models.built.planted import planted
 from models.checkpoint import save
 from models.loading import about, bundled, load
@@ -25,6 +27,8 @@ __all__ = [
     "constructions",
     "count_parameters",
     "load",
+    "logic",
+    "pcoc",
     "planted",
     "repair",
     "save",

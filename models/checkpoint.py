@@ -10,12 +10,14 @@ import safetensors.torch
 from circuits import files
 from circuits.errors import CircuitsError
 from models.architectures import ARCHITECTURES, architecture_of, trainable
+from models.logic.task import Language
 from models.settings import parse_kind
 from models.tasks import TASKS, Task
 from models.weights import assign, check_tensors, read_tensors
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
+_TASKS = TASKS | {Language.kind: Language}
 
 
 def save(
@@ -64,7 +66,7 @@ def describe(settings: Any) -> dict[str, Any]:
 def read(folder: Path, config: Mapping[str, Any]) -> tuple[Any, Task]:
     path = folder / CONFIG
     files.check_version(config, FORMAT_VERSION, path)
-    task = parse_kind(TASKS, config.get("task"), f"{path}, task")
+    task = parse_kind(_TASKS, config.get("task"), f"{path}, task")
     architecture = parse_kind(ARCHITECTURES, config.get("architecture"), f"{path}, architecture")
     tensors = read_tensors(folder / WEIGHTS)
     model = architecture.build()

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -9,12 +10,13 @@ from pydantic import TypeAdapter, ValidationError
 from circuits.errors import CircuitsError
 
 T = TypeVar("T")
+_adapter: Any = cache(TypeAdapter)
 
 
 def parse(kind: type[T], values: object, where: str) -> T:
     """Build `kind` from JSON-like values. Unknown keys are ignored; wrong types are not."""
     try:
-        return TypeAdapter(kind).validate_json(json.dumps(values), strict=True)
+        return _adapter(kind).validate_json(json.dumps(values, default=str), strict=True)
     except ValidationError as error:
         problems = [
             f"{'.'.join(map(str, e['loc']))}: {e['msg'].removeprefix('Value error, ')}".lstrip(": ")

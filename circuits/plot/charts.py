@@ -33,7 +33,11 @@ def lines(table: Table, y_title: str = "", log_y: bool = False) -> Figure:
     figure = go.Figure(
         [
             go.Scatter(
-                x=texts(frame.columns), y=row.tolist(), name=text(name), mode="lines+markers"
+                x=texts(frame.columns),
+                y=row.tolist(),
+                name=text(name),
+                mode="lines+markers",
+                connectgaps=log_y,
             )
             for name, row in frame.iterrows()
         ]

@@ -32,12 +32,14 @@ def heatmap(table: Table) -> Figure:
     return finish(figure, table.title, height, coloraxis=colour_axis([table]))
 
 
-def attention(patterns: Mapping[str, Table] | Sequence[Table], title: str = "Attention") -> Figure:
+def attention(
+    patterns: Mapping[str, Table] | Sequence[Table], title: str = "Attention", columns: int = 4
+) -> Figure:
     """Tables side by side on one colour scale, such as those of `circuits.attention.patterns`."""
     from plotly.subplots import make_subplots
 
     tables = list(patterns.values() if isinstance(patterns, Mapping) else patterns)
-    columns = min(4, len(tables))
+    columns = min(columns, len(tables))
     rows = math.ceil(len(tables) / columns)
     figure = make_subplots(
         rows,

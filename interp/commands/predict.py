@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 
@@ -17,20 +17,29 @@ def predict(
 
     with shared.quiet_stdout():
         loaded, task = models.load(model, device)
-        if len(inputs) == task.length > 1 and all(len(task.vocab.split(i)) == 1 for i in inputs):
+        if _is_one_input(task, inputs):
             inputs = [" ".join(inputs)]  # One input, typed with spaces and no quotes.
         rows = []
         for text, data in [(text, task.parse(text)) for text in inputs]:
-            prediction = task.decode(run(loaded, data, fast=False).predicted[0])
-            rows.append(
-                {"input": text, "prediction": prediction, "answer": task.decode(data.truth[0])}
-            )
+            result = run(loaded, data, fast=False)
+            said, true = (task.decode(each[0]) for each in (result.predicted, data.truth))
+            right = bool(result.correct.all()) if data.real_valued else said == true
+            rows.append({"input": text, "prediction": said, "answer": true, "correct": right})
     lines = [
         f"{row['input']}  {_text(row['prediction'])}"
-        + (f"  (wrong: {_text(row['answer'])})" if row["prediction"] != row["answer"] else "")
+        + (f"  (wrong: {_text(row['answer'])})" if not row["correct"] else "")
         for row in rows
     ]
     shared.show(as_json, {"predictions": rows}, "\n".join(lines))
+
+
+def _is_one_input(task: Any, texts: list[str]) -> bool:
+    from models.tasks import Lists
+
+    if isinstance(task, Lists):
+        return not any(" " in text or "," in text for text in texts)
+    whole = not task.takes(1) and task.takes(len(texts))
+    return whole and all(len(task.vocab.split(text)) == 1 for text in texts)
 
 
 def _text(answer: object) -> str:

@@ -6,8 +6,15 @@ from interp.commands import shared
 
 
 def reproduce(
-    study: Annotated[str, Argument(help="unique-count or histogram.")],
+    study: Annotated[
+        str, Argument(help="unique-count, histogram, counting-logic or positional-attention.")
+    ],
     model: Annotated[str | None, Option(help="Measure this model instead of the study's.")] = None,
+    train: Annotated[
+        bool, Option("--train", help="Retrain positional-attention's models.")
+    ] = False,
+    preset: Annotated[str | None, Option(help="For --train: quick (default) or paper.")] = None,
+    only: Annotated[list[str] | None, Option(help="For --train: a task, such as sum.")] = None,
     out: shared.ReportFolder = None,
     seed: shared.Seed = 0,
     device: shared.Device = "cpu",
@@ -16,11 +23,17 @@ def reproduce(
     as_json: shared.Json = False,
 ) -> None:
     """Measure a paper's claims, and print each as published, measured and verdict."""
+    from circuits import CircuitsError
     from interp import studies
     from interp.report import check_folder, default_folder
 
     with shared.quiet_stdout():
-        prepared = studies.prepare(study, studies.Request(model, seed, device))
+        if (preset or only) and not train:
+            raise CircuitsError("--preset and --only go with --train.")
+        chosen = (preset or "quick") if train else None
+        prepared = studies.prepare(
+            study, studies.Request(model, seed, device, chosen, tuple(only or ()))
+        )
         folder = out or default_folder(study, prepared.subject)
         check_folder(folder, prepared.subject, overwrite)
         report = studies.report(prepared)

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from interp.explain import behaviour, groups, histogram, mechanisms
+from interp.explain import behaviour, groups, histogram, mechanisms, numeric
 from interp.explain.stage import Case, Part
 from interp.report import Report, fingerprint
 from models import Mixer, Task, UniqueCount, count_parameters
 from models.checkpoint import check_fit, describe
+from models.tasks.numeric import NumericTask
 
 __all__ = ["explain"]
 
@@ -45,6 +46,8 @@ def _stages(case: Case) -> list[Callable[[Case], Part]]:
             histogram.mixtures,
             behaviour.examples,
         ]
+    if isinstance(case.task, NumericTask):
+        return [numeric.generalisation]
     partition = [groups.groups] if isinstance(case.task, UniqueCount) else []
     wiring = [mechanisms.circuit, mechanisms.each_head]
     return [behaviour.accuracy, *partition, behaviour.mistakes, *wiring, behaviour.examples]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from circuits import CircuitsError
 from circuits.claims import show
 from interp.report import Report, section, table
-from interp.studies import histogram, unique_count
+from interp.studies import counting_logic, histogram, positional, unique_count
 from interp.studies.study import Request, Study
 
 __all__ = ["STUDIES", "Request", "prepare", "report", "reproduce"]
@@ -14,6 +14,8 @@ __all__ = ["STUDIES", "Request", "prepare", "report", "reproduce"]
 STUDIES: dict[str, Callable[[Request], Study]] = {
     "unique-count": unique_count.prepare,
     "histogram": histogram.prepare,
+    "counting-logic": counting_logic.prepare,
+    "positional-attention": positional.prepare,
 }
 
 
@@ -26,6 +28,10 @@ def prepare(name: str, request: Request) -> Study:
     """Load what a study needs, without measuring anything yet."""
     if name not in STUDIES:
         raise CircuitsError(f"Unknown study {name!r}; the studies are {', '.join(STUDIES)}.")
+    if request.train and STUDIES[name] is not positional.prepare:
+        raise CircuitsError(
+            "Only positional-attention takes --train. Use interp train, then --model."
+        )
     return STUDIES[name](request)
 
 

@@ -12,6 +12,9 @@ class Request:
     model: str | None = None
     seed: int = 0
     device: str = "cpu"
+    train: str | None = None
+    """A preset, to retrain the models rather than load them; `only` then limits the tasks."""
+    only: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

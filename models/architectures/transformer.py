@@ -17,6 +17,7 @@ _INCIDENTAL = frozenset(
     tokenizer_name tokenizer_prepends_bos use_attn_in use_attn_result use_hook_mlp_in
     use_hook_tokens use_split_qkv_input""".split()  # noqa: SIM905
 )
+_NORMALIZATIONS: dict[str, Any] = {"LN": "LN", "RMS": "RMS-after"}
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Transformer(Architecture):
     """By default attention-only, with no normalisation, and positions and biases frozen at zero.
 
     TransformerLens cannot omit positions or biases, hence the freezing.
+    `RMS-after` is OLMo 2's wiring, x + norm(f(x)), with a negligible ε.
     """
 
     kind: ClassVar[str] = "transformer"
@@ -36,7 +38,7 @@ class Transformer(Architecture):
     d_head: int = 8
     d_vocab_out: int | None = None
     d_mlp: int | None = None
-    normalization: Literal["LN"] | None = None
+    normalization: Literal["LN", "RMS-after"] | None = None
     positions: bool = False
     biases: bool = False
     dtype: Literal["float32", "float64"] = "float32"
@@ -62,7 +64,7 @@ class Transformer(Architecture):
             *(cfg.d_vocab, cfg.n_ctx, cfg.n_layers, cfg.n_heads, cfg.d_model, cfg.d_head),
             d_vocab_out=None if cfg.d_vocab_out == cfg.d_vocab else cfg.d_vocab_out,
             d_mlp=None if cfg.attn_only else cfg.d_mlp,
-            normalization="LN" if cfg.normalization_type else None,
+            normalization=_NORMALIZATIONS.get(cfg.normalization_type),
             positions=used(*(name for name in weights if name.endswith("W_pos"))),
             biases=used(*(name for name in weights if ".b_" in name)),
             dtype="float64" if model.W_E.dtype == torch.float64 else "float32",
@@ -77,6 +79,7 @@ class Transformer(Architecture):
     def _config(self) -> Any:
         from transformer_lens import HookedTransformerConfig
 
+        after = self.normalization == "RMS-after"
         return HookedTransformerConfig(
             n_layers=self.n_layers,
             n_heads=self.n_heads,
@@ -88,7 +91,9 @@ class Transformer(Architecture):
             attn_only=self.d_mlp is None,
             d_mlp=self.d_mlp,
             act_fn="relu",
-            normalization_type=self.normalization,
+            normalization_type="RMS" if after else self.normalization,
+            original_architecture="Olmo2ForCausalLM" if after else None,
+            eps=1e-30 if after else 1e-5,
             dtype=getattr(torch, self.dtype),
             device="cpu",
             init_weights=False,
@@ -101,7 +106,7 @@ class Transformer(Architecture):
 
             model = HookedTransformer(self._config(), move_to_device=False)
             for name, weight in model.named_parameters():
-                if ".ln" not in f".{name}":
+                if not name.endswith(".w"):  # All but the gains of normalisations.
                     weight.zero_()
                 if name.endswith("W_pos"):
                     weight.requires_grad_(self.positions)

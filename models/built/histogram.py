@@ -86,8 +86,7 @@ def low_coherence(
             f"There is no low-coherence {counting} construction for {mixer}: there is inventory "
             "for lin, lin+sftm, dot and bos, and relation for dot and bos."
         )
-    # Neighbouring counts must not meet; in short words, other letters' neurons bind first.
-    limit = 1 / max(2 * L - 3, L + 1) if linear or relation else 1 / math.sqrt(max(L - 1, 4))
+    limit = _coherence_limit(L, squared=not (linear or relation))
     needs = f"{mixer} with {counting} counting of {T} letters needs a coherence below {limit:.4f}"
     if d_model < (fewest := fewest_dimensions(T, limit) + relation):
         raise CircuitsError(
@@ -134,6 +133,23 @@ def softmax_coded(
     embeddings[:T, -2], embeddings[T, -2], embeddings[T, -1] = a, 1 / a, 1
     read, level = torch.eye(d_model)[-1:], 1 / (k + 1 + (length - k) * math.exp(-kappa))
     return _assemble(spec, v, embeddings, kappa, read, 0, level, level, check=sharpness is None)
+
+
+def least_sizes(mixer: str, n_symbols: int, length: int) -> list[tuple[int, int]]:
+    """The least (d_model, d_mlp) that each of a mixer's constructions needs, by rising d_model."""
+    plain, squared = (
+        fewest_dimensions(n_symbols, _coherence_limit(length, s)) for s in (False, True)
+    )
+    if mixer in ("dot", "bos"):
+        return [(squared, n_symbols), (min(plain + 1, n_symbols), 1)]
+    return {"bos+sftm": [(4, 1)], "dot+sftm": [(n_symbols, n_symbols)]}.get(
+        mixer, [(plain, n_symbols)]
+    )
+
+
+def _coherence_limit(length: int, squared: bool) -> float:
+    """Neighbouring counts must not meet; in short words, other letters' neurons bind first."""
+    return 1 / math.sqrt(max(length - 1, 4)) if squared else 1 / max(2 * length - 3, length + 1)
 
 
 def _counts(n_symbols: int, length: int) -> Float[Tensor, " count"]:

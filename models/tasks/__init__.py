@@ -14,7 +14,16 @@ _NAMED: dict[str, Task] = {
     **{f"price-{name}": Prices(name) for name in ("sum", "min", "multitask")},
 }
 
-__all__ = ["TASKS", "Histogram", "Lists", "Prices", "Task", "UniqueCount", "find_task"]
+__all__ = [
+    "OPERATIONS",
+    "TASKS",
+    "Histogram",
+    "Lists",
+    "Prices",
+    "Task",
+    "UniqueCount",
+    "find_task",
+]
 
 
 def find_task(name: str) -> Task:

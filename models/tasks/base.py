@@ -63,6 +63,10 @@ class Task(ABC):
         """How many input tokens and outputs a model needs."""
         return len(self.vocab.tokens), len(self.vocab.outputs)
 
+    def takes(self, length: int) -> bool:
+        """Whether a word may have this length."""
+        return length == self.length
+
     def frame(self, words: Int[Tensor, "n length"]) -> Int[Tensor, "n pos"]:
         before, after = (
             words.new_tensor(self.vocab.ids(names)).expand(len(words), -1)
@@ -75,9 +79,8 @@ class Task(ABC):
         tokens = Data(tokens).tokens
         words = tokens[:, len(self.prefix) : tokens.shape[1] - len(self.suffix)]
         if (
-            words.shape[1] != self.length
-            or words.min() < 0
-            or words.max() >= len(self.vocab.symbols)
+            not self.takes(words.shape[1])
+            or ((words < 0) | (words >= len(self.vocab.symbols))).any()
             or not torch.equal(self.frame(words), tokens)
         ):
             form = " ".join([*self.prefix, f"<{self.length} symbols>", *self.suffix])

@@ -63,6 +63,9 @@ class Lists(NumericTask):
     def n_positions(self) -> int:
         return self.length + 1
 
+    def takes(self, length: int) -> bool:
+        return (1 if self.variable else self.length) <= length <= self.length
+
     def of_length(self, length: int) -> "Lists":
         self._check_length(length)
         return replace(self, length=length, variable=False)
@@ -108,7 +111,7 @@ class Lists(NumericTask):
         return super().decode(answer[:-1])
 
     def _check_length(self, length: int) -> None:
-        if not (1 if self.variable else self.length) <= length <= self.length:
+        if not self.takes(length):
             takes = "1 to" if self.variable else "exactly"
             raise CircuitsError(
                 f"A list has {length} entries; this task takes {takes} {self.length}."

@@ -31,7 +31,7 @@ class Prices(NumericTask):
     eight prices from [0, 5 × scale], and a scratchpad. The answer is at the first position.
 
     Above scale 1, the identifiers and nuisance signs are ones that training never shows.
-    Compare every error with `baseline`, which ignores the query.
+    Compare every error with `baselines`, which ignores the query.
     """
 
     kind: ClassVar[str] = "prices"
@@ -50,6 +50,9 @@ class Prices(NumericTask):
     @property
     def sizes(self) -> tuple[int, int]:
         return N_CHARACTERS, 1
+
+    def takes(self, length: int) -> bool:
+        return True
 
     def inputs(self, n: int, scale: float, rng: np.random.Generator) -> Float[Tensor, "n pos"]:
         def choose(options: int, k: int) -> np.ndarray:
@@ -96,17 +99,14 @@ class Prices(NumericTask):
             raise CircuitsError(f"An input of this task has {self.n_positions} positions.")
         return Data(tokens.float(), self.answer(tokens.float()))
 
-    def baseline(self, data: Data) -> float:
+    def baselines(self, data: Data) -> dict[str, float]:
         """The MSE of the best predictor that sees the prices and ignores the whole query."""
         subsets = data.tokens[:, N_TEXT:-1][
             :, torch.tensor([*combinations(range(_LISTED), _ASKED)])
         ]
         low, high = subsets.amin(-1), subsets.amax(-1)
         guess = {"sum": subsets.sum(-1), "min": low, "multitask": (low + high) / 2}[self.operation]
-        return float((guess.mean(1) - data.truth[:, 0]).double().square().mean())
-
-    def baselines(self, data: Data) -> dict[str, float]:
-        return {"mse_ignoring_query": self.baseline(data)}
+        return {"mse_ignoring_query": float((guess.mean(1) - data.truth[:, 0]).square().mean())}
 
     def parse(self, *texts: str) -> Data:
         raise CircuitsError("Inputs of the prices task cannot be typed; use its sample().")

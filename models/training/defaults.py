@@ -36,7 +36,8 @@ def default_recipe(task: Task) -> Recipe:
     if isinstance(task, Histogram):
         return Recipe(steps=9000, batch_size=128, weight_decay=0.0, attempts=1)
     if isinstance(task, Lists | Prices):
-        return Recipe(6000, 64, learning_rate=2e-3, weight_decay=0.0, beta2=0.999, attempts=1)
+        steps = 3000 if isinstance(task, Prices) else 24_000 if task.operation == "sort" else 12_000
+        return Recipe(steps, 64, learning_rate=2e-3, weight_decay=0.0, beta2=0.999, attempts=1)
     return Recipe()
 
 

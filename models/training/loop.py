@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from circuits import metrics, run
-from circuits.data import Data
 from circuits.errors import CircuitsError
 from circuits.files import PathLike
 from circuits.progress import progress
@@ -22,14 +20,11 @@ from models.loading import check_device
 from models.settings import require_range
 from models.tasks import Task
 from models.training.defaults import default_architecture, default_recipe
+from models.training.draws import Draws
 from models.training.folder import STATE, RunFolder
 from models.training.recipe import Plateau, Recipe
 from models.training.step import Stepper
 from models.weights import check_tensors
-
-_INPUTS_PER_DRAW = 25_600
-_HELD_OUT = 20_000
-_WEIGHTS, _BATCHES, _SELECTION, _REPORT, _ORDER = range(5)
 
 
 @dataclass(frozen=True)
@@ -89,13 +84,17 @@ def train(
                 if on_checkpoint:
                     on_checkpoint(steps, model)
         job.stepper.release()
-        held_out = run(model, job.sample(_HELD_OUT, _REPORT))
-        scores = {"mse": metrics.mse(held_out)} if held_out.data.real_valued else {}
-        scores |= task.baselines(held_out.data)
+        done = assess(model, job.draws, job.steps)
         if folder:
-            outcome = {"steps": job.steps, "accuracy": held_out.accuracy, "method": held_out.method}
-            folder.save(model, task, record | outcome | scores, None)
-    return Trained(model, held_out.accuracy, job.steps, held_out.method, scores)
+            outcome = {"steps": done.steps, "accuracy": done.accuracy, "method": done.method}
+            folder.save(model, task, {**record, **outcome, **done.scores}, None)
+    return done
+
+
+def assess(model: Any, draws: Draws, steps: int) -> Trained:
+    out = run(model, draws.held_out())
+    scores = {"mse": metrics.mse(out)} if out.data.real_valued else {}
+    return Trained(model, out.accuracy, steps, out.method, scores | draws.task.baselines(out.data))
 
 
 class _Job:
@@ -104,31 +103,24 @@ class _Job:
     def __init__(
         self, task: Task, architecture: Architecture, recipe: Recipe, seed: int, model: Any
     ) -> None:
-        self.task, self.architecture, self.recipe, self.seed = task, architecture, recipe, seed
+        self.draws, self.architecture, self.recipe = Draws(task, recipe, seed), architecture, recipe
         self.stepper = Stepper(model, recipe)
         self.steps, self.best, self.best_accuracy = 0, self.stepper.flat.clone(), -1.0
         self.plateau = Plateau()
-
-    def _seed(self, *purpose: int) -> int:
-        return int(
-            np.random.SeedSequence(self.seed, spawn_key=purpose).generate_state(1, np.uint64)[0]
-            >> 16
-        )
-
-    def sample(self, n: int, *purpose: int) -> Data:
-        return self.task.sample(n, self._seed(*purpose), self.task.training_distribution)
 
     def advance(self) -> Iterator[int]:
         """Take the remaining steps, yielding their count after each; end on the best weights."""
         recipe, stepper = self.recipe, self.stepper
         for attempt in range(max(0, self.steps - 1) // recipe.steps, recipe.attempts):
             if self.steps == attempt * recipe.steps:
-                fresh = self.architecture.create(self._seed(_WEIGHTS, attempt))
+                fresh = self.draws.model(self.architecture, attempt)
                 stepper.flat.copy_(Stepper(fresh, recipe).flat)
                 stepper.optimiser.state.clear()
                 self.plateau = Plateau()
             yield from self._attempt(attempt)
-            accuracy = run(stepper.model, self.sample(_HELD_OUT, _SELECTION)).accuracy
+            if recipe.attempts == 1:
+                return
+            accuracy = run(stepper.model, self.draws.held_out(for_selection=True)).accuracy
             if accuracy > self.best_accuracy:
                 self.best, self.best_accuracy = stepper.flat.clone(), accuracy
             if accuracy >= recipe.target:
@@ -136,40 +128,25 @@ class _Job:
         stepper.flat.copy_(self.best)
 
     def _attempt(self, attempt: int) -> Iterator[int]:
-        recipe, size = self.recipe, self.recipe.batch_size
-        first = self.steps - attempt * recipe.steps
-        per_draw = recipe.fixed_batches or max(1, _INPUTS_PER_DRAW // size)
+        recipe, device = self.recipe, self.stepper.flat.device
+        first, epoch = self.steps - attempt * recipe.steps, recipe.fixed_batches
         label = "train" if attempt == 0 else f"train, attempt {attempt + 1}"
         with progress(label, recipe.steps, initial=first, unit=" steps") as bar:
-            for step in range(first, recipe.steps):
-                draw, index = divmod(step, per_draw)
-                if index == 0 or step == first:
-                    pool = self._batches(per_draw, attempt, draw)
+            for step, batch in enumerate(self.draws.batches(attempt, first), first):
+                batch = batch if device.type == "cpu" else batch.to(device)
                 try:
-                    loss = self.stepper.step(pool[index], recipe.rate(step) * self.plateau.factor)
+                    loss = self.stepper.step(batch, recipe.rate(step) * self.plateau.factor)
                 except CircuitsError as error:
                     raise CircuitsError(
                         f"{error} at step {step + 1:,}. Any earlier checkpoint is kept. "
                         "Lower the learning rate."
                     ) from None
-                if recipe.fixed_batches:
-                    self.plateau.record(loss, index == per_draw - 1, recipe.learning_rate)
+                if epoch:
+                    self.plateau.record(loss, (step + 1) % epoch == 0, recipe.learning_rate)
                 self.steps += 1
                 bar.set_postfix_str(f"loss {loss:.4f}", refresh=False)
                 bar.update()
                 yield self.steps
-
-    def _batches(self, count: int, attempt: int, draw: int) -> list[Data]:
-        size, fixed = self.recipe.batch_size, self.recipe.fixed_batches
-        if fixed and not getattr(self.task, "variable", False):
-            order = np.random.default_rng(self._seed(_ORDER, draw)).permutation(count * size)
-            pool = self.sample(count * size, _BATCHES, attempt)
-            batches = [pool[rows] for rows in torch.from_numpy(order).split(size)]
-        else:
-            seed = self._seed(_BATCHES, attempt, 0 if fixed else draw)
-            batches = self.task.batches(count, size, seed)
-        device = self.stepper.flat.device
-        return batches if device.type == "cpu" else [batch.to(device) for batch in batches]
 
     def state(self) -> dict[str, Tensor]:
         plateau = dataclasses.astuple(self.plateau) if self.recipe.fixed_batches else ()

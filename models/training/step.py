@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
@@ -27,9 +28,7 @@ class Stepper:
         self.weights = list(trainable(model).values())
         self.flat = torch.nn.utils.parameters_to_vector(self.weights).detach()
         torch.nn.utils.vector_to_parameters(self.flat, self.weights)
-        self.optimiser = torch.optim.AdamW(
-            [self.flat], betas=(0.9, recipe.beta2), weight_decay=recipe.weight_decay, fused=True
-        )
+        self.optimiser = adamw(self.flat, recipe)
         # Positions and biases that start at zero must also stay there.
         learned = any(".b_" in name or "W_pos" in name for name in trainable(model))
         self.qkov = not learned and obstacle(model) is None
@@ -70,13 +69,13 @@ class Stepper:
         if batch.real_valued:
             return (self.model(batch.tokens)[..., 0] - batch.truth)[batch.answered].square().mean()
         if batch.per_position:
-            logits = self.model(batch.tokens).flatten(0, 1)
-        elif self.qkov and batch.answer_at is None:
+            return position_loss(self.model(batch.tokens)[None], batch.truth[None])[0]
+        if self.qkov and batch.answer_at is None:
             form = Form(self.model, int(batch.tokens.max()) + 1)
             logits = form.logits(batch.tokens)
         else:
             logits = self.model(batch.tokens)[torch.arange(len(batch)), batch.last]
-        return cross_entropy(logits, batch.truth.flatten(), ignore_index=NO_ANSWER)
+        return cross_entropy(logits, batch.truth)
 
     def state(self) -> dict[str, Tensor]:
         moments = self.optimiser.state[self.flat]
@@ -91,3 +90,17 @@ class Stepper:
         """Give each weight its own storage again."""
         for weight in self.weights:
             weight.data = weight.data.clone()
+
+
+def adamw(weights: Tensor, recipe: Recipe) -> torch.optim.AdamW:
+    betas = 0.9, recipe.beta2
+    return torch.optim.AdamW([weights], betas=betas, weight_decay=recipe.weight_decay, fused=True)
+
+
+def position_loss(
+    logits: Float[Tensor, "model batch pos output"], answers: Int[Tensor, "model batch pos"]
+) -> Float[Tensor, " model"]:
+    """Each model's mean cross-entropy over the positions that have an answer."""
+    by_class, answers = logits.flatten(1, 2).mT, answers.flatten(1)  # Long rows are quicker.
+    losses = cross_entropy(by_class, answers, ignore_index=NO_ANSWER, reduction="none")
+    return losses.sum(1) / (answers != NO_ANSWER).sum(1)

@@ -17,7 +17,6 @@ from interp.report import figure, section, table
 from interp.studies.histogram.claims import CLAIMS
 from interp.studies.study import Outcome
 from models import Histogram, constructions
-from models.built.coherence import fewest_dimensions
 
 TRAINED = {
     role: "histogram-" + role.replace("+", "-").replace(" ", "-")
@@ -85,8 +84,10 @@ def _constructions(built: Mapping[str, Any], seed: int) -> Iterator[Verdict]:
     packed = constructions.low_coherence("dot", 12, seed=seed)
     note = f"coherence {packed.coherence:.3f}, Welch bound {packed.welch:.3f}"
     yield CLAIMS["low-coherence"].check(accuracy(packed), _CHECKED, note)
-    linear, quadratic = fewest_dimensions(32, 1 / 17), fewest_dimensions(32, 1 / 3)
-    yield CLAIMS["welch-bounds"].check([linear, linear + 1, quadratic], "necessary, not sufficient")
+    (linear, _), (inventory, _), (relation, _) = (
+        size for mixer in ("lin", "dot") for size in constructions.least_sizes(mixer, 32, 10)
+    )
+    yield CLAIMS["welch-bounds"].check([linear, relation, inventory], "necessary, not sufficient")
 
 
 def _check_set(task: Histogram, seed: int) -> Data:

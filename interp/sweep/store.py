@@ -1,0 +1,91 @@
+"""A sweep's folder: `sweep.json`, a folder for each cell, and `results.csv`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from circuits import CircuitsError, files
+from interp.sweep.cell import FORMAT_VERSION, RESULT, Cell, Files
+
+MANIFEST, TABLE = "sweep.json", "results.csv"
+
+
+@contextmanager
+def claim(folder: Path, cells: Sequence[Cell]) -> Iterator[None]:
+    """Hold the folder for this sweep. Cells of earlier specs stay, outside its table."""
+    check(folder)
+    with files.exclusive(folder):
+        manifest = {"format_version": FORMAT_VERSION, "cells": [cell.key for cell in cells]}
+        files.write_files(folder, {MANIFEST: files.to_json(manifest)})
+        (folder / TABLE).unlink(missing_ok=True)  # It would describe the previous spec.
+        try:
+            yield
+        finally:
+            files.write_files(folder, {TABLE: to_csv(load(folder)).encode()})
+
+
+def check(folder: Path) -> None:
+    if MANIFEST in (found := files.contents(folder)):
+        _keys(folder)
+    elif found:
+        raise CircuitsError(
+            f"{folder} already holds other work ({', '.join(found[:3])}). Choose a new folder."
+        )
+
+
+def is_done(folder: Path, cell: Cell) -> bool:
+    stored = _read(folder, cell.key)
+    return stored is not None and stored["error"] is None
+
+
+def save(folder: Path, cell: Cell, content: Files) -> None:
+    """The result file goes last, so a cell that has it is whole."""
+    ordered = dict(sorted(content.items(), key=lambda item: item[0] == RESULT))
+    files.write_files(folder / "cells" / cell.key, ordered)
+
+
+def load(folder: files.PathLike) -> pd.DataFrame:
+    """A row for each finished or failed cell of the latest spec. `models.load` opens `cells/KEY`."""
+    folder, rows = Path(folder).expanduser(), []
+    for key in _keys(folder):
+        if stored := _read(folder, key):
+            settings = {k: v for k, v in stored["settings"].items() if k != "analyses"}
+            rows.append({"key": key, **settings, **stored["results"], "error": stored["error"]})
+    frame = pd.json_normalize(rows)
+    first = [
+        name for name in frame if name.startswith(("key", "task.", "architecture.", "recipe."))
+    ]
+    return frame[first + [name for name in frame if name not in first]]
+
+
+def to_csv(frame: pd.DataFrame) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(value: Any) -> Any:
+        return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) else value
+
+    return frame.map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\n")
+
+
+def _keys(folder: Path) -> list[str]:
+    manifest = files.read_json(folder / MANIFEST)
+    files.check_version(manifest, FORMAT_VERSION, folder / MANIFEST)
+    keys = manifest.get("cells")
+    if not isinstance(keys, list) or not all(re.fullmatch("[0-9a-f]+", str(key)) for key in keys):
+        raise CircuitsError(f"{folder / MANIFEST} does not list its cells.")
+    return keys
+
+
+def _read(folder: Path, key: str) -> dict[str, Any] | None:
+    path = folder / "cells" / key / RESULT
+    if not path.exists():
+        return None
+    stored = files.read_json(path)
+    files.check_version(stored, FORMAT_VERSION, path)
+    if not {"settings", "results", "error"} <= set(stored):
+        raise CircuitsError(f"{path} is not a cell's result. Remove it to train that cell again.")
+    return stored

@@ -1,0 +1,65 @@
+"""Describe a counter's circuit in terms that do not depend on the names of symbols and heads."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from circuits import attention, heads, partition, patch, rules, run, where
+from models import UniqueCount
+
+ATTENDS = 0.9
+CARRIES = 0.5  # of a count, that patching a path must take off the answer
+
+
+def signature(model: Any, task: UniqueCount, n: int = 2000) -> dict[str, str]:
+    """`mechanisms` gives each group's size and kind, and `rules` each head's rules, both sorted.
+
+    Two models with the same strings match up to relabelling. In a rule, `own` is a symbol of the
+    head's own group, and `s` any other.
+    """
+    groups, found = partition.discover(model, task).groups, rules.discover(model, task, n // 2)
+    kinds = [(len(g), _mechanism(model, task, h, g, found[h][-1], n)) for h, g in groups.items()]
+    shapes = []
+    for head, findings in found.items():
+        texts = [
+            _shape(each, task, groups.get(head, [])) for each in findings[:1] + findings[1:][-1:]
+        ]
+        shapes.append(f"{head.split('H')[0]} {' / '.join(texts)}")
+    return {
+        "mechanisms": ", ".join(f"{size} {kind}" for size, kind in sorted(kinds)),
+        "rules": "; ".join(sorted(shapes)),
+    }
+
+
+def _mechanism(
+    model: Any, task: UniqueCount, head: str, group: Sequence[str], rule: rules.Finding, n: int
+) -> str:
+    """One of the post's four mechanisms, or `other`."""
+    data, earlier = task.sample(n), [h for h in heads(model) if h not in heads(model, -1)]
+    if len(group) == 1:
+        present, absent = (
+            data.containing(group),
+            task.sample(n, symbols=[*set(task.vocab.symbols) - set(group)]),
+        )
+        to_own, to_bos = (
+            attention.mass(attention.record(model, inputs, of=head), head, key, where.ANSWER)
+            for inputs, key in ((present, group[0]), (absent, "BOS"))
+        )
+        if to_own >= ATTENDS:
+            return "detector-else-BOS" if to_bos >= ATTENDS else "detector-else-symbols"
+    elif rule.rule and rule.rule.choices[0][0] == "last" and rule.survives:
+        return "last-position"
+    shifts = []
+    for symbol in group if earlier else ():
+        originals, twins = patch.twins(task, data[: n // 4], symbol)
+        patched = run(model, originals, patch.path(earlier, f"{head}.q", twins))
+        shifts.append(patched.shift(run(model, originals)))
+    return "query" if shifts and max(shifts) <= -CARRIES else "other"
+
+
+def _shape(finding: rules.Finding, task: UniqueCount, own: Sequence[str]) -> str:
+    if finding.rule is None or not finding.survives:
+        return "none"
+    roles = {symbol: "own" if symbol in own else "s" for symbol in task.vocab.symbols}
+    text = re.sub(r"\w+", lambda word: roles.get(word[0], word[0]), str(finding.rule))
+    return re.sub(r"(other than) .*", r"\1 some", text)

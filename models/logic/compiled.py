@@ -1,0 +1,122 @@
+"""A compiled model with its record: read its named directions, or generate from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from circuits import Intervention, Table, attention, run
+from circuits.errors import CircuitsError
+from circuits.files import PathLike
+from models.logic.interpreter import evaluate
+from models.logic.parser import parse_expression
+from models.logic.program import spell
+from models.logic.syntax import Node
+from models.logic.task import Language
+from models.settings import require_range
+
+
+@dataclass(frozen=True, repr=False)
+class Compiled:
+    model: Any
+    task: Language
+    record: Mapping[str, Any]
+
+    @property
+    def heads(self) -> Mapping[str, str]:
+        """What each head in use counts. Counting BOS gives 1/(n+1), the unit of every count."""
+        return self.record["heads"]
+
+    def __repr__(self) -> str:
+        cfg, dtype = self.model.cfg, str(self.model.cfg.dtype).removeprefix("torch.")
+        return (
+            f"{cfg.n_layers} blocks of {cfg.n_heads} heads, d_model {cfg.d_model}, {dtype}, for "
+            f"words of up to {self.task.max_length:,} symbols; modal depth {self.task.parsed.depth}"
+        )
+
+    def save(self, folder: PathLike, overwrite: bool = False) -> None:
+        from models.checkpoint import save
+
+        caveat = "This model was compiled from a program, not trained."
+        save(self.model, self.task, folder, {"caveat": caveat, "compiled": self.record}, overwrite)
+
+    def accepts(self, word: str) -> bool:
+        if self.task.next_token:
+            raise CircuitsError("This is a language model. Use generate or allowed.")
+        return self.task.decode(run(self.model, self.task.parse(word)).predicted[0])
+
+    def direction(self, expression: str) -> Float[Tensor, "part d_model"]:
+        """For a formula, one row: it holds where the final stream's projection is above ½.
+        For a term, two: its value is the ratio of the two projections.
+        """
+        roots = [*self.task.parsed.definitions.values(), *self.task.formulas]
+        text = spell(self.task.parsed.definitions, roots)[1].get(self._node(expression))
+        if text not in self.record["directions"]:
+            raise CircuitsError(
+                f"The model does not hold {expression!r}. Define it in the program to read it."
+            )
+        parts = self.record["directions"][text]
+        rows = torch.zeros(len(parts), self.model.cfg.d_model, dtype=torch.float64)
+        for row, part in zip(rows, parts, strict=True):
+            for channel, weight in part:
+                row[channel] = weight
+        return rows
+
+    def read(self, expression: str, word: str, *interventions: Intervention) -> Table:
+        """A name or a subformula at each position, from the stream and by the interpreter."""
+        data, node = self.task.parse(word), self._node(expression)
+        site = f"L{self.model.cfg.n_layers - 1}.resid_post"
+        out = run(self.model, data, list(interventions), read=site)
+        found = self.direction(expression) @ out.activations[site][0].double().T
+        value = found[0] / found[1] if len(found) == 2 else found[0].clamp(0, 1)
+        truth = evaluate([node], self.task.vocab.split(word))[node]
+        rows = ("", ["residual stream", "interpreter"])
+        columns = ("position", attention.position_labels(data))
+        return Table.of(expression, [value.tolist(), truth], rows, columns, out.method)
+
+    def _node(self, expression: str) -> Node:
+        return parse_expression(expression, self.task.parsed.definitions)
+
+    def allowed(self, prefix: str) -> list[str]:
+        """The tokens that a language model permits next."""
+        logits = self._next(self.task.parse(prefix).tokens)[0]
+        return [
+            name for name, logit in zip(self.task.vocab.outputs, logits, strict=True) if logit > 0
+        ]
+
+    def generate(
+        self, prompt: str = "", seed: int | None = None, limit: int = 100
+    ) -> tuple[str, bool]:
+        """The word, and whether EOS ended it before `limit` symbols did.
+
+        With a `seed`, tokens are sampled from the permitted ones; without, decoding is greedy.
+        """
+        require_range(0, 10**6, limit=limit)
+        tokens, generator = self.task.parse(prompt).tokens, torch.Generator().manual_seed(seed or 0)
+        while True:
+            logits, text = self._next(tokens)[0], self.task.vocab.text(tokens[0].tolist())
+            if not (logits > 0).any():
+                raise CircuitsError(f"The program permits no token after {text!r}.")
+            masked = logits.masked_fill(logits <= 0, -torch.inf).softmax(0)
+            choice = masked.argmax() if seed is None else masked.multinomial(1, generator=generator)
+            if choice == 0 or tokens.shape[1] > min(limit, self.task.max_length):
+                return text, bool(choice == 0)
+            tokens = torch.cat([tokens, choice.view(1, 1) - 1], 1)
+
+    def _next(self, tokens: Tensor) -> Float[Tensor, "n output"]:
+        if not self.task.next_token:
+            raise CircuitsError("This model accepts words. To generate, compile with next_token.")
+        return run(self.model, tokens).logits
+
+
+def load(source: PathLike) -> Compiled:
+    """A saved compiled model, with its record."""
+    from models import loading
+
+    (model, task), record = loading.load(source), loading.about(source).get("compiled")
+    if not isinstance(task, Language) or not isinstance(record, dict):
+        raise CircuitsError(f"{source} has no record of a compilation. Use models.load.")
+    return Compiled(model, task, record)

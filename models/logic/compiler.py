@@ -1,0 +1,118 @@
+"""From a program to a HookedTransformer, with a record of what is where."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from circuits.errors import CircuitsError
+from models.logic import precision, schedule
+from models.logic.compiled import Compiled
+from models.logic.gates import Circuit
+from models.logic.parser import parse
+from models.logic.program import Program, spell
+from models.logic.syntax import Formula, Node, Term, ordered
+from models.logic.task import Language, split_alphabet
+from models.logic.weights import Wiring, mix
+
+MAX_OPERATIONS, MAX_BLOCKS = 2000, 128
+_CONFIDENCE = 20
+_NARROW = 128  # Up to this width, a matrix product rounds two equal neurons alike.
+
+
+def compile(
+    program: Program | Formula | str,
+    alphabet: str | Sequence[str],
+    max_length: int = 1000,
+    *,
+    normalised: bool = False,
+    dtype: str | torch.dtype | None = None,
+    next_token: Mapping[str, str] | None = None,
+    check_precision: bool = True,
+) -> Compiled:
+    """A model whose logits at each position say whether the prefix is accepted.
+
+    `dtype` defaults to float32 where that is certain up to `max_length`, and else to float64.
+    A `normalised` model's weights do not depend on `max_length`. With `next_token`, a formula
+    for each symbol and for EOS, the logits say instead which of those may come next.
+    """
+    if not isinstance(program, Program):
+        program = parse(program) if isinstance(program, str) else Program(program)
+    _check_size(program.nodes)
+    task = Language(repr(program), split_alphabet(alphabet), max_length, dict(next_token or {}))
+    program, outputs = task.parsed, task.formulas
+    roots = [*program.definitions.values(), *outputs]
+    _check_size(ordered(roots))
+    circuit = Circuit(roots)
+    named = [circuit.exact[node] for node in program.definitions.values() if isinstance(node, Term)]
+    blocks = schedule.in_rounds(circuit, named) if normalised else schedule.earliest(circuit)
+    if len(blocks) > MAX_BLOCKS:
+        raise CircuitsError(f"This program needs {len(blocks)} blocks; the limit is {MAX_BLOCKS}.")
+    limits = {
+        name: precision.longest_word(
+            circuit, name, not normalised and len(circuit.gates) + len(task.alphabet) <= _NARROW
+        )
+        for name in precision.ROUNDOFF
+    }
+    dtype = _choose_dtype(dtype, limits, max_length if check_precision else -1)
+    wiring = Wiring(circuit, blocks, task.vocab.tokens, None if normalised else max_length)
+
+    leads = [mix((1, wiring.read(circuit.reading[each])), (-0.5, wiring.one)) for each in outputs]
+    if task.next_token:  # Ties go to the earliest output, so that greedy decoding is definite.
+        leads = [
+            mix((1, lead), (-0.002 * i / len(leads), wiring.one)) for i, lead in enumerate(leads)
+        ]
+    else:
+        leads = [mix((-1, leads[0])), leads[0]]
+    architecture = wiring.architecture(max_length + 1, len(leads), dtype)
+    model = wiring.build(architecture, [mix((_CONFIDENCE, lead)) for lead in leads])
+    record = _record(circuit, blocks, wiring, program.definitions, roots)
+    return Compiled(
+        model, task, record | {"normalised": normalised, "certain_up_to": limits[dtype]}
+    )
+
+
+def _check_size(nodes: Sequence[Node]) -> None:
+    if len(nodes) > MAX_OPERATIONS:
+        raise CircuitsError(
+            f"This program has {len(nodes):,} operations; the limit is {MAX_OPERATIONS:,}."
+        )
+
+
+def _choose_dtype(dtype: str | torch.dtype | None, limits: Mapping[str, int], length: int) -> str:
+    names = list(limits) if dtype is None else [str(dtype).removeprefix("torch.")]
+    if names[0] not in limits:
+        raise CircuitsError(
+            f"A compiled model is float32 or float64, not {names[0]}: half precision cannot tell "
+            "neighbouring counts apart."
+        )
+    for name in names:
+        if limits[name] >= length:
+            return name
+    remedy = "use float64" if name == "float32" else "use smaller constants and factors"
+    raise CircuitsError(
+        f"In {name}, this program is certain only up to length {max(0, limits[name]):,}, "
+        f"not {length:,}. Lower the maximum length, or {remedy}."
+    )
+
+
+def _record(
+    circuit: Circuit,
+    blocks: Sequence[schedule.Block],
+    wiring: Wiring,
+    definitions: Mapping[str, Node],
+    roots: Sequence[Node],
+) -> dict[str, Any]:
+    """What each head counts, and the direction of each expression, as plain JSON."""
+    texts, directions = spell(definitions, roots)[1], {}
+    for node, total in circuit.reading.items():
+        sums = [total] if isinstance(node, Formula) else [total, circuit.unit]
+        needed = {gate for each in sums[1:] for gate, _ in total + each}
+        if (frame := next((f for f in wiring.frames if needed <= set(f)), None)) is not None:
+            directions[texts[node]] = [[*map(list, wiring.read(s, frame).items())] for s in sums]
+    heads = {
+        f"L{layer}H{head}": texts[gate.source] if isinstance(gate.source, Node) else "BOS"
+        for layer, block in enumerate(blocks)
+        for head, gate in enumerate(block.counts)
+    }
+    return {"heads": heads, "directions": directions}

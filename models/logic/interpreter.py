@@ -1,0 +1,57 @@
+"""What a program means, computed in the plainest way. The compiler is tested against this."""
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
+from typing import Any
+
+from models.logic.parser import parse
+from models.logic.program import Program
+from models.logic.syntax import Node, ordered
+
+_POINTWISE: dict[str, Callable[..., Any]] = {
+    "not": operator.not_,
+    "and": lambda *xs: all(xs),
+    "or": lambda *xs: any(xs),
+    "<": operator.lt,
+    "<=": operator.le,
+    "=": operator.eq,
+    "!=": operator.ne,
+    ">=": operator.ge,
+    ">": operator.gt,
+    "+": lambda *xs: sum(xs),
+    "min": min,
+    "max": max,
+    "if": lambda condition, x, y: x if condition else y,
+}
+
+
+def evaluate(roots: Iterable[Node], word: Sequence[str]) -> dict[Node, list[Any]]:
+    """Every node's value after 0, 1, 2, … symbols. After none, no symbol holds and counts are 0."""
+    values: dict[Node, list[Any]] = {}
+    for node in ordered(roots):
+        args = [values[arg] for arg in node.args]
+        if node.op == "symbol":
+            values[node] = [False, *(each == node.value for each in word)]
+        elif node.op == "#":
+            values[node] = list(accumulate(args[0][1:], initial=0))
+        elif node.op == "*":
+            values[node] = [node.value * x for x in args[0]]
+        elif args:
+            values[node] = list(map(_POINTWISE[node.op], *args))
+        else:
+            fixed = node.value if node.op == "constant" else node.op == "true"
+            values[node] = [fixed] * (len(word) + 1)
+    return values
+
+
+def trace(program: Program | str, word: Sequence[str]) -> dict[str, list[Any]]:
+    """Each named value, and `accept`, at the empty prefix and after each symbol."""
+    program = parse(program) if isinstance(program, str) else program
+    named = {**program.definitions, "accept": program.formula}
+    values = evaluate(named.values(), word)
+    return {name: values[node] for name, node in named.items()}
+
+
+def accepts(program: Program | str, word: Sequence[str]) -> bool:
+    return trace(program, word)["accept"][-1]

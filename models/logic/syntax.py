@@ -1,0 +1,170 @@
+"""Formulas and terms as Python objects. Equal expressions are one object, so sharing is free."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+from weakref import WeakValueDictionary
+
+from circuits.errors import CircuitsError
+
+MAX_NESTING, MAX_CONSTANT = 500, 10**15
+COMPARISONS = ("<", "<=", "=", "!=", ">=", ">")
+
+# For each operation: its operands' types (F a formula, T a term, * any number), and its own.
+_SIGNATURES = {
+    "symbol": ("", "F"), "true": ("", "F"), "false": ("", "F"), "not": ("F", "F"),
+    "and": ("F*", "F"), "or": ("F*", "F"), **dict.fromkeys(COMPARISONS, ("TT", "F")),
+    "constant": ("", "T"), "#": ("F", "T"), "+": ("T*", "T"), "*": ("T", "T"),
+    "min": ("TT", "T"), "max": ("TT", "T"), "if": ("FTT", "T"),
+}  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """`value` is a symbol, a constant or a factor. `depth` is the modal depth."""
+
+    op: str
+    args: tuple["Node", ...]
+    value: Any
+    depth: int
+    nesting: int
+
+    def __bool__(self) -> NoReturn:
+        raise CircuitsError(
+            "An expression has no truth value. Use &, | and ~, not and, or and not."
+        )
+
+    def __repr__(self) -> str:
+        from models.logic.program import write
+
+        return write({}, self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return make, (self.op, self.args, self.value)
+
+
+class Formula(Node):
+    def __and__(self, other: "Formula") -> "Formula":
+        return make("and", (self, other))
+
+    def __or__(self, other: "Formula") -> "Formula":
+        return make("or", (self, other))
+
+    def __invert__(self) -> "Formula":
+        return make("not", (self,))
+
+
+class Term(Node):
+    """Compare with `<`, `<=`, `>=`, `>`, `.eq` and `.ne`; `==` is Python's own."""
+
+    def __add__(self, other: object) -> "Term":
+        return make("+", (self, other))
+
+    def __radd__(self, other: object) -> "Term":
+        return make("+", (other, self))
+
+    def __mul__(self, factor: object) -> "Term":
+        return make("*", (self,), factor)
+
+    __rmul__ = __mul__
+
+    def __neg__(self) -> "Term":
+        return negative(self)
+
+    def __sub__(self, other: object) -> "Term":
+        return self + negative(other)
+
+    def __rsub__(self, other: object) -> "Term":
+        return make("+", (other, -self))
+
+    def __lt__(self, other: object) -> Formula:
+        return make("<", (self, other))
+
+    def __le__(self, other: object) -> Formula:
+        return make("<=", (self, other))
+
+    def __ge__(self, other: object) -> Formula:
+        return make(">=", (self, other))
+
+    def __gt__(self, other: object) -> Formula:
+        return make(">", (self, other))
+
+    def eq(self, other: object) -> Formula:
+        return make("=", (self, other))
+
+    def ne(self, other: object) -> Formula:
+        return make("!=", (self, other))
+
+
+_INTERNED: WeakValueDictionary[Any, Node] = WeakValueDictionary()
+
+
+def make(op: str, operands: Sequence[object] = (), value: Any = None) -> Any:
+    """The one node for this operation, after a type check."""
+    args: Any = tuple(constant(each) if type(each) is int else each for each in operands)
+    takes, gives = _SIGNATURES[op]
+    for arg, wanted in zip(args, takes[0] * len(args) if "*" in takes else takes, strict=True):
+        if not isinstance(arg, Formula if wanted == "F" else Term):
+            needs = "a formula (true or false)" if wanted == "F" else "a term (a number)"
+            raise CircuitsError(f"'{op}' needs {needs}, but {repr(arg)[:60]} is not one.")
+    if op in ("constant", "*") and not (type(value) is int and abs(value) <= MAX_CONSTANT):
+        raise CircuitsError(
+            f"A constant or a factor must be an integer of at most 10^15, not {repr(value)[:60]}."
+        )
+    if op == "symbol" and not (isinstance(value, str) and value and value.isprintable()):
+        raise CircuitsError(f"A symbol is some printable text, not {value!r}.")
+    if op == "*" and args[0].op == "constant":
+        return constant(value * args[0].value)
+    nesting = 1 + max((arg.nesting for arg in args), default=0)
+    if nesting > MAX_NESTING:
+        raise CircuitsError(f"Expressions nest deeper than the limit of {MAX_NESTING}.")
+    depth = (op == "#") + max((arg.depth for arg in args), default=0)
+    node = (Formula if gives == "F" else Term)(op, args, value, depth, nesting)
+    return _INTERNED.setdefault((op, args, value), node)
+
+
+def symbol(name: str) -> Formula:
+    """True at positions that hold this symbol."""
+    return make("symbol", value=name)
+
+
+def constant(value: int) -> Term:
+    return make("constant", value=value)
+
+
+def count(formula: Formula | str) -> Term:
+    """How many positions up to and including this one satisfy a formula, or hold a symbol."""
+    return make("#", (symbol(formula) if isinstance(formula, str) else formula,))
+
+
+def minimum(x: object, y: object) -> Term:
+    return make("min", (x, y))
+
+
+def maximum(x: object, y: object) -> Term:
+    return make("max", (x, y))
+
+
+def if_else(condition: object, x: object, y: object) -> Term:
+    return make("if", (condition, x, y))
+
+
+def negative(term: Any) -> Term:
+    if not isinstance(term, Term | int):
+        raise CircuitsError(f"'-' needs a term (a number), but {repr(term)[:60]} is not one.")
+    return make("*", (term,), -1)
+
+
+def ordered(roots: Iterable[Node]) -> list[Node]:
+    """Every distinct node, each after its operands."""
+    found = dict.fromkeys(roots)
+    pending = list(found)
+    while pending:
+        new = [arg for arg in dict.fromkeys(pending.pop().args) if arg not in found]
+        found |= dict.fromkeys(new)
+        pending += new
+    return sorted(found, key=lambda node: node.nesting)
+
+
+TRUE: Formula = make("true")
+FALSE: Formula = make("false")

@@ -1,0 +1,43 @@
+import models
+from interp import scaling
+from interp.studies.positional import training
+
+
+def test_counting_logic(cli):
+    claims = cli("reproduce", "counting-logic", "--json").json["claims"]
+    held = {claim["id"] for claim in claims if claim["verdict"] == "holds"}
+    assert held >= {"depths", "compiles", "generation", "reverse", "bounded-2048", "normalised"}
+
+
+def test_positional_attention_has_its_gap(cli):
+    report = cli("reproduce", "positional-attention", "--json").json
+    for task in ("sum", "sort"):
+        positional, standard = (report["mse"][task][v] for v in ("positional", "standard"))
+        assert max(positional["1"], standard["1"]) <= 3e-3
+        assert standard["3"] >= 30 * positional["3"]
+        assert set(report["gap_closed"][task]) == {"2", "3", "5", "10"}
+
+
+def test_only_attention_that_sees_values_drifts():
+    fixed, free = (
+        scaling.cause(*models.load(f"sum-{v}"), (1, 5), n=200) for v in ("positional", "standard")
+    )
+    assert not fixed.drift.frame.values.any()
+    assert fixed.mse["forced", "5"] == fixed.mse["free", "5"]
+    assert free.drift.frame["1"].max() == 0 < 0.05 < free.drift.frame["5"].max()
+    assert free.mse["forced", "1"] == free.mse["free", "1"]
+    assert free.mse["forced", "5"] != free.mse["free", "5"]
+
+
+def test_retraining_estimates_first_and_keeps_its_models(cli, monkeypatch):
+    monkeypatch.setitem(training.PRESETS, "quick", {"steps": 3})
+    arguments = "reproduce", "positional-attention", "--train", "--only", "min-positional", "--json"
+    first, again = cli(*arguments), cli(*arguments)
+    assert first.err.startswith("Training 1 models will take about")
+    assert again.err.startswith("Training 0 models")
+    assert list(first.json["mse"]) == ["min"] and first.json["mse"] == again.json["mse"]
+    assert "Unknown preset" in cli(*arguments, "--preset", "long").err
+
+
+def test_explain_on_real_numbers(cli):
+    assert cli("explain", "sort-standard", "--samples", 500, "--json").json["mse"]["3"] > 0.1
