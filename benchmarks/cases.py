@@ -104,7 +104,7 @@ class Cases:
         """On one core, since that is how a sweep's workers run."""
         threads, spec = torch.get_num_threads(), models.Mixer("dot+sftm", d_model=8, d_mlp=8)
         recipe = models.Recipe(steps=800, batch_size=32, weight_decay=0.0, attempts=1)
-        cells = [Cell(spec.task, spec, recipe, seed, ()) for seed in range(64)]
+        cells = [Cell(spec.task, spec, recipe, seed, ()) for seed in range(128)]
         torch.set_num_threads(1)
         with tempfile.TemporaryDirectory() as folder:
             (ours, theirs), (_, alone) = race(
@@ -115,7 +115,7 @@ class Cases:
             assert_close(sweep.load(folder)["accuracy"][:8].tolist(), alone, rtol=0, atol=0.03)
         torch.set_num_threads(threads)
         note = "d = p = 8, 800 steps of 32; baseline is models.train"
-        return Timing("a sweep of 64 seeds, for each model", ours / 64, theirs / 8, note)
+        return Timing("a sweep of 128 seeds, for each model", ours / 128, theirs / 8, note)
 
     def scaling(self) -> Timing:
         seconds, working = [], []

@@ -12,6 +12,7 @@ from circuits.errors import CircuitsError
 from circuits.vocab import Names, Vocab
 
 NO_ANSWER = -100
+_TENSORS = ("tokens", "answers", "answer_at")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,6 +71,15 @@ class Data:
     def __repr__(self) -> str:
         return f"Data({self.describe()}; {self.tokens.shape[1]} positions)"
 
+    def split(self, size: int) -> list["Data"]:
+        """Consecutive parts, as views. They are not checked again, which would take longer."""
+        names = [name for name in _TENSORS if getattr(self, name) is not None]
+        parts = []
+        for tensors in zip(*(getattr(self, name).split(size) for name in names), strict=True):
+            parts.append(object.__new__(Data))
+            vars(parts[-1]).update(vars(self), **dict(zip(names, tensors, strict=True)))
+        return parts
+
     def to(self, device: torch.device | str) -> "Data":
         return self._map(lambda t: t.to(device))
 
@@ -77,7 +87,7 @@ class Data:
         return self._map(Tensor.clone)
 
     def _map(self, change: Callable[[Tensor], Tensor], **fields: Any) -> "Data":
-        for name in ("tokens", "answers", "answer_at"):
+        for name in _TENSORS:
             if (tensor := getattr(self, name)) is not None:
                 fields[name] = change(tensor)
         return replace(self, **fields)

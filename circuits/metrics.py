@@ -7,7 +7,46 @@ from torch import Tensor
 from circuits.errors import CircuitsError
 from circuits.result import Result
 
-__all__ = ["mape", "margin", "mse", "rounded_accuracy"]
+__all__ = ["kl", "log_probability", "logit_difference", "mape", "margin", "mse", "rounded_accuracy"]
+
+
+Outputs = Tensor | int | str
+
+
+def logit_difference(out: Result, right: Outputs, wrong: Outputs) -> Float[Tensor, " n"]:
+    """Each is an output's id or name, or a tensor with an id for each input."""
+    return _pick(out, out.logits, right) - _pick(out, out.logits, wrong)
+
+
+def log_probability(out: Result, of: Outputs | None = None) -> Float[Tensor, " n"]:
+    """Of the true answer, by default."""
+    return _pick(out, out.logits.double().log_softmax(-1), out.data.truth if of is None else of)
+
+
+def kl(out: Result, baseline: Result) -> Float[Tensor, " n *pos"]:
+    """KL(baseline ‖ out) in nats, for two runs on the same inputs."""
+    if out.logits.shape != baseline.logits.shape or not out.data.tokens.equal(baseline.data.tokens):
+        raise CircuitsError("A KL divergence needs two runs on the same inputs.")
+    if out.data.real_valued:
+        raise CircuitsError("Real-valued answers have no KL divergence.")
+    ours, theirs = (each.logits.double().log_softmax(-1) for each in (out, baseline))
+    return (theirs.exp() * (theirs - ours)).sum(-1)
+
+
+def _pick(out: Result, scores: Tensor, which: Outputs) -> Float[Tensor, " n"]:
+    if scores.ndim != 2:
+        raise CircuitsError(
+            "This metric needs one answer for each input, not one at each position."
+        )
+    ids = torch.as_tensor(
+        out.data.names.output_id(which) if isinstance(which, str) else which
+    ).cpu()
+    n, size = scores.shape
+    if ids.shape not in ((), (n,)) or ids.is_floating_point() or ids.min() < 0 or ids.max() >= size:
+        raise CircuitsError(
+            f"Give one output id from 0 to {size - 1}, or one for each of {n} inputs."
+        )
+    return scores[torch.arange(n), ids]
 
 
 def margin(out: Result, per_position: bool = False) -> Float[Tensor, " n *pos"]:

@@ -22,6 +22,7 @@ Key = TypeVar("Key", bound=Hashable)
 Interventions = Intervention | Sequence[Intervention]
 
 _BATCH_ELEMENTS = 2**24
+MAX_ELEMENTS = 2**30  # in a run's results, and in one layer's attention on one batch
 
 
 def run(
@@ -60,6 +61,8 @@ def run_each(
         batch_size = _default_batch_size(model.cfg, data.tokens.shape[1])
     elif type(batch_size) is not int or batch_size < 1:
         raise CircuitsError(f"batch_size must be a positive whole number, not {batch_size!r}.")
+
+    _check_size(model.cfg, data, len(listed), sites, batch_size)
 
     with torch.no_grad(), evaluating(model):
         evaluator: Evaluator = Hooks(model, batch_size)
@@ -108,6 +111,29 @@ def _check(model: Any, sites: Sequence[Site]) -> None:
     for name, weight in model.named_parameters():
         if not all_finite(weight.detach()):
             raise CircuitsError(f"The model's {name} holds NaN or infinite values.")
+
+
+def _check_size(cfg: Any, data: Data, variants: int, read: Sequence[Site], batch_size: int) -> None:
+    n, length = data.tokens.shape
+    outputs = cfg.d_vocab_out if (cfg.d_vocab_out or 0) > 0 else cfg.d_vocab
+    widths = (
+        length if s.part == "pattern" else cfg.d_model if s.head is None else cfg.d_head
+        for s in read
+    )
+    kept = n * variants * (outputs * (length if data.per_position else 1) + length * sum(widths))
+    for size, what, remedy in (
+        (kept, "results", "Run fewer inputs, variants or read sites at a time"),
+        (
+            min(n, batch_size) * cfg.n_heads * length**2,
+            "attention",
+            "Use shorter inputs or a smaller batch_size",
+        ),
+    ):
+        if size > MAX_ELEMENTS:
+            raise CircuitsError(
+                f"This run's {what} would hold {size:,} numbers; "
+                f"the limit is {MAX_ELEMENTS:,}. {remedy}."
+            )
 
 
 def _default_batch_size(cfg: Any, length: int) -> int:

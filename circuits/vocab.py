@@ -34,6 +34,20 @@ class Vocab:
         if self.values and len(self.values) != len(self.outputs):
             raise CircuitsError(f"{len(self.values)} values for {len(self.outputs)} outputs.")
 
+    @classmethod
+    def of(
+        cls,
+        symbols: Iterable[object],
+        answers: Iterable[object] | None = None,
+        special: Sequence[str] = ("BOS", "ANS"),
+    ) -> "Vocab":
+        """The outputs are `answers`, or else the tokens. Those given as integers are ordered."""
+        inputs = list(symbols)
+        outputs = [*inputs, *special] if answers is None else list(answers)
+        values = tuple(float(each) if isinstance(each, int) else None for each in outputs)
+        names, ordered = tuple(map(str, inputs)), any(value is not None for value in values)
+        return cls((*names, *special), names, tuple(map(str, outputs)), values if ordered else ())
+
     def split(self, text: Names) -> list[str]:
         """The token names in `abca`, `a b c a`, `A,B,C,A` or a list of such texts."""
         if not isinstance(text, str):

@@ -40,7 +40,7 @@ class Cause:
     mse: Table
 
     def closed(self, scale: int, reference: float) -> float:
-        """The share of the gap down to a `reference` MSE that forcing closes. It can be negative."""
+        """The share of the gap to a `reference` MSE that forcing closes. It can be negative."""
         free, forced = (self.mse[row, str(scale)] for row in ("free", "forced"))
         return (free - forced) / (free - reference)
 

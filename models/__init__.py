@@ -7,7 +7,7 @@ from models.built import pcoc
 from models.built.planted import planted
 from models.checkpoint import save
 from models.loading import about, bundled, load
-from models.tasks import Histogram, Lists, Prices, Task, UniqueCount
+from models.tasks import Histogram, Lists, MaxOfList, Prices, Task, UniqueCount
 from models.training import Recipe, repair, train
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "VARIANTS",
     "Histogram",
     "Lists",
+    "MaxOfList",
     "Mixer",
     "Positional",
     "Prices",

@@ -1,6 +1,5 @@
 """A checkpoint is a folder of `config.json` and `model.safetensors`."""
 
-import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,9 @@ from circuits import files
 from circuits.errors import CircuitsError
 from models.architectures import ARCHITECTURES, architecture_of, trainable
 from models.logic.task import Language
-from models.settings import parse_kind
+from models.settings import parse, parse_kind
 from models.tasks import TASKS, Task
+from models.tasks.custom import settings_of
 from models.weights import assign, check_tensors, read_tensors
 
 FORMAT_VERSION = 1
@@ -60,13 +60,18 @@ def encode(model: Any, task: Task, about: Mapping[str, Any]) -> dict[str, bytes]
 
 
 def describe(settings: Any) -> dict[str, Any]:
-    return {"kind": settings.kind, **dataclasses.asdict(settings)}
+    """A user's task also has its vocabulary recorded, so that a changed one is noticed."""
+    described = {"kind": settings.kind, **settings_of(settings)}
+    if isinstance(settings, Task) and type(settings) not in _TASKS.values():
+        names = {"tokens": list(settings.vocab.tokens), "outputs": list(settings.vocab.outputs)}
+        described["custom"] = names | {"positions": settings.n_positions}
+    return described
 
 
-def read(folder: Path, config: Mapping[str, Any]) -> tuple[Any, Task]:
+def read(folder: Path, config: Mapping[str, Any], given: Task | None = None) -> tuple[Any, Task]:
     path = folder / CONFIG
     files.check_version(config, FORMAT_VERSION, path)
-    task = parse_kind(_TASKS, config.get("task"), f"{path}, task")
+    task = _task(config.get("task"), given, f"{path}, task")
     architecture = parse_kind(ARCHITECTURES, config.get("architecture"), f"{path}, architecture")
     tensors = read_tensors(folder / WEIGHTS)
     model = architecture.build()
@@ -74,6 +79,23 @@ def read(folder: Path, config: Mapping[str, Any]) -> tuple[Any, Task]:
     check_fit(model, task, str(path))
     assign(model, tensors)
     return model, task
+
+
+def _task(stored: Any, given: Task | None, where: str) -> Task:
+    if not (isinstance(stored, dict) and "custom" in stored):
+        return given or parse_kind(_TASKS, stored, where)
+    if given is None:
+        raise CircuitsError(
+            f"{where}: {stored.get('kind')!r} is not built in, and a checkpoint runs no code. "
+            "Give the task: models.load(folder, task=...), or --task FILE.py."
+        )
+    task = parse(type(given), stored, where) if settings_of(given) else given
+    if (task.kind, describe(task).get("custom")) != (stored.get("kind"), stored["custom"]):
+        raise CircuitsError(
+            f"{where}: the model was saved with {stored.get('kind')!r}, which differs from this "
+            f"{task.kind!r} in name, vocabulary or length."
+        )
+    return task
 
 
 def check_fit(model: Any, task: Task, where: str) -> None:

@@ -10,7 +10,7 @@ from circuits.errors import CircuitsError
 from circuits.files import PathLike, read_json
 from models import checkpoint, hub, puzzle
 from models.checkpoint import CONFIG
-from models.tasks import Task
+from models.tasks import Task, find_task
 
 _BUNDLED = Path(__file__).parent / "bundled"
 
@@ -20,13 +20,18 @@ def bundled() -> list[str]:
     return sorted(path.parent.name for path in _BUNDLED.glob(f"*/{CONFIG}"))
 
 
-def load(source: PathLike, device: str = "cpu") -> tuple[Any, Task]:
-    """The model and its task, from a bundled name, a folder or a Hub id. Runs no stored code."""
+def load(source: PathLike, device: str = "cpu", task: Task | str | None = None) -> tuple[Any, Task]:
+    """The model and its task, from a bundled name, a folder or a Hub id. Runs no stored code.
+
+    A task of your own must be given, as an object or as the Python file that defines it.
+    """
     target = check_device(device)
     folder = locate(source)
     config = read_json(folder / CONFIG)
-    model, task = (puzzle if puzzle.recognises(config) else checkpoint).read(folder, config)
-    return (model if target.type == "cpu" else model.to(target)), task
+    given = find_task(task) if isinstance(task, str) else task
+    layout = puzzle if puzzle.recognises(config) else checkpoint
+    model, found = layout.read(folder, config, given)
+    return (model if target.type == "cpu" else model.to(target)), found
 
 
 def about(source: PathLike) -> dict[str, Any]:

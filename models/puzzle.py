@@ -12,7 +12,7 @@ from circuits.errors import CircuitsError
 from models.architectures import Transformer
 from models.checkpoint import CONFIG, check_fit
 from models.settings import parse
-from models.tasks import Task, UniqueCount
+from models.tasks import MaxOfList, Task, UniqueCount
 from models.weights import assign, check_tensors, read_tensors
 
 WEIGHTS = "model.pt"
@@ -35,15 +35,35 @@ class _Vocab:
     seq_len: int
 
 
+@dataclass(frozen=True)
+class _Numbers:
+    num_range: int
+
+
+@dataclass(frozen=True)
+class _Training:
+    list_len: int
+
+
+def _task(config: Mapping[str, Any], where: str) -> Task:
+    vocab = config.get("vocab")
+    if isinstance(vocab, dict) and vocab.get("type") == "number":
+        size = parse(_Numbers, vocab, f"{where}, vocab").num_range
+        return MaxOfList(
+            size, parse(_Training, config.get("training"), f"{where}, training").list_len
+        )
+    counting = parse(_Vocab, vocab, f"{where}, vocab")
+    return UniqueCount(counting.num_symbols, counting.seq_len)
+
+
 def recognises(config: Mapping[str, Any]) -> bool:
     return "format_version" not in config and "model" in config
 
 
-def read(folder: Path, config: Mapping[str, Any]) -> tuple[Any, Task]:
+def read(folder: Path, config: Mapping[str, Any], given: Task | None = None) -> tuple[Any, Task]:
     where = str(folder / CONFIG)
     spec = parse(_Model, config["model"], f"{where}, model")
-    vocab = parse(_Vocab, config.get("vocab"), f"{where}, vocab")
-    task = UniqueCount(vocab.num_symbols, vocab.seq_len)
+    task = given or _task(config, where)
     if spec.n_heads < 1 or spec.d_model % spec.n_heads:
         raise CircuitsError(f"{where}: {spec.n_heads} heads do not divide d_model {spec.d_model}.")
     d_model, d_head, learned = (

@@ -9,11 +9,15 @@ from torch import Tensor
 
 from circuits.errors import CircuitsError
 
+_MAX_BYTES = 2**31
+
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
     """A safetensors file, or a `.pt` state dict. No code in it can run."""
     if not path.is_file():
         raise CircuitsError(f"{path} is missing.")
+    if path.stat().st_size > _MAX_BYTES:
+        raise CircuitsError(f"{path} is larger than the limit of {_MAX_BYTES >> 30} GB.")
     try:
         if path.suffix == ".pt":
             tensors = torch.load(path, map_location="cpu", weights_only=True)

@@ -19,7 +19,9 @@ if __name__ == "__main__":
     for path in map(Path, sys.argv[1:] or sorted(Path(__file__).parent.glob("*.ipynb"))):
         notebook = nbformat.read(path, as_version=4)
         notebook.cells.insert(0, nbformat.v4.new_code_cell(SETUP))
-        NotebookClient(notebook, record_timing=False).execute()
+        NotebookClient(
+            notebook, record_timing=False, resources={"metadata": {"path": path.parent}}
+        ).execute()
         del notebook.cells[0]
         for cell in notebook.cells:
             if cell.cell_type == "code":

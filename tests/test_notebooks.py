@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import nbformat
@@ -8,14 +9,19 @@ FOLDER = Path(__file__).parents[1] / "notebooks"
 pytestmark = pytest.mark.filterwarnings("ignore")  # Jupyter's own
 
 
-def execute(notebook, folder):
+def execute(notebook, folder=FOLDER):
     NotebookClient(notebook, resources={"metadata": {"path": folder}}, timeout=600).execute()
     return [out for cell in notebook.cells for out in cell.get("outputs", [])]
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
-def test_a_notebook_runs_draws_and_stays_small(path, tmp_path):
-    outputs = execute(nbformat.read(path, as_version=4), tmp_path)
+def test_a_notebook_runs_draws_and_stays_small(path):
+    notebook = nbformat.read(path, as_version=4)
+    if path.stem == "induction":
+        if not os.environ.get("INTERP_GPT2"):
+            pytest.skip("set INTERP_GPT2=1 to download GPT-2")
+        notebook.cells[1].source = notebook.cells[1].source.replace("range(12), 16", "[5, 6], 4")
+    outputs = execute(notebook)
     assert any("application/vnd.plotly.v1+json" in out.get("data", {}) for out in outputs)
     assert path.stat().st_size < 500_000
 

@@ -7,6 +7,7 @@ from interp.commands import shared
 
 def explain(
     model: shared.Model = "bundled:unique-count",
+    task_file: shared.TaskFile = None,
     out: shared.ReportFolder = None,
     samples: Annotated[int, Option(min=500, max=10**6, help="Inputs for each test.")] = 10_000,
     seed: shared.Seed = 0,
@@ -22,7 +23,7 @@ def explain(
 
     with shared.quiet_stdout():
         source = locate(model)
-        loaded, task = models.load(source, device)
+        loaded, task = models.load(source, device, task_file)
         subject = interp.explain.subject(loaded, samples, seed)
         folder = out or default_folder(model, subject)
         check_folder(folder, subject, overwrite)

@@ -8,6 +8,7 @@ from interp.commands import shared
 def predict(
     model: shared.Model,
     inputs: Annotated[list[str], Argument(help="Inputs typed as abca…, 'a b c a …' or A,B,C,A,…")],
+    task_file: shared.TaskFile = None,
     device: shared.Device = "cpu",
     as_json: shared.Json = False,
 ) -> None:
@@ -16,7 +17,7 @@ def predict(
     from circuits import run
 
     with shared.quiet_stdout():
-        loaded, task = models.load(model, device)
+        loaded, task = models.load(model, device, task_file)
         if _is_one_input(task, inputs):
             inputs = [" ".join(inputs)]  # One input, typed with spaces and no quotes.
         rows = []

@@ -9,6 +9,7 @@ from interp.commands import shared
 def repair(
     model: shared.Model,
     out: Annotated[Path, Option(help="A new folder for the repaired checkpoint.")],
+    task_file: shared.TaskFile = None,
     rounds: Annotated[int, Option(help="The most rounds of fine-tuning and verifying.")] = 8,
     seed: shared.Seed = 0,
     strict: Annotated[bool, Option("--strict", help="Exit with 1 if any remain.")] = False,
@@ -19,7 +20,7 @@ def repair(
     from models.checkpoint import require_empty
 
     with shared.quiet_stdout():
-        loaded, task = models.load(model)
+        loaded, task = models.load(model, task=task_file)
         require_empty(out)
         done = models.repair(loaded, task, rounds, seed)
         record = {"seed": seed, "wrong_by_round": done.wrong}

@@ -10,6 +10,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 Model = Annotated[str, Argument(help="A bundled name, a folder, or a Hugging Face Hub id.")]
+TaskFile = Annotated[
+    str | None, Option("--task", help="The Python file of your own task. It is run.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON document instead of text.")]
 Seed = Annotated[int, Option(min=0, max=2**62, help="Seed of everything random.")]
 Device = Annotated[str, Option(help="A torch device, such as cpu or cuda.")]

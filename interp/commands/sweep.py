@@ -27,7 +27,7 @@ def sweep(
         cells = interp.sweep.read(spec)
         if dry_run:
             found = {"done": 0, "failed": 0} | interp.sweep.estimate(cells, out)
-            text = "{cells:,} cells, {skipped:,} of them done. The rest take about {:,.1f} core-minutes."
+            text = "{cells:,} cells, {skipped:,} of them done. The rest: {:,.1f} core-minutes."
             text = text.format(found["core_seconds"] / 60, **found)
         elif out is None:
             raise CircuitsError("Give the sweep's folder with --out.")

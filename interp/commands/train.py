@@ -11,7 +11,9 @@ Rate = Annotated[float | None, Option(rich_help_panel="Recipe")]
 
 
 def train(
-    task: Annotated[str, Argument(help="The task, such as unique-count, histogram or sort.")],
+    task: Annotated[
+        str, Argument(help="The task, such as unique-count, histogram or sort, or a .py file.")
+    ],
     out: Annotated[Path, Option(help="A new folder for the checkpoint.")],
     seed: shared.Seed = 0,
     symbols: Size = None,
@@ -21,6 +23,8 @@ def train(
     d_model: Size = None,
     d_head: Size = None,
     d_mlp: Size = None,
+    layer_norm: Annotated[bool, Option("--layer-norm", help="Add LayerNorm.")] = False,
+    positions: Annotated[bool | None, Option(help="Learn positional embeddings.")] = None,
     mixer: Annotated[
         str | None, Option(help="For histogram: lin, dot or bos, and +sftm for a softmax.")
     ] = None,
@@ -59,6 +63,8 @@ def train(
                 d_head=d_head,
                 d_mlp=d_mlp,
                 mixer=mixer,
+                normalization="LN" if layer_norm else None,
+                positions=positions,
                 variant=variant,
                 codes=codes,
             ),

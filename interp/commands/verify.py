@@ -10,6 +10,7 @@ _PROGRESS = ".partial-verify.json"
 
 def verify(
     model: shared.Model,
+    task_file: shared.TaskFile = None,
     containing: Symbols = "",
     without: Symbols = "",
     ablate: Annotated[
@@ -32,7 +33,7 @@ def verify(
     from interp.report import check_folder, default_folder, fingerprint
 
     with shared.quiet_stdout():
-        loaded, task = models.load(model)
+        loaded, task = models.load(model, task=task_file)
         edits = _ablations(task, ablate or [], mean_without, seed)
         chosen: dict[str, Any] = {"containing": containing, "without": without}
         subject = {"command": "verify", "weights": fingerprint(loaded), **chosen}

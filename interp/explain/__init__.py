@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from circuits import CircuitsError, heads
 from interp.explain import behaviour, groups, histogram, mechanisms, numeric
 from interp.explain.stage import Case, Part
 from interp.report import Report, fingerprint
@@ -11,6 +12,8 @@ from models.checkpoint import check_fit, describe
 from models.tasks.numeric import NumericTask
 
 __all__ = ["explain"]
+
+MAX_HEADS, MAX_WORK = 128, 100_000_000
 
 
 def explain(
@@ -23,6 +26,12 @@ def explain(
 ) -> Report:
     """Run every analysis that applies, on `n` inputs each. `about` is the checkpoint's record."""
     check_fit(model, task, "Cannot explain")
+    parameters, n_heads = sum(w.numel() for w in model.parameters()), len(heads(model))
+    if n_heads > MAX_HEADS or parameters * task.n_positions > MAX_WORK:
+        raise CircuitsError(
+            f"explain takes up to {MAX_HEADS} heads and {MAX_WORK:,} parameters × positions; this "
+            f"model has {n_heads} and {parameters * task.n_positions:,}. Use circuits directly."
+        )
     case = Case(model, task, n, seed)
     parts = [stage(case) for stage in _stages(case)]
     name = name.removeprefix("bundled:")

@@ -47,7 +47,10 @@ def _token_tables(case: Case, head: str) -> list[dict[str, object]]:
     wanted += [(decompose.ov, answers)] * (layer == case.model.cfg.n_layers - 1)
     charts = []
     for analysis, columns in wanted if len(used) <= _LARGEST_TABLE else []:
-        whole = analysis(case.model, head, vocab, approximate=True).table
+        try:
+            whole = analysis(case.model, head, vocab, approximate=True).table
+        except CircuitsError as error:
+            return [{"text": f"No token tables. {error}"}]
         shown = Table(whole.title, whole.frame.loc[used, columns], whole.method)
         charts.append(figure("heatmap", shown))
     return charts

@@ -17,7 +17,7 @@ def generalisation(case: Case) -> Part:
         f"In its training range, the model's MSE is {metrics.mse(out):.2g}, its MAPE "
         f"{metrics.mape(out):.2g}%, and {out.accuracy:.1%} of inputs are answered closely "
         f"({out.data.describe()}).",
-        f"At scale 3 its MSE is {found['model', '3']:.2g}, and at scale 10 {found['model', '10']:.2g}.",
+        f"Its MSE is {found['model', '3']:.2g} at scale 3; at 10, {found['model', '10']:.2g}.",
     ]
     chart = figure("lines", found, y_title="MSE", log_y=True)
     sections = [section("Error against scale", chart, table(found, brief=True))]

@@ -12,7 +12,7 @@ _MIXER, _D, _P = (f"architecture.{name}" for name in ("mixer", "d_model", "d_mlp
 
 
 def phase_diagram(results: pd.DataFrame) -> Figure:
-    """Mean accuracy over seeds by (d, p). A construction's bounds are met right of and above the line."""
+    """Mean accuracy by (d, p). Right of the line and above it, a construction's bounds are met."""
     varying = [name for name in results if "." in name and results[name].nunique() > 1]
     if _MIXER not in results or set(varying) - {_MIXER, _D, _P, "task.bos"}:
         raise CircuitsError(

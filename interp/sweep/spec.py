@@ -57,7 +57,7 @@ def _cells(spec: Mapping[str, Any]) -> list[Cell]:
             [(len(seeds), "seeds"), *((len(v), ".".join(k)) for k, v in grids[0].items())]
         )
         raise CircuitsError(
-            f"The grid has {size:,} cells; the limit is {MAX_CELLS:,}. Its longest axis is {longest[1]}."
+            f"The grid has {size:,} cells; the limit is {MAX_CELLS:,}. Shorten {longest[1]}."
         )
     points = (
         dict(zip(grid, values, strict=True)) for grid in grids for values in product(*grid.values())
@@ -92,6 +92,8 @@ def _at(
         raise CircuitsError(
             'task must name a task, as in task = "histogram", or name = … in [task].'
         )
+    if ".py" in name:
+        raise CircuitsError("task: a spec runs no code, so it takes built-in tasks only.")
     chosen, architecture, recipe = setup(find_task(name), task, *rest)
     if wrong := [each for each in analyses if not isinstance(chosen, ANALYSES[each].tasks)]:
         raise CircuitsError(f"analyses: {wrong[0]} does not apply to the task {name}.")

@@ -49,7 +49,7 @@ def save(folder: Path, cell: Cell, content: Files) -> None:
 
 
 def load(folder: files.PathLike) -> pd.DataFrame:
-    """A row for each finished or failed cell of the latest spec. `models.load` opens `cells/KEY`."""
+    """A row for each finished or failed cell of the latest spec; its model is `cells/KEY`."""
     folder, rows = Path(folder).expanduser(), []
     for key in _keys(folder):
         if stored := _read(folder, key):

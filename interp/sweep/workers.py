@@ -84,7 +84,7 @@ def connect(scheduler: str | None) -> Iterator[Any]:
 
 
 def on_dask(client: Any, groups: Sequence[Sequence[Cell]]) -> Results:
-    """Dask reruns the work of a worker that dies, and gives up on a group that keeps killing them."""
+    """Dask reruns the work of a worker that dies, and gives up on a group that kills several."""
     import distributed
 
     futures = {client.submit(work, group, pure=False): group for group in groups}

@@ -29,6 +29,11 @@ def blank(*shape: int) -> nn.Parameter:
     return nn.Parameter(torch.zeros(shape))
 
 
+def observed(*points: nn.Module) -> bool:
+    """Whether a hook would see these points. If none would, a forward pass may skip them."""
+    return any(point._forward_hooks or point._forward_pre_hooks for point in points)
+
+
 class MLP(nn.Module):
     def __init__(self, d_in: int, d_hidden: int, d_out: int) -> None:
         super().__init__()

@@ -8,7 +8,7 @@ from transformer_lens import HookedRootModule
 from transformer_lens.hook_points import HookPoint
 
 from circuits.errors import CircuitsError
-from models.architectures.hooked import MLP, Config, blank
+from models.architectures.hooked import MLP, Config, blank, observed
 
 Stream = Float[Tensor, "batch pos d_model"]
 
@@ -26,7 +26,12 @@ class _Mixing(nn.Module):
 
     def forward(self, x: Stream) -> Stream:
         by_head = (self.cfg.n_heads, self.cfg.d_head)
-        if not self.learned:
+        if not self.learned and not observed(self.hook_q, self.hook_k):
+            # One product with each head's QK matrix, in place of one for queries and one for keys.
+            QK = (self.W_Q @ self.W_K.mT / self.cfg.d_head**0.5).transpose(0, 1).flatten(1)
+            mixing = (x @ QK).view(len(x), -1, x.shape[2]) @ x.mT
+            mixing = mixing.unflatten(1, (-1, self.cfg.n_heads)).transpose(1, 2)
+        elif not self.learned:
             q = self.hook_q((x @ self.W_Q.transpose(0, 1).flatten(1)).unflatten(2, by_head))
             k = self.hook_k((x @ self.W_K.transpose(0, 1).flatten(1)).unflatten(2, by_head))
             mixing = q.transpose(1, 2) @ k.permute(0, 2, 3, 1) / self.cfg.d_head**0.5

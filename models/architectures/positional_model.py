@@ -9,7 +9,7 @@ from transformer_lens import HookedRootModule
 from transformer_lens.hook_points import HookPoint
 
 from circuits.errors import CircuitsError
-from models.architectures.hooked import MLP, Config, blank
+from models.architectures.hooked import MLP, Config, blank, observed
 
 Stream = Float[Tensor, "batch pos d_model"]
 Codes = Float[Tensor, "pos code"]
@@ -51,7 +51,7 @@ class _Attention(nn.Module):
         seen = codes.expand(len(x), -1, -1)
         if self.sees != "P":
             seen = x if self.sees == "X" else torch.cat([x, seen], -1)
-        elif not (self.hook_q._forward_hooks or self.hook_k._forward_hooks):
+        elif not observed(self.hook_q, self.hook_k):
             seen = seen[:1]  # The same for every input, so computed once.
         q = self._rotate(self.hook_q(_per_head(seen, self.W_Q, self.b_Q)))
         k = self._rotate(self.hook_k(_per_head(seen, self.W_K, self.b_K)))

@@ -77,7 +77,13 @@ class Transformer(Architecture):
         return found
 
     def _config(self) -> Any:
-        from transformer_lens import HookedTransformerConfig
+        try:
+            from transformer_lens import HookedTransformerConfig
+        except ImportError:
+            raise CircuitsError(
+                "TransformerLens 4 has no HookedTransformer. `circuits` works with it, but "
+                "`models` and `interp` need transformer-lens>=3.9,<4."
+            ) from None
 
         after = self.normalization == "RMS-after"
         return HookedTransformerConfig(
@@ -102,9 +108,10 @@ class Transformer(Architecture):
     def build(self) -> Any:
         with warnings.catch_warnings(), torch.random.fork_rng(devices=[]), torch.no_grad():
             warnings.simplefilter("ignore", DeprecationWarning)
+            config = self._config()
             from transformer_lens import HookedTransformer
 
-            model = HookedTransformer(self._config(), move_to_device=False)
+            model = HookedTransformer(config, move_to_device=False)
             for name, weight in model.named_parameters():
                 if not name.endswith(".w"):  # All but the gains of normalisations.
                     weight.zero_()

@@ -2,14 +2,18 @@
 
 from circuits.errors import CircuitsError
 from models.tasks.base import Task
+from models.tasks.custom import from_file
 from models.tasks.histogram import Histogram
 from models.tasks.lists import OPERATIONS, Lists
+from models.tasks.max_of_list import MaxOfList
 from models.tasks.prices import Prices
 from models.tasks.unique_count import UniqueCount
 
-TASKS: dict[str, type[Task]] = {t.kind: t for t in (UniqueCount, Histogram, Lists, Prices)}
+TASKS: dict[str, type[Task]] = {
+    t.kind: t for t in (UniqueCount, Histogram, Lists, Prices, MaxOfList)
+}
 _NAMED: dict[str, Task] = {
-    **{task.kind: task for task in (UniqueCount(), Histogram())},
+    **{task.kind: task for task in (UniqueCount(), Histogram(), MaxOfList())},
     **{name: Lists(name) for name in OPERATIONS},
     **{f"price-{name}": Prices(name) for name in ("sum", "min", "multitask")},
 }
@@ -19,6 +23,7 @@ __all__ = [
     "TASKS",
     "Histogram",
     "Lists",
+    "MaxOfList",
     "Prices",
     "Task",
     "UniqueCount",
@@ -27,7 +32,11 @@ __all__ = [
 
 
 def find_task(name: str) -> Task:
-    """The task with its default settings."""
+    """The task with its default settings, or the one that a Python file defines."""
+    if name.endswith(".py") or ".py:" in name:
+        return from_file(name)
     if name not in _NAMED:
-        raise CircuitsError(f"Unknown task {name!r}; the tasks are {', '.join(_NAMED)}.")
+        raise CircuitsError(
+            f"Unknown task {name!r}; the tasks are {', '.join(_NAMED)}, or a .py file."
+        )
     return _NAMED[name]

@@ -1,6 +1,7 @@
 """What every task over an alphabet has in common."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -9,7 +10,7 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from circuits.data import Data
+from circuits.data import NO_ANSWER, Data
 from circuits.errors import CircuitsError
 from circuits.vocab import Names, Vocab
 from models.settings import require_range
@@ -30,7 +31,13 @@ class Task(ABC):
     training_distribution: ClassVar[str] = "uniform"
     order_free: ClassVar[bool] = False
     """Whether reordering a word never changes its answer, which lets `verify` use bounds."""
+    separator: ClassVar[str | None] = None
+    architecture: ClassVar[Mapping[str, Any]] = {}
+    """How the task's default model differs from a plain `Transformer`."""
     length: int
+
+    def __init_subclass__(cls) -> None:
+        cls.kind = getattr(cls, "kind", cls.__name__)
 
     @property
     @abstractmethod
@@ -56,7 +63,8 @@ class Task(ABC):
 
     @property
     def n_positions(self) -> int:
-        return len(self.prefix) + self.length + len(self.suffix)
+        between = (self.length - 1) * bool(self.separator)
+        return len(self.prefix) + self.length + between + len(self.suffix)
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -72,12 +80,27 @@ class Task(ABC):
             words.new_tensor(self.vocab.ids(names)).expand(len(words), -1)
             for names in (self.prefix, self.suffix)
         )
+        if self.separator:
+            marks = torch.full_like(words, self.vocab.tokens.index(self.separator))
+            words = torch.stack([words, marks], 2).flatten(1)[:, :-1]
         return torch.cat([before, words, after], 1)
+
+    def _checked_answer(self, words: Tensor) -> Tensor:
+        vocab, answers = self.vocab, torch.as_tensor(self.answer(words.clone()))
+        if vocab.tokens[: len(vocab.symbols)] != vocab.symbols:
+            raise CircuitsError(f"The symbols of {self.kind} must be the first of its tokens.")
+        known = (answers >= 0) & (answers < len(vocab.outputs))
+        if answers.is_floating_point() or not (known | (answers == NO_ANSWER)).all():
+            raise CircuitsError(
+                f"The answers of {self.kind} must be output ids, 0 to {len(vocab.outputs) - 1}."
+            )
+        return answers.long()
 
     def label(self, tokens: Tensor) -> Data:
         """Whole inputs (BOS and the like included), with their answers."""
         tokens = Data(tokens).tokens
         words = tokens[:, len(self.prefix) : tokens.shape[1] - len(self.suffix)]
+        words = words[:, :: 2 if self.separator else 1]
         if (
             not self.takes(words.shape[1])
             or ((words < 0) | (words >= len(self.vocab.symbols))).any()
@@ -85,7 +108,7 @@ class Task(ABC):
         ):
             form = " ".join([*self.prefix, f"<{self.length} symbols>", *self.suffix])
             raise CircuitsError(f"An input of {self.kind} has the form {form}.")
-        return Data(tokens, self.answer(words), self.vocab)
+        return Data(tokens, self._checked_answer(words), self.vocab)
 
     def sample(
         self, n: int, seed: int = 0, distribution: str | None = None, symbols: Names | None = None
@@ -105,9 +128,16 @@ class Task(ABC):
             raise CircuitsError("There are no symbols to sample from.")
         rng, ids, parts = np.random.default_rng(seed), np.array(allowed), []
         for start in range(0, n, _CHUNK):
-            drawn = self.draw(min(_CHUNK, n - start), len(allowed), distribution, rng)
+            shape = min(_CHUNK, n - start), self.length
+            drawn = np.asarray(self.draw(shape[0], len(allowed), distribution, rng))
+            if (
+                drawn.shape != shape
+                or drawn.dtype.kind not in "iu"
+                or not 0 <= drawn.min() <= drawn.max() < len(ids)
+            ):
+                raise CircuitsError(f"{self.kind} must draw [n, length] integers below its `size`.")
             words = torch.from_numpy(ids[drawn])
-            parts.append((self.frame(words), self.answer(words)))
+            parts.append((self.frame(words), self._checked_answer(words)))
         tokens, answers = (torch.cat(column) for column in zip(*parts, strict=True))
         data = Data(tokens, answers, self.vocab, distribution=distribution, seed=int(seed))
         if symbols is None:
@@ -116,8 +146,7 @@ class Task(ABC):
 
     def batches(self, count: int, size: int, seed: int) -> list[Data]:
         """Training batches, drawn together because that is quicker."""
-        pool = self.sample(count * size, seed, self.training_distribution)
-        return [pool[start : start + size] for start in range(0, count * size, size)]
+        return self.sample(count * size, seed, self.training_distribution).split(size)
 
     def baselines(self, data: Data) -> dict[str, float]:
         """Scores of trivial predictors, to report beside a model's."""
@@ -138,7 +167,7 @@ class Task(ABC):
     def decode(self, answer: Int[Tensor, " *pos"]) -> Any:
         """One input's answer as JSON: its name, or a name for each symbol of the word."""
         if answer.ndim == 0:
-            return self.vocab.outputs[int(answer)]
+            return None if answer == NO_ANSWER else self.vocab.outputs[int(answer)]
         return [self.decode(each) for each in answer[len(self.prefix) :][: self.length]]
 
     def _symbol_ids(self, text: Names) -> list[int]:

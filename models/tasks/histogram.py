@@ -60,8 +60,8 @@ class Histogram(Task):
         return Vocab(symbols + self.prefix, symbols, outputs, tuple(map(float, counts)))
 
     def answer(self, words: Int[Tensor, "n length"]) -> Int[Tensor, "n pos"]:
-        counts = words.new_zeros(len(words), self.n_symbols)
-        counts = counts.scatter_add_(1, words, torch.ones_like(words)).gather(1, words)
+        counts = words.new_zeros(len(words), self.n_symbols, dtype=torch.int16)
+        counts = counts.scatter_add_(1, words, counts.new_ones(words.shape)).gather(1, words).long()
         return torch.nn.functional.pad(counts, (len(self.prefix), 0), value=NO_ANSWER)
 
     def draw(
@@ -69,11 +69,23 @@ class Histogram(Task):
     ) -> Int[np.ndarray, "n length"]:
         if distribution == "uniform":
             return super().draw(n, size, distribution, rng)
-        left, block = np.full((n, 1), self.length), np.zeros((n, self.length), dtype=int)
-        while left.any():
-            longest = np.maximum(1, left - (distribution == "paper"))
-            left = np.maximum(0, left - rng.integers(1, longest + 1))
-            block += np.arange(self.length) < left
-        letters = rng.permuted(np.tile(np.arange(size), (n, 1)), axis=1)
-        # Only a sample restricted to a few letters can run out of them; its blocks then merge.
-        return rng.permuted(np.take_along_axis(letters, block % size, 1), axis=1)
+        # Each block takes a letter by a step of a Fisher–Yates shuffle, in the rows not yet full.
+        words, unused = (
+            np.full((n, self.length), -1, np.int16),
+            np.tile(np.arange(size, dtype=np.int16), (n, 1)),
+        )
+        rows, left = np.arange(n), np.full(n, self.length)
+        for block in range(self.length):
+            # Only a sample restricted to a few letters can run out of them; its blocks then merge.
+            taken = block % size
+            pick = rng.integers(taken, size, len(rows))
+            letter = unused[rows, pick]
+            unused[rows, pick], unused[rows, taken] = unused[rows, taken], letter
+            words[rows, self.length - left] = letter
+            left = (
+                left - 1 - (rng.random(len(rows)) * (left - (distribution == "paper"))).astype(int)
+            )
+            rows, left = rows[left > 0], left[left > 0]
+        for place in range(1, self.length):
+            np.copyto(words[:, place], words[:, place - 1], where=words[:, place] < 0)
+        return rng.permuted(words, axis=1)

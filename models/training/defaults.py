@@ -1,6 +1,5 @@
 """Each task's default architecture and recipe, and changes to them given as plain settings."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ from circuits.errors import CircuitsError
 from models.architectures import Architecture, Mixer, Positional, Transformer
 from models.settings import parse
 from models.tasks import Histogram, Lists, Prices, Task
+from models.tasks.custom import settings_of
 from models.tasks.prices import N_CHARACTERS, N_TEXT
 from models.training.recipe import Recipe
 
@@ -29,7 +29,8 @@ def default_architecture(task: Task) -> Architecture:
         return Positional(n_ctx=task.n_positions, **sizes)  # type: ignore[arg-type]
     vocab = task.vocab
     outputs = None if vocab.outputs == vocab.tokens else len(vocab.outputs)
-    return Transformer(len(vocab.tokens), task.n_positions, d_vocab_out=outputs)
+    plain = Transformer(len(vocab.tokens), task.n_positions, d_vocab_out=outputs)
+    return _changed(plain, task.architecture, "architecture")
 
 
 def default_recipe(task: Task) -> Recipe:
@@ -53,9 +54,11 @@ def setup(
 
 
 def _changed(default: Any, changes: Mapping[str, Any], where: str) -> Any:
-    values = dataclasses.asdict(default)
+    if not changes:
+        return default
+    values = settings_of(default)
     if unknown := [key for key in changes if key not in values]:
         raise CircuitsError(
-            f"This {where} has no setting {unknown[0]}; it has {', '.join(values)}."
+            f"This {where} has no setting {unknown[0]}; it has {', '.join(values) or 'none'}."
         )
     return parse(type(default), values | dict(changes), where)

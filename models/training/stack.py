@@ -29,7 +29,7 @@ def stack_size(architecture: Architecture, recipe: Recipe) -> int:
     if not isinstance(architecture, Mixer) or recipe.attempts > 1 or recipe.fixed_batches:
         return 1
     width = max(architecture.d_model, architecture.d_mlp, architecture.length)
-    return max(1, min(64, _ACTIVATIONS // (recipe.batch_size * architecture.length * width)))
+    return max(1, min(128, _ACTIVATIONS // (recipe.batch_size * architecture.length * width)))
 
 
 class Stack:

@@ -225,3 +225,17 @@ def test_the_command(cli):
     assert found.json["wrong"] >= 0.99 * (3**10 - 2**10)
     assert "--search" in cli("verify", "histogram-dot-sftm").err
     assert "A search" in cli("verify", "histogram-dot-sftm", "--search").out
+
+
+def test_repair_ends_with_no_wrong_input(cli, half_trained):
+    models.save(half_trained, TASK, "before")
+    before = verify.exhaustive(half_trained, TASK).wrong
+    history = cli("repair", "before", "--out", "after", "--json").json["wrong_by_round"]
+    assert history[0] == before > history[-1] == 0
+    assert run(models.load("after")[0], everything(TASK), fast=False).accuracy == 1
+
+
+def test_the_bundled_counter_is_right_on_every_input(counter, monkeypatch):
+    monkeypatch.undo()
+    found = verify.exhaustive(*counter)
+    assert (found.inputs, found.wrong, found.borderline) == (10**10, 0, 0)

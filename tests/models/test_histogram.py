@@ -73,7 +73,8 @@ def test_a_mixer_matches_the_reference_and_survives_saving(mixer, layers, heads,
     models.save(spec.create(1), spec.task, tmp_path / "m")
     model, task = models.load(tmp_path / "m")
     data = task.sample(30)
-    close(run(model, data).logits, reference(spec.create(1), data.tokens))
+    for read in ([], [] if model.blocks[0].attn.learned else ["L0H0.q"]):
+        close(run(model, data, read=read).logits, reference(spec.create(1), data.tokens))
 
 
 @pytest.mark.parametrize("name", BUILDERS)

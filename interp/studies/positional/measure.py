@@ -59,7 +59,7 @@ def measure(trained: Trained, seed: int) -> Outcome:
             rows = pd.concat([why.mse.frame, errors[name].frame.loc[["positional"], list(_SCALES)]])
             title = f"{name}: the standard model's MSE, with attention free and forced"
             compared = Table(title, rows.rename_axis(index="attention"), why.mse.method)
-            text = f"Forcing the unscaled list's patterns closes {closed[name]['3']:.0%} of the gap at scale 3."
+            text = f"Forcing attention closes {closed[name]['3']:.0%} of the gap at scale 3."
             blocks += [figure("heatmap", why.drift), text, table(compared, brief=True)]
         sections.append(section(name, *blocks))
     mse = {name: found.frame.to_dict("index") for name, found in errors.items()}
