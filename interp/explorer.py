@@ -9,6 +9,7 @@ from circuits import CircuitsError, Data, Intervention, ablate, attention, decom
 from models import Task
 
 _MAX_HEADS, _MAX_POSITIONS = 64, 40
+_SWITCH = {"width": "auto", "margin": "0 24px 0 0"}
 
 
 def explore(
@@ -28,7 +29,7 @@ def explore(
     typed = widgets.Text(reference[0].texts()[0] if text is None else text, description="Input")
     how = widgets.Dropdown(options=["mean", "zero"], description="Ablate to")
     ablated, own = (
-        {n: widgets.Checkbox(description=n, indent=False, layout={"width": "auto"}) for n in group}
+        {n: widgets.Checkbox(description=n, indent=False, layout=_SWITCH) for n in group}
         for group in (names, custom)
     )
     shown = widgets.HTML()

@@ -1,19 +1,40 @@
-"""Every Python block of the README and the docs runs, a page at a time."""
+"""Every code block of the README and the docs runs, a page at a time."""
 
 import re
+import shlex
 from pathlib import Path
 
 import pytest
+
+import circuits
+import models
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::ResourceWarning")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run_and_links_resolve(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_examples_run_and_links_resolve(page, cli):
     text, scope = page.read_text(), {"__name__": __name__}
-    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(compile(block, str(page), "exec"), scope)
+    for language, block in re.findall(r"```(\w*)\n(.*?)```", text, re.DOTALL):
+        if named := re.match(r"(?:#|//) (\w+\.\w+)\n", block):
+            Path(named[1]).write_text(block)
+        if language == "python":
+            exec(compile(block, str(page), "exec"), scope)
+        elif language == "sh":
+            for program, *arguments in (shlex.split(line, comments=True) for line in block.splitlines()):
+                if program == "make":
+                    assert f"make {arguments[0]}\n" in (ROOT / ".ci" / "run").read_text()
+                else:
+                    done = cli(*arguments)
+                    assert (program, done.code) == ("interp", 0), done.err
+        else:
+            assert named and named[1] in text.split(block)[1], "a block that nothing uses"
     links = re.findall(r"\]\((?!https?:)([^)#]+)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_reference_lists_every_public_name():
+    listed = set(re.findall(r"`(?:circuits\.)?(\w+)`", (ROOT / "docs" / "api.md").read_text()))
+    assert {*circuits.__all__, *models.__all__} - listed == set()

@@ -32,10 +32,10 @@ mixer = ["lin", "dot", "bos+sftm"]
 d_model = 8
 d_mlp = [4, 8]
 [recipe]
-steps = 200
+steps = 100
 batch_size = 16
 """
-SMALL = SPEC.replace('["lin", "dot", "bos+sftm"]', '"dot"').replace("200", "20")
+SMALL = SPEC.replace('["lin", "dot", "bos+sftm"]', '"dot"').replace("100", "20")
 dask_is_noisy = pytest.mark.filterwarnings("ignore")
 
 
@@ -189,8 +189,8 @@ def test_stacked_seeds_train_as_they_would_alone(mixer):
     [
         ("seeds", "seds", "'seds'; did you mean seeds"),
         ("d_model", "d_modle", "no setting d_modle"),
-        ("steps = 200", 'steps = "many"', "steps: .*integer"),
-        ("steps = 200", "steps = 2026-01-01", "steps: .*integer"),
+        ("steps = 100", 'steps = "many"', "steps: .*integer"),
+        ("steps = 100", "steps = 2026-01-01", "steps: .*integer"),
         ("[4, 8]", "[]", "architecture.d_mlp is an empty list"),
         ("seeds = 2", "seeds = 0", "seeds must be"),
         ("seeds = 2", "seeds = 9000", "54,000 cells; the limit is 20,000. Shorten seeds"),
