@@ -58,7 +58,9 @@ class Cases:
             lambda: baselines.zero_ablation(self.model, self.data.tokens, batch, 0, 1),
         )
         assert_close(*logits, rtol=0, atol=2e-3 * float(logits[1].abs().max()))
-        return Timing("a layer-0 ablation, 100,000 inputs", *seconds, note=f"batch {batch}")  # type: ignore[misc]
+        return Timing(
+            "a layer-0 ablation, 100,000 inputs", seconds[0], seconds[1], f"batch {batch}"
+        )
 
     def table(self) -> Timing:
         data, batch = self.task.sample(10_000), self.best_batch[0]
@@ -78,7 +80,7 @@ class Cases:
         batches = self.task.batches(30, 512, 0)
         steps = Stepper(spec.create(), recipe).step, baselines.training_step(spec.create(), recipe)
         (ours, theirs), losses = race(
-            *(lambda step=step: [step(batch, 1e-4) for batch in batches] for step in steps),  # type: ignore[misc]
+            *(lambda step=step: [step(batch, 1e-4) for batch in batches] for step in steps),
             repeats=5,
         )
         assert_close(*losses, rtol=1e-2, atol=0)
@@ -90,7 +92,7 @@ class Cases:
         words = torch.cartesian_prod(*[torch.arange(3)] * self.task.length)
         data = self.task.label(self.task.frame(words))
         theirs = baselines.zero_ablation(self.model, data.tokens, 512, 1, 0).argmax(-1)
-        assert abs(int((theirs != data.answers).sum()) - (small.wrong or 0)) <= (
+        assert abs(int((theirs != data.truth).sum()) - (small.wrong or 0)) <= (
             small.borderline or 0
         )
         with PeakMemory() as peak:

@@ -23,7 +23,9 @@ def test_examples_run_and_links_resolve(page, cli):
         if language == "python":
             exec(compile(block, str(page), "exec"), scope)
         elif language == "sh":
-            for program, *arguments in (shlex.split(line, comments=True) for line in block.splitlines()):
+            for program, *arguments in (
+                shlex.split(line, comments=True) for line in block.splitlines()
+            ):
                 if program == "make":
                     assert f"make {arguments[0]}\n" in (ROOT / ".ci" / "run").read_text()
                 else:

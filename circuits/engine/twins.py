@@ -26,7 +26,7 @@ class HeadSweep:
 
     def __init__(self, model: Any, data: Data) -> None:
         self.model, self.data, self.names = model, data, heads(model, -1)
-        self.method = run(model, data[:1]).method | data.method  # and every check of a run
+        self.method = {**run(model, data[:1]).method, **data.method}  # and a run's checks
         self.form = None
         if fast.applies(model, data, ()):
             with torch.no_grad():

@@ -219,7 +219,7 @@ def _check(
     graph = first, end, weights, fits, leads, low, high
 
     # If one rival wins on every path, the count is known, and only a new worst case is of use.
-    r = np.argmin(floor + ceiling)
+    r = int(np.argmin(floor + ceiling))
     lost = floor[r] < -rounding and _tighten(graph, -ceiling[r], r, -1.0, rounding) > rounding
     enough = interesting if lost else max(interesting, rounding)
     for r in range(len(base)):

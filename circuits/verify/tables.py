@@ -130,7 +130,7 @@ def _intervene(
         return
     slots = torch.cat([space.symbols, space.frame[: tables.before], space.frame[-1:]])
     heads, open_ = (
-        [site.head for site in each.sites],
+        [site.head or 0 for site in each.sites],
         space.includes(torch.from_numpy(tables.words)).numpy(),
     )
     for pick, keys in each.choices:  # type: ignore[attr-defined]

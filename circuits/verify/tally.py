@@ -100,9 +100,9 @@ class Tally:
 def _digest(parts: Sequence[Any]) -> str:
     digest = hashlib.sha256()
     for part in parts:
+        if isinstance(part, str):
+            digest.update(part.encode())
+            continue
         for each in part.parameters() if isinstance(part, torch.nn.Module) else [part]:
-            is_text = isinstance(each, str)
-            digest.update(
-                each.encode() if is_text else each.detach().cpu().double().numpy().tobytes()
-            )
+            digest.update(each.detach().cpu().double().numpy().tobytes())
     return digest.hexdigest()

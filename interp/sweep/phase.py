@@ -32,7 +32,7 @@ def phase_diagram(results: pd.DataFrame) -> Figure:
             trace.update(text=labels, texttemplate="%{text}")
     size, length = (int(results[f"task.{name}"].iloc[0]) for name in ("n_symbols", "length"))
     for index, table in enumerate(tables):
-        points, top = [], len(ps) - 0.5
+        points, top = list[tuple[float, float]](), len(ps) - 0.5
         for d, p in least_sizes(table.title, size, length):
             x, y = bisect_left(ds, d) - 0.5, bisect_left(ps, p) - 0.5
             points, top = [*points, (x, top), (x, y)], y

@@ -67,7 +67,7 @@ def _cells(spec: Mapping[str, Any]) -> list[Cell]:
 
 
 def _axes(tables: Mapping[str, Any]) -> dict[tuple[str, str], list[Any]]:
-    axes = {}
+    axes: dict[tuple[str, str], list[Any]] = {}
     for name in _TABLES:
         table = tables.get(name, {})
         if not isinstance(table, dict):

@@ -153,5 +153,5 @@ def sorting_network(n: int = 8) -> Algorithm:
     for level in range(1, (n - 1).bit_length() + 1):
         for flip in (2**level - 1, *(2**k for k in reversed(range(level - 1)))):
             pairs = [(i, i ^ flip if i ^ flip < n else i) for i in range(n)]
-            rounds.append(Round([Message([*map(end, pairs)]) for end in (min, max)], step))  # type: ignore[arg-type]
+            rounds.append(Round([Message([*map(end, pairs)]) for end in (min, max)], step))
     return Algorithm(n, rounds)

@@ -40,7 +40,7 @@ class Wiring:
         self.width, self.bound = len(tokens), magnitudes(circuit)
         self.one: Vector = dict.fromkeys(range(len(tokens)), 1.0)
         self.bits: dict[Gate, Vector] = {circuit.one[0][0]: self.one}
-        self.bits |= {g: {tokens.index(g.source): 1.0} for g in circuit.gates if g.kind == "token"}  # type: ignore[arg-type]
+        self.bits |= {g: {tokens.index(g.source): 1.0} for g in circuit.gates if g.kind == "token"}
         self.frames: list[dict[Gate, Vector]] = [{}]
         self.heads: list[list[tuple[Vector, Vector]]] = []
         self.neurons: list[list[Neuron]] = []

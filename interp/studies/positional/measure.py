@@ -46,7 +46,7 @@ def measure(trained: Trained, seed: int) -> Outcome:
             frame.rename_axis(index="model", columns="scale"),
             errors[name].method,
         )
-        blocks = [figure("lines", shown, y_title="MSE", log_y=True)]
+        blocks: list[Any] = [figure("lines", shown, y_title="MSE", log_y=True)]
         if isinstance(task, Lists):
             blocks.append(table(_other_metrics(task, its, seed)))
         else:
@@ -70,7 +70,7 @@ def _claims(name: str, found: Table | None) -> Iterator[Verdict]:
     published = [row[2] for row in _PAPER[name]]
 
     def alike(measured: list[float]) -> bool:
-        return all(1 / 3 <= m / p <= 3 for m, p in zip(measured, published, strict=True))  # type: ignore[operator]
+        return all(1 / 3 <= m / p <= 3 for m, p in zip(measured, published, strict=True))
 
     claims = [
         Claim(
