@@ -22,6 +22,8 @@ class Vocab:
     symbols: tuple[str, ...]
     outputs: tuple[str, ...] = ()
     values: tuple[float | None, ...] = ()
+    any_case: bool = True
+    """Whether a typed `A` may stand for `a`."""
 
     def __post_init__(self) -> None:
         if not self.outputs:
@@ -77,11 +79,11 @@ class Vocab:
 
     def _spell(self, piece: str, text: str) -> list[str]:
         # Symbols come first, so that "ans" is three letters in an alphabet that has them.
-        letters = [_match(letter, self.symbols) for letter in piece]
+        letters = [_match(letter, self.symbols, self.any_case) for letter in piece]
         single = all(len(symbol) == 1 for symbol in self.symbols)
         if piece not in self.tokens and single and all(letters):
             return [name for name in letters if name]
-        if whole := _match(piece, self.tokens):
+        if whole := _match(piece, self.tokens, self.any_case):
             return [whole]
         culprit = piece[letters.index(None)] if single else piece
         where = "" if culprit == text else f" in {text[:60]!r}"
@@ -90,11 +92,11 @@ class Vocab:
         )
 
 
-def _match(name: str, known: Sequence[str]) -> str | None:
+def _match(name: str, known: Sequence[str], any_case: bool) -> str | None:
     if name in known:
         return name
     alike = [other for other in known if other.casefold() == name.casefold()]
-    return alike[0] if len(alike) == 1 else None
+    return alike[0] if any_case and len(alike) == 1 else None
 
 
 def _list(names: Sequence[str]) -> str:

@@ -21,7 +21,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (explain, verify, repair, reproduce, predict, train, compile, sweep):
-    app.command()(command)
+    # An input to predict may start with a minus sign.
+    app.command(context_settings={"ignore_unknown_options": command is predict})(command)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -62,4 +62,4 @@ def _shape(finding: rules.Finding, task: UniqueCount, own: Sequence[str]) -> str
         return "none"
     roles = {symbol: "own" if symbol in own else "s" for symbol in task.vocab.symbols}
     text = re.sub(r"\w+", lambda word: roles.get(word[0], word[0]), str(finding.rule))
-    return re.sub(r"(other than) .*", r"\1 some", text)
+    return re.sub(r"symbols other than .*|\b(own|s)( or (own|s))+", "some symbols", text)

@@ -65,6 +65,10 @@ def describe(settings: Any) -> dict[str, Any]:
     if isinstance(settings, Task) and type(settings) not in _TASKS.values():
         names = {"tokens": list(settings.vocab.tokens), "outputs": list(settings.vocab.outputs)}
         described["custom"] = names | {"positions": settings.n_positions}
+    try:
+        files.to_json(described)
+    except (TypeError, ValueError) as error:
+        raise CircuitsError(f"The settings of {settings.kind} cannot be saved: {error}.") from None
     return described
 
 

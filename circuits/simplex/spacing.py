@@ -53,6 +53,8 @@ def spacing(model: Any, task: Task, n: int = 5000, seed: int = 0) -> Spacing:
     own = data.tokens[:, :, None] == data.tokens[:, None, :]
     share, count, length = (pattern * own).sum(-1).double(), own.sum(-1), own.shape[-1]
     k = torch.arange(1, int(count.max()) + 1, dtype=torch.float64)
+    if len(k) < 2:
+        raise CircuitsError("Spacing needs inputs with at least two different counts.")
     alpha = torch.stack([share[count == each].mean() for each in k])
     value = dict(zip(task.vocab.outputs, task.vocab.values, strict=True))
 

@@ -37,6 +37,7 @@ def exhaustive(
 ) -> Verification:
     """Check every input, or every one `containing` any of some symbols and `without` others.
 
+    Every word over the symbols is an input, unless the task answers it by `NO_ANSWER`.
     Progress is kept in the file `resume` until the check ends, and a rerun goes on from it.
     """
     space = Space.of(task, containing, without)
@@ -55,20 +56,31 @@ def exhaustive(
             "ones: circuits.verify.search, or --search."
         )
     path = None if resume is None else Path(resume)
-    identity = [model, space.frame, space.symbols, space.needed]
+    identity = [
+        model,
+        space.frame,
+        space.symbols,
+        space.needed,
+        "enumerated" if obstacle else "bounded",
+    ]
     sample = run(
         model,
         space.data(space.skewed(500, torch.Generator().manual_seed(0))),
         list(interventions),
         fast=False,
     )
-    with Tally.kept(path, [*identity, sample.data.truth, repr(interventions)]) as tally:
+    # A description does not tell two references apart, but their effect does.
+    constants = [sample.logits] if interventions else []
+    with Tally.kept(path, [*identity, sample.data.truth, repr(interventions), *constants]) as tally:
         # A floor for any model; the bounds, which work in float64, raise it by what they measure.
         tally.rounding = tally.rounding or 2**-19 * float(sample.logits.abs().max())
         if obstacle:
             _enumerate(model, space, interventions, tally)
+            inputs = tally.enumerated
         else:
-            lattice.count(model, space, interventions, sample, tally, threads)
+            inputs = lattice.count(model, space, interventions, sample, tally, threads)
+    if not inputs:
+        raise CircuitsError("The task answers none of these inputs.")
     hardest, names = (
         space.data(torch.tensor([word for _, word in tally.hardest])),
         task.vocab.outputs,
@@ -76,6 +88,7 @@ def exhaustive(
     method = {
         "kind": "exhaustive",
         "by": "enumeration on the model" if obstacle else "bounds and enumeration, in float64",
+        "words": space.describe(),
         "enumerated": tally.enumerated,
         "rounding": float(f"{tally.rounding:.2g}"),
         "subset": list(space.subset),
@@ -88,9 +101,7 @@ def exhaustive(
         )
     by_answer = {names[int(i)]: n for i, n in sorted(tally.wrong.items(), key=lambda x: int(x[0]))}
     wrong = sum(by_answer.values())
-    return Verification(
-        space.size, wrong, by_answer, tally.borderline, least, found, hardest, method
-    )
+    return Verification(inputs, wrong, by_answer, tally.borderline, least, found, hardest, method)
 
 
 def _enumerate(
@@ -101,7 +112,7 @@ def _enumerate(
     with progress("verify", total, initial=tally.done, unit=" inputs") as bar:
         for start in range(tally.done, total, block):
             words = torch.arange(start, min(start + block, total))[:, None] // powers % base
-            size, words = len(words), words[space.includes(words)]
+            size, words = len(words), space.inputs(words)
             if not len(words):
                 tally.add(size, {}, 0, 0, [])
                 continue

@@ -59,15 +59,15 @@ def count(
     sample: Result,
     tally: Tally,
     threads: int | None,
-) -> None:
-    """`sample` is a run of the real model, against which the tables are checked first."""
+) -> int:
+    """Returns how many inputs there are. The tables are first checked against the run `sample`."""
     from circuits.verify.paths import check_multisets
 
     with torch.no_grad():
         tables = tabulate(model, space, interventions)
     tally.rounding = max(tally.rounding, 4 * _error(tables, space, sample))
     # Lopsided multisets come first: they are quick, and their low margins prune the rest.
-    chosen = space.includes(torch.from_numpy(tables.words)).numpy()
+    chosen = space.includes(torch.from_numpy(tables.words)).numpy() & (tables.answers >= 0)
     order = np.flatnonzero(chosen)[np.argsort(tables.orderings[chosen], kind="stable")]
 
     threads = threads or cores()
@@ -92,6 +92,7 @@ def count(
             _, borderline, listed = counts.sum(0).tolist()
             tally.add(len(rows), wrong, borderline, listed, found)
             bar.update(len(rows))
+    return int(tables.orderings[order].sum())
 
 
 def cores() -> int:

@@ -33,13 +33,21 @@ def search(
     space, generator = Space.of(task, containing, without), torch.Generator().manual_seed(seed)
     words = space.skewed(n // 2, generator)
     for _ in range(_ROUNDS + 1):
-        words = words[space.includes(words)].unique(dim=0)
+        words = space.inputs(words).unique(dim=0)
+        if not len(words):
+            raise CircuitsError("The task answers none of the words that the search drew.")
         margins = metrics.margin(run(model, space.data(words), list(interventions)))
         beam = words[margins.argsort(stable=True)[:_BEAM]]
         moved = _moves(beam, n // 2 // _ROUNDS, len(space.symbols), generator)
         words = torch.cat([beam, moved])
     hardest = space.data(beam)
-    method = {"kind": "search", "tried": n, "seed": seed, "subset": list(space.subset)}
+    method = {
+        "kind": "search",
+        "words": space.describe(),
+        "tried": n,
+        "seed": seed,
+        "subset": list(space.subset),
+    }
     method |= {"interventions": [*map(repr, interventions)]}
     found = confirm(model, hardest, interventions)
     return Verification(space.size, None, None, None, float(margins.min()), found, hardest, method)

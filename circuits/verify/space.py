@@ -48,6 +48,16 @@ class Space:
     def includes(self, words: Int[Tensor, "n length"]) -> Bool[Tensor, " n"]:
         return self.needed[words].any(1)
 
+    def inputs(self, words: Int[Tensor, "n length"]) -> Int[Tensor, "kept length"]:
+        """Those of the words that are included, and that the task answers."""
+        words = words[self.includes(words)]
+        return words[self.data(words).answered.view(len(words), -1).any(1)] if len(words) else words
+
+    def describe(self) -> str:
+        longest = getattr(self.task, "max_length", self.length)
+        rest = f" only, although the task takes up to {longest:,}" if longest > self.length else ""
+        return f"of {self.length} symbols{rest}"
+
     def data(self, words: Int[Tensor, "n length"]) -> Data:
         tokens = self.frame.repeat(len(words), 1)
         tokens[:, self.places] = self.symbols[words]

@@ -40,10 +40,11 @@ class Verification:
                 found = "some, such as {input}, answered {prediction} for {answer}".format_map(
                     {key: _text(value) for key, value in self.counterexamples[0].items()}
                 )
-            return f"A search for wrong answers among {self.inputs:,} inputs found {found}."
+            return f"A search for wrong answers among inputs {self.method['words']} found {found}."
         return (
-            f"{self.wrong:,} wrong of {self.inputs:,} inputs. The smallest margin is "
-            f"{self.min_margin:.4g}, and {self.borderline:,} are within rounding of zero."
+            f"{self.wrong:,} wrong of {self.inputs:,} inputs {self.method['words']}. "
+            f"The smallest margin is {self.min_margin:.4g}, "
+            f"and {self.borderline:,} are within rounding of zero."
         )
 
     def __repr__(self) -> str:

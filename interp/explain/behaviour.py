@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from circuits import Table, attention, run, verify
+from circuits import CircuitsError, Table, attention, run, verify
 from circuits.table import describe_method, number
 from interp.explain.stage import Case, Part
 from interp.report import Report, figure, section, table
@@ -28,9 +28,11 @@ def accuracy(case: Case) -> Part:
 
 
 def mistakes(case: Case) -> Part:
-    found = verify.search(
-        case.model, case.task, n=max(100, min(5 * case.n, 50_000)), seed=case.seed
-    )
+    n = max(100, min(5 * case.n, 50_000))
+    try:
+        found = verify.search(case.model, case.task, n=n, seed=case.seed)
+    except CircuitsError as error:
+        return Part(findings=[f"There was no search for wrong answers. {error}"])
     return Part({"search": found.to_json()}, [found.summary], _counterexamples(found, brief=False))
 
 

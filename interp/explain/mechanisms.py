@@ -38,7 +38,7 @@ def _token_tables(case: Case, head: str) -> list[dict[str, object]]:
     """QK where the head reads the embeddings alone, and OV where it writes to the logits."""
     vocab, layer, data = case.task.vocab, parse_head(head)[0], case.task.sample(2000, case.seed)
     used = [vocab.tokens[i] for i in data.tokens.unique().tolist()]
-    answers = [vocab.outputs[i] for i in data.truth.unique().tolist()]
+    answers = [vocab.outputs[i] for i in data.truth[data.answered].unique().tolist()]
     if vocab.values:
         answers = [
             name for name, v in zip(vocab.outputs, vocab.values, strict=True) if v is not None

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from circuits import partition, verify
 from interp import scaling, universality
 from interp.histogram import diagnose
-from models import Histogram, UniqueCount
+from models import Histogram, MaxOfList, UniqueCount
 from models.tasks.numeric import NumericTask
 
 
@@ -65,7 +65,7 @@ ANALYSES = {
     "partition": Analysis(UniqueCount, _partition),
     "mechanisms": Analysis(UniqueCount, universality.signature),
     "emergence": Analysis(UniqueCount, None),  # measured while training
-    "verify": Analysis((UniqueCount, Histogram), _verify),
+    "verify": Analysis(UniqueCount | MaxOfList, _verify),
     "diagnosis": Analysis(Histogram, lambda model, task: diagnose(model, task).to_json()),
     "scaling": Analysis(NumericTask, _scaling),
 }

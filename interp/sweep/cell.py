@@ -48,11 +48,11 @@ class Cell:
     def failed(self, error: BaseException) -> Files:
         return self._files({}, f"{type(error).__name__}: {error}")
 
-    def finished(self, trained: Trained, results: dict[str, Any]) -> Files:
+    def finished(self, trained: Trained, results: dict[str, Any], error: str | None) -> Files:
         scores = {"accuracy": trained.accuracy, "steps": trained.steps, **trained.scores}
         about = {name: self.settings[name] for name in ("seed", "recipe")} | scores
         saved = checkpoint.encode(trained.model, self.task, about | {"method": trained.method})
-        return saved | self._files(scores | results, None)
+        return saved | self._files(scores | results, error)
 
     def _files(self, results: dict[str, Any], error: str | None) -> Files:
         content = {"settings": self.settings, "results": results, "error": error}
@@ -86,11 +86,11 @@ def work(group: Sequence[Cell]) -> list[Files]:
 def _analyse(cell: Cell, trained: Trained | Exception, watchers: Sequence[Emergence]) -> Files:
     if isinstance(trained, Exception):
         return cell.failed(trained)
-    try:
-        results: dict[str, Any] = {}
-        for name in cell.analyses:
-            measure = ANALYSES[name].measure or watchers[0].summary
-            results |= measure(trained.model, cell.task)
-        return cell.finished(trained, results)
-    except Exception as error:
-        return cell.failed(error)
+    results: dict[str, Any] = {}
+    errors = []
+    for name in cell.analyses:
+        try:
+            results |= (ANALYSES[name].measure or watchers[0].summary)(trained.model, cell.task)
+        except Exception as error:  # The model and the other analyses are still worth keeping.
+            errors.append(f"{name}: {type(error).__name__}: {error}")
+    return cell.finished(trained, results, "; ".join(errors) or None)

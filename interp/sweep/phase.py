@@ -13,6 +13,8 @@ _MIXER, _D, _P = (f"architecture.{name}" for name in ("mixer", "d_model", "d_mlp
 
 def phase_diagram(results: pd.DataFrame) -> Figure:
     """Mean accuracy by (d, p). Right of the line and above it, a construction's bounds are met."""
+    if "accuracy" not in results:
+        raise CircuitsError("No cell of this sweep has finished. See its `error` column.")
     varying = [name for name in results if "." in name and results[name].nunique() > 1]
     if _MIXER not in results or set(varying) - {_MIXER, _D, _P, "task.bos"}:
         raise CircuitsError(

@@ -43,7 +43,7 @@ def compile(
     program, outputs = task.parsed, task.formulas
     roots = [*program.definitions.values(), *outputs]
     _check_size(ordered(roots))
-    circuit = Circuit(roots)
+    circuit = Circuit(roots, exactly=outputs if task.next_token else ())
     named = [circuit.exact[node] for node in program.definitions.values() if isinstance(node, Term)]
     blocks = schedule.in_rounds(circuit, named) if normalised else schedule.earliest(circuit)
     if len(blocks) > MAX_BLOCKS:

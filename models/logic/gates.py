@@ -46,7 +46,8 @@ class Circuit:
     is at least 1 exactly where it holds, which spares a last connective its own block.
     """
 
-    def __init__(self, roots: Iterable[Node]) -> None:
+    def __init__(self, roots: Iterable[Node], exactly: Iterable[Node] = ()) -> None:
+        """The formulas in `exactly` are read as 0 or 1."""
         self._gates: dict[object, Gate] = {}
         self.one, self.bos = self._gate("one"), self._gate("token", source="BOS")
         self.unit = self._gate("count", self.bos, source="BOS")
@@ -61,6 +62,7 @@ class Circuit:
                 self._formula(node)
             else:
                 self.exact[node] = self.reading[node] = self._term(node)
+        self.reading |= {node: self.exact[node] for node in exactly}
         live = {gate for each in (self.unit, *self.reading.values()) for gate, _ in each}
         for gate in reversed(self._gates.values()):
             live.update(gate.inputs if gate in live else ())

@@ -78,7 +78,7 @@ class Language(Task):
     @cached_property
     def vocab(self) -> Vocab:
         outputs = ("EOS", *self.alphabet) if self.next_token else ("false", "true")
-        return Vocab((*self.alphabet, "BOS"), self.alphabet, outputs)
+        return Vocab((*self.alphabet, "BOS"), self.alphabet, outputs, any_case=False)
 
     @property
     def suffix(self) -> tuple[str, ...]:
@@ -114,4 +114,6 @@ class Language(Task):
     def decode(self, answer: Tensor) -> Any:
         if self.next_token:
             return self.vocab.outputs[int(answer[-1])] if answer[-1] >= 0 else None
+        if answer[-1] < 0:
+            raise CircuitsError("This row is padded. Cut it at its last position first.")
         return bool(answer[-1])

@@ -86,7 +86,10 @@ class Task(ABC):
         return torch.cat([before, words, after], 1)
 
     def _checked_answer(self, words: Tensor) -> Tensor:
-        vocab, answers = self.vocab, torch.as_tensor(self.answer(words.clone()))
+        try:
+            vocab, answers = self.vocab, torch.as_tensor(self.answer(words.clone()))
+        except (RuntimeError, LookupError, ValueError) as error:
+            raise CircuitsError(f"The answer function of {self.kind} failed: {error}") from error
         if vocab.tokens[: len(vocab.symbols)] != vocab.symbols:
             raise CircuitsError(f"The symbols of {self.kind} must be the first of its tokens.")
         known = (answers >= 0) & (answers < len(vocab.outputs))

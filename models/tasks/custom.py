@@ -25,6 +25,8 @@ def from_file(path: str) -> Task:
             and (key == name if name else value.__module__ == "task_file")
         ]
         tasks = [kind() for kind in found[:1]]
+        for task in tasks:
+            task.sample(2)
     except Exception as error:  # The user's own code can raise anything.
         raise CircuitsError(f"{file} failed: {type(error).__name__}: {error}") from error
     if len(found) != 1:

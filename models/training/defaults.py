@@ -1,6 +1,7 @@
 """Each task's default architecture and recipe, and changes to them given as plain settings."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from circuits.errors import CircuitsError
@@ -48,8 +49,12 @@ def setup(
     """A task, architecture and recipe that differ from the defaults by these settings."""
     chosen = _changed(default, task, "task")
     architecture = _changed(default_architecture(chosen), model, "architecture")
-    if isinstance(architecture, Mixer):
-        chosen = architecture.task  # The mixer decides whether inputs start with BOS.
+    if isinstance(architecture, Mixer) and isinstance(chosen, Histogram):
+        if "bos" not in task:  # The mixer decides whether inputs start with BOS.
+            chosen = replace(chosen, bos=architecture.task.bos)
+        for key, needed in settings_of(architecture.task).items():
+            if getattr(chosen, key) != needed:
+                raise CircuitsError(f"task.{key} must be {needed} to fit this mixer.")
     return chosen, architecture, _changed(default_recipe(chosen), recipe, "recipe")
 
 

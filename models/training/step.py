@@ -49,7 +49,12 @@ class Stepper:
 
     def gradient(self, batch: Data) -> tuple[float, Tensor]:
         """The loss, and its gradient as one vector."""
-        if self.arrays and not batch.per_position and batch.answer_at is None:
+        if (
+            self.arrays
+            and batch.truth.ndim == 1
+            and batch.answer_at is None
+            and batch.answered.all()
+        ):
             from circuits.qkov import gradients
 
             scale, tokens = float(self.model.blocks[0].attn.attn_scale), batch.tokens.contiguous()

@@ -155,6 +155,18 @@ def test_misleading_requests_are_refused():
         verify.exhaustive(model, TASK, containing="a", without="a")
 
 
+@pytest.mark.parametrize("bounds", [False, True])
+def test_words_without_an_answer_are_not_inputs(bounds):
+    class WithoutA(UniqueCount):
+        order_free = bounds
+
+        def answer(self, words):
+            return super().answer(words).masked_fill((words == 0).any(1), -100)
+
+    model, data = counting_model(1), everything(TASK).without("a")
+    agrees(verify.exhaustive(model, WithoutA(4, 5)), data, forward(model, data.tokens)[0][:, -1])
+
+
 def interrupted(model, task, path, monkeypatch):
     add = Tally.add
 
@@ -174,6 +186,12 @@ def test_an_interrupted_check_resumes(tmp_path, monkeypatch):
     assert json.loads(path.read_text())["done"] == 8
     with pytest.raises(CircuitsError, match="not the progress of this check"):
         verify.exhaustive(random_model(task, seed=1), task, resume=path)
+    with (
+        monkeypatch.context() as other_method,
+        pytest.raises(CircuitsError, match="not the progress"),
+    ):
+        other_method.setattr(UniqueCount, "order_free", False)
+        verify.exhaustive(model, task, resume=path)
     resumed, whole = verify.exhaustive(model, task, resume=path), verify.exhaustive(model, task)
     assert resumed.to_json() == whole.to_json()
     assert not path.exists()

@@ -194,6 +194,7 @@ def test_stacked_seeds_train_as_they_would_alone(mixer):
         ("[4, 8]", "[]", "architecture.d_mlp is an empty list"),
         ("seeds = 2", "seeds = 0", "seeds must be"),
         ("seeds = 2", "seeds = 9000", "54,000 cells; the limit is 20,000. Shorten seeds"),
+        ("length = 4", "length = 4\nbos = true", "task.bos must be False"),
         ("diagnosis", "partition", "partition does not apply"),
         ('name = "histogram"', "", "task must name"),
         ('"histogram"', '"evil.py"', "runs no code"),
@@ -204,6 +205,14 @@ def test_stacked_seeds_train_as_they_would_alone(mixer):
 def test_a_bad_spec_names_the_key(old, new, message, tmp_path):
     with pytest.raises(CircuitsError, match=message):
         spec(tmp_path, SPEC.replace(old, new))
+
+
+def test_a_model_is_kept_when_its_analysis_fails(tmp_path):
+    two_layers = SMALL.replace("d_model", "n_layers = 2\nd_model")
+    assert sweep.run(spec(tmp_path, two_layers), tmp_path / "out", processes=1)["failed"] == 4
+    row = sweep.load(tmp_path / "out").iloc[0]
+    assert row["error"].startswith("diagnosis: ") and row["accuracy"] > 0
+    assert models.load(tmp_path / "out" / "cells" / row["key"])[0].cfg.n_layers == 2
 
 
 def test_a_version_1_sweep_opens_and_is_complete(tmp_path):

@@ -194,6 +194,14 @@ def test_the_dyck_language_model(normalised):
     assert run(built.model, built.task.sample(50)).accuracy == 1
 
 
+def test_every_permitted_token_is_equally_likely_whatever_its_formula():
+    predicates = {"EOS": "true", "a": "#a < 3 or #b < 3", "b": "a and #b < 2"}
+    built = logic.compile("true", "ab", 20, next_token=predicates)
+    close(run(built.model, built.task.parse("a")).logits[0, -1], [10, 10, 10], 0.01)
+    with pytest.raises(CircuitsError, match="Unknown symbol 'A'"):
+        built.allowed("A")
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_a_toy_transformer_becomes_an_equivalent_formula(seed):
     model = Transformer(3, 9, 1, 1, 2, 2, d_vocab_out=2, d_mlp=3, biases=True).build()
@@ -297,6 +305,6 @@ def test_the_commands(cli, tmp_path):
     assert "Unknown symbol 'x'" in cli("predict", "m", "(x").err
     assert "missing" in cli("compile", "typo.kt", *options, "--out", "n").err
     assert cli("compile", "#'(' > 0 // text", *options, "--normalised", "--out", "n").code == 0
-    assert cli("verify", "m", "--json").json["wrong"] == 0
+    assert "0 wrong of 256 inputs of 8 symbols." in cli("verify", "m").out
     for folder in "mn":
         assert cli("explain", folder, "--samples", 500, "--json").json["accuracy"] == 1

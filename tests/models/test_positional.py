@@ -183,7 +183,7 @@ def test_training_learns_and_resumes_exactly(variable, fixed, tmp_path):
 
 def test_bad_inputs_stop_with_the_cause(cli):
     assert (
-        cli("predict", "sort-positional", "3 1 2 0 1 1 1 -1", "--json").json["predictions"][0][
+        cli("predict", "sort-positional", "-1 1 2 0 1 1 1 3", "--json").json["predictions"][0][
             "answer"
         ][0]
         == -1
