@@ -14,6 +14,12 @@ plotly.io.renderers["png"].width, plotly.io.renderers["png"].height = 900, None
 plotly.io.defaults.mathjax = False
 """
 
+
+def is_progress(output):
+    is_widget = "application/vnd.jupyter.widget-view+json" in output.get("data", {})
+    return is_widget or output.get("name") == "stderr"
+
+
 if __name__ == "__main__":
     os.environ["TQDM_DISABLE"] = "1"
     for path in map(Path, sys.argv[1:] or sorted(Path(__file__).parent.glob("*.ipynb"))):
@@ -26,7 +32,7 @@ if __name__ == "__main__":
         for cell in notebook.cells:
             if cell.cell_type == "code":
                 cell.execution_count -= 1
-                cell.outputs = [out for out in cell.outputs if out.get("name") != "stderr"]
+                cell.outputs = [out for out in cell.outputs if not is_progress(out)]
                 for out in cell.outputs:
                     if "execution_count" in out:
                         out.execution_count = cell.execution_count
