@@ -9,7 +9,7 @@ from circuits.errors import CircuitsError
 from models.logic import precision, schedule
 from models.logic.compiled import Compiled
 from models.logic.gates import Circuit
-from models.logic.parser import parse
+from models.logic.parser import as_program
 from models.logic.program import Program, spell
 from models.logic.syntax import Formula, Node, Term, ordered
 from models.logic.task import Language, split_alphabet
@@ -36,8 +36,7 @@ def compile(
     A `normalised` model's weights do not depend on `max_length`. With `next_token`, a formula
     for each symbol and for EOS, the logits say instead which of those may come next.
     """
-    if not isinstance(program, Program):
-        program = parse(program) if isinstance(program, str) else Program(program)
+    program = as_program(program)
     _check_size(program.nodes)
     task = Language(repr(program), split_alphabet(alphabet), max_length, dict(next_token or {}))
     program, outputs = task.parsed, task.formulas

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from typing import Any
 
-from models.logic.parser import parse
+from models.logic.parser import as_program
 from models.logic.program import Program
-from models.logic.syntax import Node, ordered
+from models.logic.syntax import Formula, Node, ordered
 
 _POINTWISE: dict[str, Callable[..., Any]] = {
     "not": operator.not_,
@@ -45,13 +45,13 @@ def evaluate(roots: Iterable[Node], word: Sequence[str]) -> dict[Node, list[Any]
     return values
 
 
-def trace(program: Program | str, word: Sequence[str]) -> dict[str, list[Any]]:
+def trace(program: Program | Formula | str, word: Sequence[str]) -> dict[str, list[Any]]:
     """Each named value, and `accept`, at the empty prefix and after each symbol."""
-    program = parse(program) if isinstance(program, str) else program
+    program = as_program(program)
     named = {**program.definitions, "accept": program.formula}
     values = evaluate(named.values(), word)
     return {name: values[node] for name, node in named.items()}
 
 
-def accepts(program: Program | str, word: Sequence[str]) -> bool:
+def accepts(program: Program | Formula | str, word: Sequence[str]) -> bool:
     return trace(program, word)["accept"][-1]

@@ -8,7 +8,7 @@ import lark
 
 from circuits.errors import CircuitsError
 from models.logic.program import KEYWORDS, Program
-from models.logic.syntax import FALSE, TRUE, Node, constant, make, negative, symbol
+from models.logic.syntax import FALSE, TRUE, Formula, Node, constant, make, negative, symbol
 
 MAX_CHARACTERS = 100_000
 
@@ -77,6 +77,12 @@ def parse(text: str) -> Program:
         return Program(last, definitions)
     except CircuitsError as error:
         raise CircuitsError(f"{place}: {error}") from None
+
+
+def as_program(program: Program | Formula | str) -> Program:
+    if isinstance(program, Program):
+        return program
+    return parse(program) if isinstance(program, str) else Program(program)
 
 
 def parse_expression(text: str, definitions: Mapping[str, Node]) -> Any:

@@ -1,6 +1,7 @@
 """One optimiser step, and the state that is needed to take the next."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,17 @@ from models.architectures import trainable
 from models.training.recipe import Recipe
 
 _MOMENTS = ("exp_avg", "exp_avg_sq", "step")
+
+
+@contextmanager
+def flushing_subnormals() -> Iterator[None]:
+    """A saturated softmax gives gradients so small that the CPU takes ten times as long on them."""
+    before = not np.float32(1e-40) * np.float32(1)
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(before)
 
 
 class Stepper:
@@ -37,6 +49,7 @@ class Stepper:
             self.arrays = {name: w.detach().numpy() for name, w in model.named_parameters()}
             self.names = list(trainable(model))
 
+    @flushing_subnormals()
     def step(self, batch: Data, rate: float) -> float:
         value, gradient = self.gradient(batch)
         norm = float(gradient.norm())

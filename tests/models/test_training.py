@@ -27,10 +27,14 @@ def stop_at(step):
 
 @pytest.mark.parametrize(
     ("layers", "d_head", "scale"),
-    [(1, 8, 0.5), (2, 4, 0.5), (2, 8, 0.5), (2, 16, 0.3), (2, 8, 2.0)],
+    [(1, 8, 0.5), (2, 4, 0.5), (2, 8, 0.5), (2, 16, 0.3), (2, 8, 100)],
 )
 def test_qkov_gradients_are_the_real_models(layers, d_head, scale):
-    model, data = random_model(TASK, 0, scale, n_layers=layers, d_head=d_head), TASK.sample(64)
+    model, data = (
+        random_model(TASK, 0, min(scale, 0.5), n_layers=layers, d_head=d_head),
+        TASK.sample(64),
+    )
+    model.blocks[0].attn.W_Q.data *= max(1, scale)  # too wide for the compiled step
     loss = cross_entropy(model(data.tokens)[:, -1], data.answers)
     real = torch.autograd.grad(loss, list(trainable(model).values()))
     stepper = Stepper(model, Recipe())
