@@ -6,7 +6,7 @@ import typer
 from benchmarks.cases import Cases
 from circuits.verify.lattice import cores
 
-CASES = ("ablation", "table", "training", "sweep", "scaling", "verify")
+CASES = ("verify", "table", "ablation", "training", "scaling", "sweep")
 
 
 def main(

@@ -88,11 +88,11 @@ class Form:
         heads, _, d_head = self.to_query.shape
         query = (final @ self.to_query.transpose(0, 1).flatten(1)).view(-1, heads, d_head)
         if self.compiled:
-            from circuits.qkov.steps import attend
+            from circuits.qkov.steps import attend, one_blas_thread
 
-            outputs = torch.from_numpy(
-                attend(*_arrays(tokens, z, query, self.to_key, self.to_value))[0]
-            )
+            with one_blas_thread():
+                found, _ = attend(*_arrays(tokens, z, query, self.to_key, self.to_value))
+            outputs = torch.from_numpy(found)
         else:
             probe, features = query.transpose(0, 1) @ self.to_key.mT, self.features(tokens, z)
             pattern = (probe.transpose(0, 1) @ features.mT).softmax(-1)

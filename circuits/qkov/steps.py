@@ -4,8 +4,10 @@ They use NumPy, because on arrays this small torch costs more to dispatch than t
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from circuits.compiled import Array
 from circuits.qkov import kernels
@@ -15,6 +17,13 @@ Step = tuple[Array, Callable[[Array], tuple[Array, ...]]]
 
 _MAX_SPREAD = 140.0  # `average` exponentiates its score table once, which must fit in float32.
 _FAINT = -40.0  # Weights this small are far below rounding, and subnormals are very slow.
+
+_BLAS = ThreadpoolController().select(user_api="blas")
+
+
+def one_blas_thread() -> Any:
+    """These products are small, and NumPy's idle threads would spin against torch's."""
+    return _BLAS.limit(limits=1)
 
 
 def average(tokens: Array, scores: Array, values: Array) -> Step | None:

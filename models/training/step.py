@@ -68,10 +68,10 @@ class Stepper:
             and batch.answer_at is None
             and batch.answered.all()
         ):
-            from circuits.qkov import gradients
+            from circuits.qkov import gradients, steps
 
             scale, tokens = float(self.model.blocks[0].attn.attn_scale), batch.tokens.contiguous()
-            with np.errstate(all="ignore"):  # Divergence is reported by `step`.
+            with steps.one_blas_thread(), np.errstate(all="ignore"):  # `step` reports divergence.
                 done = gradients.cross_entropy(
                     self.arrays, scale, tokens.numpy(), batch.truth.numpy()
                 )
