@@ -119,12 +119,14 @@ def test_dask_gives_the_local_table_although_a_worker_is_killed(expected, tmp_pa
 def test_killing_a_local_worker_and_then_the_client_loses_nothing(expected, tmp_path):
     out = tmp_path / "out"
 
+    def is_live_worker(child):
+        try:
+            return "spawn_main" in " ".join(child.cmdline())
+        except psutil.NoSuchProcess:  # zombies included
+            return False
+
     def workers(process):
-        return [
-            child
-            for child in psutil.Process(process.pid).children()
-            if "spawn_main" in " ".join(child.cmdline())
-        ]
+        return [*filter(is_live_worker, psutil.Process(process.pid).children())]
 
     with client_process(tmp_path, "--workers", "2") as process:
         wait_for(lambda: finished(out))
@@ -135,7 +137,7 @@ def test_killing_a_local_worker_and_then_the_client_loses_nothing(expected, tmp_
         second = wait_for(lambda: [each for each in workers(process) if each not in first])
         count = len(finished(out))
         wait_for(lambda: len(finished(out)) > count)
-    wait_for(lambda: not any(each.is_running() and each.status() != "zombie" for each in second))
+    wait_for(lambda: not any(map(is_live_worker, second)))
     before = finished(out)
     assert 0 < len(before) < 12
     assert sweep.run(spec(tmp_path), out, processes=1) == {
