@@ -12,6 +12,8 @@ from models.tasks.custom import settings_of
 from models.tasks.prices import N_CHARACTERS, N_TEXT
 from models.training.recipe import Recipe
 
+_NUMERIC = Recipe(batch_size=64, learning_rate=2e-3, weight_decay=0.0, beta2=0.999, attempts=1)
+
 
 def default_architecture(task: Task) -> Architecture:
     if isinstance(task, Histogram):
@@ -20,14 +22,14 @@ def default_architecture(task: Task) -> Architecture:
     if isinstance(task, Lists):
         return Positional(n_ctx=task.n_positions, n_layers=task.length.bit_length())
     if isinstance(task, Prices):
-        sizes = {
-            "n_layers": 3,
-            "d_model": 32,
-            "d_mlp": 32,
-            "n_text": N_TEXT,
-            "d_vocab": N_CHARACTERS,
-        }
-        return Positional(n_ctx=task.n_positions, **sizes)  # type: ignore[arg-type]
+        return Positional(
+            n_ctx=task.n_positions,
+            n_layers=3,
+            d_model=32,
+            d_mlp=32,
+            n_text=N_TEXT,
+            d_vocab=N_CHARACTERS,
+        )
     vocab = task.vocab
     outputs = None if vocab.outputs == vocab.tokens else len(vocab.outputs)
     plain = Transformer(len(vocab.tokens), task.n_positions, d_vocab_out=outputs)
@@ -37,9 +39,10 @@ def default_architecture(task: Task) -> Architecture:
 def default_recipe(task: Task) -> Recipe:
     if isinstance(task, Histogram):
         return Recipe(steps=9000, batch_size=128, weight_decay=0.0, attempts=1)
-    if isinstance(task, Lists | Prices):
-        steps = 3000 if isinstance(task, Prices) else 24_000 if task.operation == "sort" else 12_000
-        return Recipe(steps, 64, learning_rate=2e-3, weight_decay=0.0, beta2=0.999, attempts=1)
+    if isinstance(task, Lists):
+        return replace(_NUMERIC, steps=24_000 if task.operation == "sort" else 12_000)
+    if isinstance(task, Prices):
+        return replace(_NUMERIC, steps=3000)
     return Recipe()
 
 

@@ -62,12 +62,8 @@ class Stepper:
 
     def gradient(self, batch: Data) -> tuple[float, Tensor]:
         """The loss, and its gradient as one vector."""
-        if (
-            self.arrays
-            and batch.truth.ndim == 1
-            and batch.answer_at is None
-            and batch.answered.all()
-        ):
+        at_last = not batch.per_position and batch.answer_at is None
+        if self.arrays and at_last and batch.answered.all():
             from circuits.qkov import gradients, steps
 
             scale, tokens = float(self.model.blocks[0].attn.attn_scale), batch.tokens.contiguous()
