@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: explain test lint notebooks benchmark
+.PHONY: explain test test-slow lint notebooks benchmark
 
 explain: .venv/installed
 	$(BIN)/interp explain $(MODEL)
 
 test: .venv/installed
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 -m "not slow"
+
+test-slow: .venv/installed
+	$(BIN)/pytest -n 2 -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .

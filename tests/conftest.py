@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -27,6 +28,15 @@ def released_source():
 @pytest.fixture(scope="session")
 def released(released_source):
     return models.load(released_source)
+
+
+@pytest.fixture(scope="session")
+def external():
+    """The folder of other people's models and data, which the repository cannot hold."""
+    folder = os.environ.get("INTERP_EXTERNAL")
+    if not folder:
+        pytest.skip("set INTERP_EXTERNAL to the folder of external models and data")
+    return Path(folder).resolve()
 
 
 @pytest.fixture
