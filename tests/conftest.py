@@ -45,6 +45,26 @@ def counter():
 
 
 @pytest.fixture
+def spy(monkeypatch):
+    """`spy(owner, name)` gives a list that gains the result of each call of that function.
+
+    A fast path and its fallback give the same numbers, so only this shows which one ran.
+    """
+
+    def watch(owner, name):
+        function, results = getattr(owner, name), []
+
+        def recording(*arguments, **keywords):
+            results.append(result := function(*arguments, **keywords))
+            return result
+
+        monkeypatch.setattr(owner, name, recording)
+        return results
+
+    return watch
+
+
+@pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
     """Run `interp` in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from circuits import CircuitsError, Data, ablate, edit, heads, patch, run, run_each, where
+from circuits.qkov import steps
 from models import UniqueCount
 from tests.reference import close, forward, random_model
 
@@ -45,24 +46,29 @@ def test_any_mix_matches_the_reference(draws, seed, layers, full, batch_size):
     if full:
         sites += ["L0.mlp", "L0.attn", "L0.resid_pre", "L0.resid_mid", "L0H1.q", "L0H1.k", "L0H2.v"]
     kinds = st.sampled_from(["zero", "mean", "patch", "resample", "pooled", "custom"])
+    chosen = draws.draw(st.dictionaries(st.sampled_from(sites), kinds, max_size=3))
     pairs = {
-        site: both_ways(draws.draw(kinds), model, site, draws.draw(st.sampled_from(PLACES)))
-        for site in draws.draw(st.lists(st.sampled_from(sites), max_size=3, unique=True))
+        site: both_ways(kind, model, site, draws.draw(st.sampled_from(PLACES)))
+        for site, kind in chosen.items()
     }
+    by_tables = not full and not {"pooled", "custom"} & set(chosen.values())
     expected = forward(model, DATA.tokens, {site: pair[1] for site, pair in pairs.items()})[0]
     for fast in (True, False):
         out = run(
             model, DATA, [pair[0] for pair in pairs.values()], fast=fast, batch_size=batch_size
         )
         close(out.logits, expected[:, -1])
+        assert out.method["evaluator"] == ("fast" if fast and by_tables else "hooks")
 
 
 @pytest.mark.parametrize(("layers", "scale"), [(1, 0.5), (2, 0.5), (2, 1.0), (2, 2.0)])
 @pytest.mark.parametrize("d_head", [8, 16])
-def test_compiled_loops_match_the_reference_even_with_huge_scores(layers, scale, d_head):
+def test_compiled_loops_match_the_reference_even_with_huge_scores(layers, scale, d_head, spy):
     model, data = random_model(TASK, 3, scale, n_layers=layers, d_head=d_head), TASK.sample(3000)
+    first, last = spy(steps, "average"), spy(steps, "attend")
     out = run(model, data, ablate.zero("L0H1"))
-    assert out.method["evaluator"] == "fast"
+    assert out.method["evaluator"] == "fast" and last
+    assert any(first) == (layers == 2 and scale < 2)  # It declines scores too far apart.
     close(out.logits, forward(model, data.tokens, {"L0H1": lambda z: 0 * z})[0][:, -1], 1e-3)
 
 
@@ -70,6 +76,7 @@ def test_variants_do_not_leak_into_each_other():
     model = random_model(TASK)
     variants = {head: [patch.activation(head, OTHER)] for head in heads(model)} | {"clean": []}
     for key, out in run_each(model, DATA, variants).items():
+        assert out.method["evaluator"] == "fast"
         close(out.logits, run(model, DATA, variants[key], fast=False).logits)
 
 

@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from circuits import ablate, partition, run
+from circuits.qkov import steps
 from models import Transformer, UniqueCount, planted
 from tests.reference import random_model, relabelled
 
@@ -89,10 +90,14 @@ def test_a_head_with_the_whole_alphabet_cannot_be_confirmed():
     assert partition.confirm(*planted(groups), groups, 100).confirmed == {"L1H0": False}
 
 
-def test_the_shared_sweep_equals_patching_by_hooks(counter):
+def test_the_shared_sweep_equals_patching_by_hooks(counter, spy):
     model, task = counter
+    passes = spy(steps, "attend")
     quick = partition.discover(model, task, n=300)
+    assert len(passes) == 1 + len(task.vocab.symbols)  # the sample, then each set of twins
+    passes.clear()
     with model.hooks(fwd_hooks=[("hook_embed", lambda x, hook: x)]):
         by_hooks = partition.discover(model, task, n=300)
+    assert not passes
     for ours, theirs in ((quick.shift, by_hooks.shift), (quick.share, by_hooks.share)):
         assert abs(ours.frame - theirs.frame).max(axis=None) < 1e-3

@@ -53,7 +53,7 @@ def test_the_callers_cache_is_not_edited():
 )
 def test_edited_weights_take_effect_at_once(name):
     model = random_model(TASK)
-    run(model, DATA)
+    assert run(model, DATA).method["evaluator"] == "fast"
     model.get_parameter(name).data[1] += 1
     close(run(model, DATA).logits, forward(model, DATA.tokens)[0][:, -1])
 

@@ -92,22 +92,25 @@ def test_a_half_trained_model_is_partly_settled_by_bounds(half_trained):
     assert worst["margin"] == pytest.approx(found.min_margin, abs=1e-3)
 
 
+BOUNDED = [
+    ablate.zero(["L1H0", "L1H2"]),
+    ablate.mean("L1H1", TASK.sample(50), at="ANS"),
+    force.attention("L1H0", force.last(where.symbol(but="b")), "ANS", force.UNCHANGED),
+    force.attention(["L1H0", "L1H1"], force.first(where.token("a", "c")), "ANS", "BOS"),
+    force.attention("L1H2", force.priority("b", force.uniform()), where.ANSWER),
+]
+ENUMERATED = [force.attention("L1H2", force.PREVIOUS, "ANS"), ablate.zero("L0H1")]
+
+
 @pytest.mark.parametrize(
-    "intervention",
-    [
-        ablate.zero(["L1H0", "L1H2"]),
-        ablate.mean("L1H1", TASK.sample(50), at="ANS"),
-        force.attention("L1H0", force.last(where.symbol(but="b")), "ANS", force.UNCHANGED),
-        force.attention(["L1H0", "L1H1"], force.first(where.token("a", "c")), "ANS", "BOS"),
-        force.attention("L1H2", force.priority("b", force.uniform()), where.ANSWER),
-        force.attention("L1H2", force.PREVIOUS, "ANS"),  # by enumeration
-        ablate.zero("L0H1"),  # likewise
-    ],
-    ids=repr,
+    ("intervention", "by"),
+    [(each, "bounds") for each in BOUNDED] + [(each, "enumeration") for each in ENUMERATED],
+    ids=str,
 )
-def test_interventions_and_subsets_equal_brute_force(intervention):
+def test_interventions_and_subsets_equal_brute_force(intervention, by):
     model, data = counting_model(3), everything(TASK).containing("ab").without("d")
     found = verify.exhaustive(model, TASK, intervention, containing="ab", without="d")
+    assert found.method["by"].startswith(by)
     agrees(found, data, run(model, data, intervention, fast=False).logits.numpy())
 
 
@@ -164,7 +167,9 @@ def test_words_without_an_answer_are_not_inputs(bounds):
             return super().answer(words).masked_fill((words == 0).any(1), -100)
 
     model, data = counting_model(1), everything(TASK).without("a")
-    agrees(verify.exhaustive(model, WithoutA(4, 5)), data, forward(model, data.tokens)[0][:, -1])
+    found = verify.exhaustive(model, WithoutA(4, 5))
+    assert found.method["by"].startswith("bounds") == bounds
+    agrees(found, data, forward(model, data.tokens)[0][:, -1])
 
 
 def interrupted(model, task, path, monkeypatch):

@@ -16,7 +16,7 @@ import models
 from circuits import CircuitsError
 from interp import sweep, universality
 from interp.sweep.analyses import Emergence
-from models.training.stack import train_stack
+from models.training.stack import Stack, train_stack
 from tests.reference import close, relabelled
 
 ROOT = Path(__file__).parents[2]
@@ -170,6 +170,12 @@ def test_a_failed_cell_is_recorded_and_the_rest_go_on(cli, tmp_path):
     assert (done.code, done.json) == (1, {"done": 4, "failed": 4, "skipped": 0})
     assert sweep.load(tmp_path / "out")["error"].dropna().str.contains("diverged").all()
     assert "other work" in cli("sweep", "spec.toml", "--out", ".").err
+
+
+def test_a_sweep_stacks_the_seeds_of_each_shape(tmp_path, spy):
+    steps = spy(Stack, "step")
+    assert sweep.run(spec(tmp_path, SMALL), tmp_path / "out", processes=1)["done"] == 4
+    assert [len(members) for members in steps] == [2] * 40  # two shapes, of 20 steps each
 
 
 @pytest.mark.parametrize("mixer", ["lin+sftm", "bos"])

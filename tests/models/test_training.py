@@ -8,6 +8,7 @@ from torch.nn.functional import cross_entropy
 
 import models
 from circuits import CircuitsError, files, run
+from circuits.qkov import Form, gradients
 from models import Recipe, UniqueCount, train
 from models.architectures import trainable
 from models.training.step import Stepper
@@ -29,7 +30,7 @@ def stop_at(step):
     ("layers", "d_head", "scale"),
     [(1, 8, 0.5), (2, 4, 0.5), (2, 8, 0.5), (2, 16, 0.3), (2, 8, 100)],
 )
-def test_qkov_gradients_are_the_real_models(layers, d_head, scale):
+def test_qkov_gradients_are_the_real_models(layers, d_head, scale, spy):
     model, data = (
         random_model(TASK, 0, min(scale, 0.5), n_layers=layers, d_head=d_head),
         TASK.sample(64),
@@ -37,16 +38,18 @@ def test_qkov_gradients_are_the_real_models(layers, d_head, scale):
     model.blocks[0].attn.W_Q.data *= max(1, scale)  # too wide for the compiled step
     loss = cross_entropy(model(data.tokens)[:, -1], data.answers)
     real = torch.autograd.grad(loss, list(trainable(model).values()))
-    stepper = Stepper(model, Recipe())
-    value, gradient = stepper.gradient(data)
-    assert (stepper.qkov, bool(stepper.arrays)) == (True, layers == 2 and d_head > 4)
+    compiled, by_tables = spy(gradients, "cross_entropy"), spy(Form, "logits")
+    value, gradient = Stepper(model, Recipe()).gradient(data)
+    compiles = layers == 2 and d_head > 4 and scale < 1
+    assert (any(compiled), bool(by_tables)) == (compiles, not compiles)
     assert value == pytest.approx(loss.item(), rel=1e-4)
     close(gradient, torch.cat([each.flatten() for each in real]), 1e-5 if scale < 1 else 1e-3)
 
 
-def test_it_learns_and_positions_and_biases_stay_zero(tmp_path):
-    state = torch.get_rng_state()
+def test_it_learns_and_positions_and_biases_stay_zero(tmp_path, spy):
+    state, compiled = torch.get_rng_state(), spy(gradients, "cross_entropy")
     done = train(TASK, tmp_path, recipe=Recipe(steps=1500, batch_size=64))
+    assert sum(map(bool, compiled)) == done.steps
     done.model.reset_hooks(including_permanent=True)
     for model in (done.model, models.load(tmp_path)[0]):
         assert run(model, TASK.sample(500, 7), fast=False).accuracy > 0.99
