@@ -11,6 +11,8 @@ import pandas as pd
 
 from circuits.errors import CircuitsError
 
+_FLOAT64_NOISE = 1e-15  # An interval that ends at 0 or 1 is computed to within this.
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Table:
@@ -57,6 +59,7 @@ class Table:
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Table":
+        """The table that `to_json` saved."""
         rows, columns = zip(saved["axes"], (saved["rows"], saved["columns"]), strict=True)
         return cls.of(saved["title"], saved["values"], rows, columns, saved["method"])
 
@@ -87,13 +90,38 @@ def _cell(value: float, digits: int, significant: bool) -> str:
 
 
 def number(value: float, digits: int = 3) -> str:
-    """Rounded for reading, but never from just under 1 to a perfect 1.000."""
-    while value < 1 - 6e-7 and round(value, digits) == 1 and digits:
+    """Rounded for reading, but never up to a perfect 1, nor down to 0.
+
+    >>> number(0.5), number(0.99996), number(0.0002), number(3e-9)
+    ('0.500', '0.99996', '0.0002', '3e-09')
+    """
+    return _rounded(value, digits, perfect=1)
+
+
+def percent(share: float, digits: int = 1) -> str:
+    """A share of 1 as a percentage, which is 100% or 0% only if the share is all or none.
+
+    >>> percent(0.25), percent(0.9999616, 2), percent(1, 0)
+    ('25.0%', '99.996%', '100%')
+    """
+    return f"{_rounded(100 * share, digits, perfect=100)}%"
+
+
+def _rounded(value: float, digits: int, perfect: int) -> str:
+    noise = _FLOAT64_NOISE * perfect
+    if abs(value) > noise and round(value, digits) == 0:
+        return f"{value:.1g}"
+    while value < perfect - noise and round(value, digits) == perfect:
         digits += 1
     return f"{value:z,.{digits}f}"
 
 
 def describe_method(method: Mapping[str, Any]) -> str:
+    """How a number was obtained, on one line.
+
+    >>> describe_method({"kind": "sampled", "n": 100, "subset": []})
+    'sampled; n: 100'
+    """
     parts = []
     for key, value in method.items():
         if value not in (None, [], ""):

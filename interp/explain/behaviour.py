@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from circuits import CircuitsError, Table, attention, run, verify
-from circuits.table import describe_method, number
+from circuits.table import describe_method, percent
 from interp.explain.stage import Case, Part
 from interp.report import Report, figure, section, table
 
@@ -14,10 +14,10 @@ _LONGEST_EXAMPLE = 32
 def accuracy(case: Case) -> Part:
     data = case.task.sample(case.n, case.seed, case.task.training_distribution)
     out = run(case.model, data)
-    low, high = (number(100 * end, 2) for end in out.interval)
+    low, high = (percent(end, 2) for end in out.interval)
     finding = (
         f"The model answers {int(out.correct.sum()):,} of {len(out.correct):,} correctly "
-        f"({data.describe()}; 95% interval {low}% to {high}%)."
+        f"({data.describe()}; 95% interval {low} to {high})."
     )
     chart = figure("bars", out.by_answer(), columns=["accuracy"], y_title="accuracy")
     results = {
