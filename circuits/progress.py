@@ -1,13 +1,37 @@
-"""Progress bars for long work."""
+"""Progress of long work, on stderr: a bar for a person, and plain lines for a log."""
 
+import sys
 from typing import Any
 
 from tqdm import tqdm
 
+_LONGEST_SILENCE = 60  # seconds between lines of a log
+
+
+class _Lines(tqdm):
+    """Writes whole lines, ever more rarely, and never moves the cursor."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+        if msg is None:  # Otherwise tqdm is erasing its bar.
+            print(self, file=sys.stderr, flush=True)
+            self.mininterval: float = min(2 * self.mininterval, _LONGEST_SILENCE)
+        return False
+
+    def clear(self, nolock: bool = False) -> None:
+        pass
+
 
 def progress(description: str, total: int, show: bool = True, **options: Any) -> tqdm:
-    """A bar on stderr that appears only once the work has lasted two seconds."""
-    return tqdm(
+    """A bar that appears only once the work has lasted two seconds.
+
+    >>> with progress("count", 3) as bar:
+    ...     _ = bar.update(3)
+    """
+    # A notebook is no terminal, but redraws a line as one does.
+    redraws = sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
+    if not redraws:
+        options = {"ncols": 0} | options  # the figures without the bar
+    return (tqdm if redraws else _Lines)(
         desc=description,
         total=total,
         disable=not show,
@@ -16,3 +40,8 @@ def progress(description: str, total: int, show: bool = True, **options: Any) ->
         leave=False,
         **options,
     )
+
+
+def notice(text: str) -> None:
+    """Tell the user something on stderr, without breaking a bar."""
+    tqdm.write(text, file=sys.stderr)
