@@ -25,13 +25,13 @@ def load(source: PathLike, device: str = "cpu", task: Task | str | None = None) 
 
     A task of your own must be given, as an object or as the Python file that defines it.
     """
-    target = check_device(device)
+    check_device(device)
     folder = locate(source)
     config = read_json(folder / CONFIG)
     given = find_task(task) if isinstance(task, str) else task
     layout = puzzle if puzzle.recognises(config) else checkpoint
     model, found = layout.read(folder, config, given)
-    return (model if target.type == "cpu" else model.to(target)), found
+    return move(model, device), found
 
 
 def about(source: PathLike) -> dict[str, Any]:
@@ -41,13 +41,22 @@ def about(source: PathLike) -> dict[str, Any]:
 
 
 def check_device(device: str) -> torch.device:
+    """The device of this name, if tensors can be put on it and read back."""
     try:
         return torch.ones(1, device=device).cpu().to(device).device
     except (RuntimeError, AssertionError, ImportError):
         raise CircuitsError(f"The device {device!r} is not available here. Try cpu.") from None
 
 
+def move(model: Any, device: str) -> Any:
+    """Put a model that was built on the CPU on a device."""
+    target = check_device(device)
+    # By name: of a torch.device, TransformerLens keeps the type and forgets the index.
+    return model if target.type == "cpu" else model.to(str(target))
+
+
 def locate(source: PathLike) -> Path:
+    """The folder of a bundled name, a path or a Hub id."""
     path, name = Path(source).expanduser(), source if isinstance(source, str) else ""
     if name.removeprefix("bundled:") in bundled():
         if (path / CONFIG).exists():

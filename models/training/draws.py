@@ -8,33 +8,51 @@ import numpy as np
 import torch
 
 from circuits.data import Data
+from circuits.errors import CircuitsError
 from models.architectures import Architecture
 from models.tasks import Task
 from models.training.recipe import Recipe
 
 _INPUTS_PER_DRAW = 25_600
 _HELD_OUT_ANSWERS = 20_000
+_TOKENS_PER_DRAW, _HELD_OUT_LOGITS = 2**24, 2**28  # Long inputs are drawn in smaller numbers.
+_MAX_TOKENS = 2**27  # in what cannot be drawn in parts: a batch, or all the fixed ones
 _WEIGHTS, _BATCHES, _SELECTION, _REPORT, _ORDER = range(5)
 
 
 @dataclass(frozen=True)
 class Draws:
+    """The initial weights, batches and held-out inputs of one run."""
+
     task: Task
     recipe: Recipe
     seed: int
 
+    def __post_init__(self) -> None:
+        inputs = self.recipe.batch_size * (self.recipe.fixed_batches or 1)
+        if (tokens := inputs * self.task.n_positions) > _MAX_TOKENS:
+            raise CircuitsError(
+                f"This recipe would draw {tokens:,} tokens at once; the limit is {_MAX_TOKENS:,}. "
+                "Use a smaller batch_size, or fewer fixed_batches."
+            )
+
     def model(self, architecture: Architecture, attempt: int) -> Any:
+        """The model that an attempt starts from."""
         return architecture.create(self._seed(_WEIGHTS, attempt))
 
     def held_out(self, for_selection: bool = False) -> Data:
-        """About 20,000 answers, from at least 2,000 inputs."""
-        n = max(2000, _HELD_OUT_ANSWERS // max(1, int(self.task.sample(1).answered.sum())))
+        """About 20,000 answers, from at least 2,000 inputs; fewer if those would not fit."""
+        example, positions = self.task.sample(1), self.task.n_positions
+        wanted = max(2000, _HELD_OUT_ANSWERS // max(1, int(example.answered.sum())))
+        logits = self.task.sizes[1] * (positions if example.per_position else 1)
+        n = max(1, min(wanted, _TOKENS_PER_DRAW // positions, _HELD_OUT_LOGITS // logits))
         return self._sample(n, _SELECTION if for_selection else _REPORT)
 
     def batches(self, attempt: int, first: int) -> Iterator[Data]:
         """An attempt's batches, from step `first` on."""
         recipe = self.recipe
-        count = recipe.fixed_batches or max(1, _INPUTS_PER_DRAW // recipe.batch_size)
+        inputs = min(_INPUTS_PER_DRAW, _TOKENS_PER_DRAW // self.task.n_positions)
+        count = recipe.fixed_batches or max(1, inputs // recipe.batch_size)
         for step in range(first, recipe.steps):
             draw, index = divmod(step, count)
             if index == 0 or step == first:

@@ -11,20 +11,25 @@ import torch
 from torch import Tensor
 
 from circuits import metrics, run
+from circuits.data import Data
 from circuits.errors import CircuitsError
 from circuits.files import PathLike
 from circuits.progress import progress
+from circuits.result import Result
 from models.architectures import Architecture
 from models.checkpoint import check_fit, describe
-from models.loading import check_device
+from models.loading import check_device, move
 from models.settings import require_range
 from models.tasks import Task
 from models.training.defaults import default_architecture, default_recipe
 from models.training.draws import Draws
 from models.training.folder import STATE, RunFolder
+from models.training.memory import Footprint
 from models.training.recipe import Plateau, Recipe
 from models.training.step import Stepper
 from models.weights import check_tensors
+
+_EVALUATED_AT_ONCE = 2048  # the most that `run` takes by default
 
 
 @dataclass(frozen=True)
@@ -63,14 +68,14 @@ def train(
     require_range(1, 10**9, checkpoint_every=checkpoint_every)
     recipe = recipe or default_recipe(task)
     architecture = architecture or default_architecture(task)
-    target = check_device(device)
+    check_device(device)
     record = {"seed": seed, "recipe": dataclasses.asdict(recipe)}
     settings = {"task": describe(task), "architecture": describe(architecture), **record}
     folder = None if out is None else RunFolder(Path(out).expanduser(), settings)
     record = {**(about or {}), **record}
     model = architecture.build()
     check_fit(model, task, "Cannot train")
-    job = _Job(task, architecture, recipe, seed, model if device == "cpu" else model.to(target))
+    job = _Job(task, architecture, recipe, seed, move(model, device))
 
     with folder.claim(resume) if folder else nullcontext() as state, torch.enable_grad():
         if state is not None:
@@ -92,9 +97,15 @@ def train(
 
 
 def assess(model: Any, draws: Draws, steps: int) -> Trained:
-    out = run(model, draws.held_out())
+    """A trained model's scores on held-out inputs."""
+    out = _evaluate(model, draws.held_out())
     scores = {"mse": metrics.mse(out)} if out.data.real_valued else {}
     return Trained(model, out.accuracy, steps, out.method, scores | draws.task.baselines(out.data))
+
+
+def _evaluate(model: Any, data: Data) -> Result:
+    fitting = Footprint.of(model).inputs_at_once(data.tokens.shape[1])
+    return run(model, data, batch_size=fitting if fitting < _EVALUATED_AT_ONCE else None)
 
 
 class _Job:
@@ -105,6 +116,7 @@ class _Job:
     ) -> None:
         self.draws, self.architecture, self.recipe = Draws(task, recipe, seed), architecture, recipe
         self.stepper = Stepper(model, recipe)
+        self.stepper.inputs_at_once(task.sample(1))  # Refuses inputs that are too long.
         self.steps, self.best, self.best_accuracy = 0, self.stepper.flat.clone(), -1.0
         self.plateau = Plateau()
 
@@ -120,7 +132,7 @@ class _Job:
             yield from self._attempt(attempt)
             if recipe.attempts == 1:
                 return
-            accuracy = run(stepper.model, self.draws.held_out(for_selection=True)).accuracy
+            accuracy = _evaluate(stepper.model, self.draws.held_out(for_selection=True)).accuracy
             if accuracy > self.best_accuracy:
                 self.best, self.best_accuracy = stepper.flat.clone(), accuracy
             if accuracy >= recipe.target:

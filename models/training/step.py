@@ -12,8 +12,10 @@ from torch.nn.functional import cross_entropy
 
 from circuits.data import NO_ANSWER, Data
 from circuits.errors import CircuitsError
+from circuits.progress import progress
 from circuits.qkov import Form, compilable, obstacle
 from models.architectures import trainable
+from models.training.memory import Footprint, require_room
 from models.training.recipe import Recipe
 
 _MOMENTS = ("exp_avg", "exp_avg_sq", "step")
@@ -48,9 +50,12 @@ class Stepper:
         if self.qkov and compilable(model) and model.cfg.n_layers == 2:
             self.arrays = {name: w.detach().numpy() for name, w in model.named_parameters()}
             self.names = list(trainable(model))
+        self.dense = Footprint.of(model)
+        self.tabled = Footprint.of_token_tables(model) if self.qkov else None
 
     @flushing_subnormals()
     def step(self, batch: Data, rate: float) -> float:
+        """Update the weights, and give the loss before the update."""
         value, gradient = self.gradient(batch)
         norm = float(gradient.norm())
         if not (norm < torch.inf and value < torch.inf):
@@ -61,9 +66,32 @@ class Stepper:
         return value
 
     def gradient(self, batch: Data) -> tuple[float, Tensor]:
-        """The loss, and its gradient as one vector."""
-        at_last = not batch.per_position and batch.answer_at is None
-        if self.arrays and at_last and batch.answered.all():
+        """The loss, and its gradient as one vector. A large batch is taken in parts."""
+        size = self.inputs_at_once(batch)
+        if len(batch) <= size:
+            return self._gradient(batch)
+        loss, gradient, answers = 0.0, torch.zeros_like(self.flat), int(batch.answered.sum())
+        with progress("batch", len(batch), unit=" inputs") as bar:
+            for part in batch.split(size):
+                # The loss is a mean over answers, of which parts may have different numbers.
+                if share := int(part.answered.sum()) / max(1, answers):
+                    part_loss, part_gradient = self._gradient(part)
+                    loss += share * part_loss
+                    gradient.add_(part_gradient, alpha=share)
+                bar.update(len(part))
+        return loss, gradient
+
+    def inputs_at_once(self, batch: Data) -> int:
+        """How many inputs like these one pass takes. Refuses if a single one is too large."""
+        positions = batch.tokens.shape[1]
+        footprint = self.tabled if self.tabled and _answered_at_end(batch) else self.dense
+        # Whatever the form of the step, evaluating the model may form one layer's attention.
+        attention = self.model.cfg.n_heads * positions**2
+        require_room(max(footprint.size(positions), attention), positions)
+        return footprint.inputs_at_once(positions)
+
+    def _gradient(self, batch: Data) -> tuple[float, Tensor]:
+        if self.arrays and _answered_at_end(batch) and batch.answered.all():
             from circuits.qkov import gradients, steps
 
             scale, tokens = float(self.model.blocks[0].attn.attn_scale), batch.tokens.contiguous()
@@ -92,10 +120,12 @@ class Stepper:
         return cross_entropy(logits, batch.truth)
 
     def state(self) -> dict[str, Tensor]:
+        """The weights and AdamW's moments."""
         moments = self.optimiser.state[self.flat]
         return {"weights": self.flat, **{name: moments[name] for name in _MOMENTS}}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
+        """Go back to a `state`."""
         self.flat.copy_(state["weights"])
         moments = {name: state[name].to(self.flat.device).clone() for name in _MOMENTS}
         self.optimiser.state[self.flat] = moments
@@ -106,7 +136,12 @@ class Stepper:
             weight.data = weight.data.clone()
 
 
+def _answered_at_end(batch: Data) -> bool:
+    return not batch.per_position and batch.answer_at is None
+
+
 def adamw(weights: Tensor, recipe: Recipe) -> torch.optim.AdamW:
+    """The recipe's optimiser. Its rate is set before each step."""
     betas = 0.9, recipe.beta2
     return torch.optim.AdamW([weights], betas=betas, weight_decay=recipe.weight_decay, fused=True)
 
