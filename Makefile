@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: explain test test-slow lint notebooks benchmark
+.PHONY: explain test test-slow lint api notebooks benchmark
 
 explain: .venv/installed
 	$(BIN)/interp explain $(MODEL)
@@ -17,6 +17,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+api: .venv/installed
+	$(BIN)/python docs/reference.py
 
 benchmark: .venv/installed
 	$(BIN)/python -m benchmarks

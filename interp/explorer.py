@@ -8,6 +8,8 @@ import jinja2
 from circuits import CircuitsError, Data, Intervention, ablate, attention, decompose, heads, run
 from models import Task
 
+__all__ = ["explore"]
+
 _MAX_HEADS, _MAX_POSITIONS = 64, 40
 _SWITCH = {"width": "auto", "margin": "0 24px 0 0"}
 

@@ -8,6 +8,8 @@ from circuits import CircuitsError, Table, attention, force, heads, metrics, run
 from models import Lists
 from models.tasks.numeric import NumericTask
 
+__all__ = ["Cause", "cause", "errors"]
+
 SCALES = tuple(range(1, 11))
 
 

@@ -9,6 +9,7 @@ import torch
 from hypothesis import settings
 
 import models
+from docs.reference import SETUP
 from interp.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -42,6 +43,15 @@ def external():
 @pytest.fixture
 def counter():
     return models.load("unique-count")
+
+
+@pytest.fixture
+def example_names(tmp_path, monkeypatch):
+    """What the examples in docstrings start from, as docs/api.md states it, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(SETUP, names)
+    return names
 
 
 @pytest.fixture

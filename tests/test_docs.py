@@ -6,13 +6,11 @@ from pathlib import Path
 
 import pytest
 
-import circuits
-import models
-
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::ResourceWarning")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run_and_links_resolve(page, cli):
@@ -31,12 +29,7 @@ def test_examples_run_and_links_resolve(page, cli):
                 else:
                     done = cli(*arguments)
                     assert (program, done.code) == ("interp", 0), done.err
-        else:
+        elif language != "pycon":  # Those are docstrings' examples, which test_api runs.
             assert named and named[1] in text.split(block)[1], "a block that nothing uses"
     links = re.findall(r"\]\((?!https?:)([^)#]+)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
-
-
-def test_the_reference_lists_every_public_name():
-    listed = set(re.findall(r"`(?:circuits\.)?(\w+)`", (ROOT / "docs" / "api.md").read_text()))
-    assert {*circuits.__all__, *models.__all__} - listed == set()

@@ -1,0 +1,36 @@
+"""The API reference is complete and current, and the examples in docstrings are true."""
+
+import doctest
+import importlib
+from pathlib import Path
+
+import pytest
+
+from docs import reference
+
+ROOT = Path(__file__).parents[1]
+WITH_EXAMPLES = [
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    for package in reference.PACKAGES
+    for path in sorted((ROOT / package).rglob("*.py"))
+    if ">>> " in path.read_text(encoding="utf-8")
+]
+
+
+def test_the_page_is_current():
+    current = reference.PAGE.read_text(encoding="utf-8") == reference.page()
+    assert current, "run `make api`"
+
+
+@pytest.mark.parametrize("name", WITH_EXAMPLES)
+def test_the_examples_of_a_module(name, example_names):
+    module = importlib.import_module(name)
+    inputs = {key: example_names[key] for key in ("model", "task", "data")}
+    tests = doctest.DocTestFinder().find(module, globs=example_names | vars(module) | inputs)
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    report = []
+    for test in tests:
+        runner.run(test, out=report.append)
+    assert not runner.failures, "".join(report)
+    # doctest passes over what it cannot trace to the module, such as some wrapped functions.
+    assert runner.tries == Path(module.__file__).read_text(encoding="utf-8").count(">>> ")
