@@ -12,9 +12,6 @@ class FirstUnique(models.Task):
     vocab = Vocab.of("abcde", answers=[*"abcde", "none"])
     architecture = {"normalization": "LN", "positions": True, "biases": True, "d_mlp": 64}  # noqa: RUF012
 
-    def draw(self, n, size, distribution, rng):
-        return rng.integers(size, size=(n, self.length))
-
     def answer(self, words):
         once = (words[:, :, None] == words[:, None, :]).sum(2) == 1
         first = words.gather(1, once.int().argmax(1, keepdim=True))[:, 0]

@@ -68,9 +68,10 @@ def view(model: Any, task: Task, text: str, interventions: Sequence[Intervention
         about = f"Contribution to the lead of {split.axis[1][best]} over {split.axis[1][second]}"
     except CircuitsError as error:
         parts, about = {}, f"No contributions: {error}"
+    answer, truth = task.decode_result(out)
     return page.render(
-        answer=task.decode(out.predicted[0]),
-        truth=task.decode(data.truth[0]),
+        answer=answer,
+        truth=truth,
         edits=out.method["interventions"],
         about=about,
         parts=parts,

@@ -7,19 +7,32 @@ from models.built import pcoc
 from models.built.planted import planted
 from models.checkpoint import save
 from models.loading import about, bundled, load
-from models.tasks import Histogram, Lists, MaxOfList, Prices, Task, UniqueCount
+from models.tasks import (
+    Histogram,
+    Layout,
+    Lists,
+    MaxOfList,
+    Prices,
+    Reply,
+    Symbols,
+    Task,
+    UniqueCount,
+)
 from models.training import Recipe, repair, train
 
 __all__ = [
     "MIXERS",
     "VARIANTS",
     "Histogram",
+    "Layout",
     "Lists",
     "MaxOfList",
     "Mixer",
     "Positional",
     "Prices",
     "Recipe",
+    "Reply",
+    "Symbols",
     "Task",
     "Transformer",
     "UniqueCount",

@@ -49,9 +49,8 @@ def _task(config: Mapping[str, Any], where: str) -> Task:
     vocab = config.get("vocab")
     if isinstance(vocab, dict) and vocab.get("type") == "number":
         size = parse(_Numbers, vocab, f"{where}, vocab").num_range
-        return MaxOfList(
-            size, parse(_Training, config.get("training"), f"{where}, training").list_len
-        )
+        length = parse(_Training, config.get("training"), f"{where}, training").list_len
+        return MaxOfList(size, length)
     counting = parse(_Vocab, vocab, f"{where}, vocab")
     return UniqueCount(counting.num_symbols, counting.seq_len)
 
@@ -66,18 +65,15 @@ def read(folder: Path, config: Mapping[str, Any], given: Task | None = None) -> 
     task = given or _task(config, where)
     if spec.n_heads < 1 or spec.d_model % spec.n_heads:
         raise CircuitsError(f"{where}: {spec.n_heads} heads do not divide d_model {spec.d_model}.")
-    d_model, d_head, learned = (
-        spec.d_model,
-        spec.d_model // spec.n_heads,
-        spec.pos_embed_type != "none",
-    )
+    d_model, d_head = spec.d_model, spec.d_model // spec.n_heads
+    learned = spec.pos_embed_type != "none"
     architecture = Transformer(
-        spec.vocab_size,
-        spec.max_seq_len,
-        spec.n_layers,
-        spec.n_heads,
-        d_model,
-        d_head,
+        d_vocab=spec.vocab_size,
+        n_ctx=spec.max_seq_len,
+        n_layers=spec.n_layers,
+        n_heads=spec.n_heads,
+        d_model=d_model,
+        d_head=d_head,
         positions=learned,
     )
 

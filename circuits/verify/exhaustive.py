@@ -37,7 +37,7 @@ def exhaustive(
 ) -> Verification:
     """Check every input, or every one `containing` any of some symbols and `without` others.
 
-    Every word over the symbols is an input, unless the task answers it by `NO_ANSWER`.
+    Every word over the symbols is an input, if the task admits it and gives it an answer.
     Progress is kept in the file `resume` until the check ends, and a rerun goes on from it.
     """
     space = Space.of(task, containing, without)
@@ -49,9 +49,10 @@ def exhaustive(
     obstacle = lattice.obstacle(model, space, interventions)
     parameters = sum(weight.numel() for weight in model.parameters())
     limit = min(_MAX_INPUTS, _MAX_WORK // (len(space.frame) * parameters))
-    if obstacle and len(space.symbols) ** space.length > limit:
+    if obstacle and space.n_words > limit:
+        counted = "words, valid or not" if space.validity == "declared" else "inputs"
         raise CircuitsError(
-            f"There are {_size(space.size)} inputs. Bounds do not apply, as {obstacle}, and "
+            f"There are {_size(space.size)} {counted}. Bounds do not apply, as {obstacle}, and "
             f"enumeration stops at {limit:,} for this model. A search can still look for wrong "
             "ones: circuits.verify.search, or --search."
         )
@@ -88,13 +89,13 @@ def exhaustive(
     method = {
         "kind": "exhaustive",
         "by": "enumeration on the model" if obstacle else "bounds and enumeration, in float64",
-        "words": space.describe(),
+        **space.method,
         "enumerated": tally.enumerated,
         "rounding": float(f"{tally.rounding:.2g}"),
         "subset": list(space.subset),
         "interventions": [*map(repr, interventions)],
     }
-    found, least = confirm(model, hardest, interventions), tally.hardest[0][0]
+    found, least = confirm(model, hardest, interventions, space), tally.hardest[0][0]
     if least < -tally.rounding and not found:
         raise CircuitsError(
             "The model does not confirm the worst counterexample; no count is given."
@@ -107,14 +108,14 @@ def exhaustive(
 def _enumerate(
     model: Any, space: Space, interventions: Sequence[Intervention], tally: Tally
 ) -> None:
-    base, block = len(space.symbols), max(1, _BLOCK_TOKENS // len(space.frame))
-    total, powers = base**space.length, base ** torch.arange(space.length - 1, -1, -1)
+    total, block = space.n_words, max(1, _BLOCK_TOKENS // len(space.frame))
     with progress("verify", total, initial=tally.done, unit=" inputs") as bar:
         for start in range(tally.done, total, block):
-            words = torch.arange(start, min(start + block, total))[:, None] // powers % base
+            words = space.between(start, start + block)
             size, words = len(words), space.inputs(words)
             if not len(words):
                 tally.add(size, {}, 0, 0, [])
+                bar.update(size)
                 continue
             out = run(model, space.data(words), list(interventions))
             each = metrics.margin(out, per_position=True).reshape(len(words), -1)

@@ -36,7 +36,9 @@ def obstacle(model: Any, space: Space, interventions: Sequence[Intervention]) ->
     if not getattr(space.task, "order_free", False):
         return "the task does not declare order_free"
     size, length, end = len(space.symbols), space.length, len(space.frame) - 1
-    if space.places.tolist() != list(range(end - length, end)) or space.task.sample(1).per_position:
+    if len(space.lengths) > 1:
+        return "its inputs differ in length"
+    if space.places.tolist() != list(range(end - length, end)) or space.example.truth.ndim > 1:
         return "its inputs are not symbols followed by one answer token"
     for each in interventions:
         last = all(site.layer == model.cfg.n_layers - 1 for site in each.sites)

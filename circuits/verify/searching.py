@@ -13,9 +13,11 @@ from circuits.intervention import Intervention
 from circuits.runs import run
 from circuits.verify.space import Space
 from circuits.verify.verification import Verification, confirm
+from circuits.verify.words import BLANK
 from circuits.vocab import Names
 
 _ROUNDS, _BEAM, _MAX_TRIED = 10, 100, 10**7
+_MAX_COUNTED = 200_000
 
 
 def search(
@@ -39,18 +41,36 @@ def search(
         margins = metrics.margin(run(model, space.data(words), list(interventions)))
         beam = words[margins.argsort(stable=True)[:_BEAM]]
         moved = _moves(beam, n // 2 // _ROUNDS, len(space.symbols), generator)
+        if space.validity == "declared":
+            moved[::2] = _renamed(beam, len(moved[::2]), len(space.symbols), generator)
         words = torch.cat([beam, moved])
     hardest = space.data(beam)
     method = {
         "kind": "search",
-        "words": space.describe(),
+        **space.method,
         "tried": n,
         "seed": seed,
         "subset": list(space.subset),
+        "interventions": [repr(each) for each in interventions],
     }
-    method |= {"interventions": [*map(repr, interventions)]}
-    found = confirm(model, hardest, interventions)
-    return Verification(space.size, None, None, None, float(margins.min()), found, hardest, method)
+    return Verification(
+        inputs=_count(space),
+        wrong=None,
+        wrong_by_answer=None,
+        borderline=None,
+        min_margin=float(margins.min()),
+        counterexamples=confirm(model, hardest, interventions, space),
+        hardest=hardest,
+        method=method,
+    )
+
+
+def _count(space: Space) -> int | None:
+    if space.validity != "declared":
+        return space.size
+    if space.n_words > _MAX_COUNTED:
+        return None
+    return len(space.inputs(space.between(0, space.n_words)))
 
 
 def _moves(
@@ -63,7 +83,18 @@ def _moves(
 
     words, rows, kind = beam[draw(len(beam))], torch.arange(n), draw(3)
     i, j = draw(beam.shape[1]), draw(beam.shape[1])
+    before = words.clone()
     here, there = words[rows, i], words[rows, j]
     words[rows, j] = torch.where(kind == 0, here, there)
     words[rows, i] = torch.where(kind == 2, draw(size), there)
-    return words
+    kept_length = ((words == BLANK) == (before == BLANK)).all(1, keepdim=True)
+    return torch.where(kept_length, words, before)
+
+
+def _renamed(
+    beam: Int[Tensor, "beam length"], n: int, size: int, generator: torch.Generator
+) -> Int[Tensor, "n length"]:
+    """Exchange two symbols throughout, which keeps a word valid where one change would not."""
+    words = beam[torch.randint(len(beam), (n,), generator=generator)]
+    one, other = torch.randint(size, (2, n, 1), generator=generator)
+    return torch.where(words == one, other, torch.where(words == other, one, words))

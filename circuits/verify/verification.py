@@ -9,6 +9,7 @@ from circuits.data import Data
 from circuits.intervention import Intervention
 from circuits.runs import run
 from circuits.table import describe_method
+from circuits.verify.space import Space
 
 SHOWN = 20
 
@@ -19,11 +20,12 @@ class Verification:
 
     `borderline` counts the inputs, right or wrong, whose margin is within `method["rounding"]`
     of zero. A search counts nothing, so its `wrong` is None and `min_margin` is the least seen.
+    Its `inputs` is None too where only some of very many words are valid.
     `hardest` holds inputs of least margin, worst first, and `counterexamples` the worst of them
     that the real model was seen to get wrong.
     """
 
-    inputs: int
+    inputs: int | None
     wrong: int | None
     wrong_by_answer: Mapping[str, int] | None
     borderline: int | None
@@ -34,6 +36,11 @@ class Verification:
 
     @property
     def summary(self) -> str:
+        warning = self.method.get("warning")
+        return f"{self._finding} Warning: {warning}" if warning else self._finding
+
+    @property
+    def _finding(self) -> str:
         if self.wrong is None:
             found = "none, which proves nothing"
             if self.counterexamples:
@@ -48,7 +55,11 @@ class Verification:
         )
 
     def __repr__(self) -> str:
-        return f"{self.summary}\n({describe_method(self.method)})"
+        return f"{self.summary}\n({self.describe_method()})"
+
+    def describe_method(self) -> str:
+        """The method as text, without the warning that the summary gives."""
+        return describe_method({k: v for k, v in self.method.items() if k != "warning"})
 
     def rows(self) -> list[dict[str, str]]:
         """The counterexamples as text."""
@@ -59,12 +70,12 @@ class Verification:
 
 
 def confirm(
-    model: Any, hardest: Data, interventions: Sequence[Intervention]
+    model: Any, hardest: Data, interventions: Sequence[Intervention], space: Space
 ) -> list[dict[str, Any]]:
     """Those of the first inputs that the model itself, by hooks, gets wrong."""
     data = hardest[:SHOWN]
     out, names, found = run(model, data, list(interventions), fast=False), data.names.outputs, []
-    for row, (text, margin) in enumerate(zip(data.texts(), metrics.margin(out), strict=True)):
+    for row, (text, margin) in enumerate(zip(space.texts(data), metrics.margin(out), strict=True)):
         if margin <= 0:
             said, true = (
                 [names[i] for i in ids[row][data.answered[row]].tolist()]

@@ -1,4 +1,4 @@
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument
 
@@ -18,32 +18,27 @@ def predict(
 
     with shared.quiet_stdout():
         loaded, task = models.load(model, device, task_file)
-        if _is_one_input(task, inputs):
-            inputs = [" ".join(inputs)]  # One input, typed with spaces and no quotes.
+        if task.is_one_input(inputs):
+            inputs = [" ".join(inputs)]
         rows = []
         for text, data in [(text, task.parse(text)) for text in inputs]:
             result = run(loaded, data, fast=False)
-            said, true = (task.decode(each[0]) for each in (result.predicted, data.truth))
-            right = bool(result.correct.all()) if data.real_valued else said == true
+            said, true = task.decode_result(result)
+            # Numbers may be close enough, and a set may allow several outputs.
+            exact = not data.real_valued and task.set_target is None
+            right = said == true if exact else bool(result.correct.all())
             rows.append({"input": text, "prediction": said, "answer": true, "correct": right})
     lines = [
         f"{row['input']}  {_text(row['prediction'])}"
         + (f"  (wrong: {_text(row['answer'])})" if not row["correct"] else "")
         for row in rows
     ]
+    if task.word_lengths and task.layout.reply and not all(row["correct"] for row in rows):
+        lines.append("Each token of a reply is predicted after reading the true ones before it.")
     shared.show(as_json, {"predictions": rows}, "\n".join(lines))
-
-
-def _is_one_input(task: Any, texts: list[str]) -> bool:
-    from models.tasks import Lists
-
-    if isinstance(task, Lists):
-        return not any(" " in text or "," in text for text in texts)
-    whole = not task.takes(1) and task.takes(len(texts))
-    return whole and all(len(task.vocab.split(text)) == 1 for text in texts)
 
 
 def _text(answer: object) -> str:
     if isinstance(answer, list):
-        return " ".join(map(_text, answer))
+        return " ".join(f"{{{_text(e)}}}" if isinstance(e, list) else _text(e) for e in answer)
     return str(answer).lower() if isinstance(answer, bool) else str(answer)

@@ -1,11 +1,13 @@
 """What a checkpoint and the trainer need from a family of models."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 import torch
 
 from circuits.errors import CircuitsError
+from models.tasks import Task
 
 MAX_PARAMETERS = 100_000_000
 
@@ -22,6 +24,14 @@ class Architecture(ABC):
     @abstractmethod
     def initialise(self, model: Any, generator: torch.Generator) -> None:
         """Draw the weights that training starts from."""
+
+    def fit_task(self, task: Task, fixed: Collection[str] = ()) -> Task:
+        """The task with the settings that this model decides, which must not be among `fixed`."""
+        return task
+
+    def stack_size(self, batch_size: int) -> int:
+        """How many seeds are worth training as one batched model."""
+        return 1
 
     def create(self, seed: int = 0) -> Any:
         """An untrained model. Global random state is not used."""

@@ -1,6 +1,7 @@
 """The six token mixers of the histogram paper."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar
 
 import torch
@@ -8,9 +9,10 @@ import torch
 from circuits.errors import CircuitsError
 from models.architectures.base import Architecture, require_small
 from models.settings import require_range
-from models.tasks import Histogram
+from models.tasks import Histogram, Task
 
 MIXERS = ("lin", "lin+sftm", "dot", "dot+sftm", "bos", "bos+sftm")
+_STACKED_ACTIVATIONS = 500_000  # in one tensor; larger ones leave the cache and gain nothing
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,20 @@ class Mixer(Architecture):
     def task(self) -> Histogram:
         """The task that fits this mixer."""
         return Histogram(self.n_symbols, self.length, bos=self.mixer.startswith("bos"))
+
+    def fit_task(self, task: Task, fixed: Collection[str] = ()) -> Task:
+        """The mixer decides whether inputs start with BOS."""
+        if not isinstance(task, Histogram):
+            return task
+        fitted = task if "bos" in fixed else replace(task, bos=self.task.bos)
+        for key, needed in asdict(self.task).items():
+            if getattr(fitted, key) != needed:
+                raise CircuitsError(f"task.{key} must be {needed} to fit this mixer.")
+        return fitted
+
+    def stack_size(self, batch_size: int) -> int:
+        width = max(self.d_model, self.d_mlp, self.length)
+        return max(1, min(128, _STACKED_ACTIVATIONS // (batch_size * self.length * width)))
 
     def build(self) -> Any:
         from models.architectures.mixer_model import MixerModel

@@ -52,7 +52,7 @@ class Positional(Architecture):
         require_range(1, 256, n_layers=self.n_layers, n_heads=self.n_heads)
         require_range(1, 10**6, d_model=self.d_model, d_mlp=self.d_mlp)
         require_range(0, self.n_ctx - 1, n_text=self.n_text)
-        require_range(int(self.n_text > 0), 10**6, d_vocab=self.d_vocab)
+        require_range(1 if self.n_text else 0, 10**6, d_vocab=self.d_vocab)
         if self.d_model % self.n_heads or (self.variant == "rope" and self.d_model % 2):
             raise CircuitsError(
                 f"d_model {self.d_model} must be a multiple of the {self.n_heads} heads, "

@@ -61,7 +61,12 @@ class Transformer(Architecture):
             return any(weights[name].requires_grad or weights[name].any() for name in names)
 
         found = cls(
-            *(cfg.d_vocab, cfg.n_ctx, cfg.n_layers, cfg.n_heads, cfg.d_model, cfg.d_head),
+            d_vocab=cfg.d_vocab,
+            n_ctx=cfg.n_ctx,
+            n_layers=cfg.n_layers,
+            n_heads=cfg.n_heads,
+            d_model=cfg.d_model,
+            d_head=cfg.d_head,
             d_vocab_out=None if cfg.d_vocab_out == cfg.d_vocab else cfg.d_vocab_out,
             d_mlp=None if cfg.attn_only else cfg.d_mlp,
             normalization=_NORMALIZATIONS.get(cfg.normalization_type),

@@ -4,6 +4,7 @@ from circuits.errors import CircuitsError
 from models.tasks.base import Task
 from models.tasks.custom import from_file
 from models.tasks.histogram import Histogram
+from models.tasks.layout import Layout, Reply, Symbols
 from models.tasks.lists import OPERATIONS, Lists
 from models.tasks.max_of_list import MaxOfList
 from models.tasks.prices import Prices
@@ -22,9 +23,12 @@ __all__ = [
     "OPERATIONS",
     "TASKS",
     "Histogram",
+    "Layout",
     "Lists",
     "MaxOfList",
     "Prices",
+    "Reply",
+    "Symbols",
     "Task",
     "UniqueCount",
     "find_task",

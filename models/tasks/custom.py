@@ -12,7 +12,7 @@ from models.tasks.base import Task
 
 def from_file(path: str) -> Task:
     """Run a Python file, as in `tasks.py` or `tasks.py:Name`, and make the task that it defines."""
-    file, _, name = path.rpartition(":") if ".py:" in path else (path, "", "")
+    file, name = path.rsplit(":", 1) if ".py:" in path else (path, "")
     if not Path(file).expanduser().is_file():
         raise CircuitsError(f"{file} is missing.")
     try:
@@ -24,16 +24,15 @@ def from_file(path: str) -> Task:
             and issubclass(value, Task)
             and (key == name if name else value.__module__ == "task_file")
         ]
-        tasks = [kind() for kind in found[:1]]
-        for task in tasks:
+        if len(found) == 1:
+            task = found[0]()
             task.sample(2)
+            return task
     except Exception as error:  # The user's own code can raise anything.
         raise CircuitsError(f"{file} failed: {type(error).__name__}: {error}") from error
-    if len(found) != 1:
-        raise CircuitsError(
-            f"{path} defines {len(found)} subclasses of models.Task. Name one, as in {file}:Name."
-        )
-    return tasks[0]
+    raise CircuitsError(
+        f"{path} defines {len(found)} subclasses of models.Task. Name one, as in {file}:Name."
+    )
 
 
 def settings_of(value: Any) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import string
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -31,6 +31,7 @@ class Histogram(Task):
     kind: ClassVar[str] = "histogram"
     distributions: ClassVar[tuple[str, ...]] = ("paper", "uniform-label", "uniform")
     training_distribution: ClassVar[str] = "paper"
+    admits_every_word: ClassVar[bool] = True
 
     n_symbols: int = 32
     length: int = 10
@@ -46,7 +47,7 @@ class Histogram(Task):
 
     @property
     def prefix(self) -> tuple[str, ...]:
-        return ("BOS",) * self.bos
+        return ("BOS",) if self.bos else ()
 
     @property
     def suffix(self) -> tuple[str, ...]:
@@ -59,6 +60,13 @@ class Histogram(Task):
         outputs = tuple(f"#{k}" for k in counts)
         return Vocab(symbols + self.prefix, symbols, outputs, tuple(map(float, counts)))
 
+    def default_architecture(self) -> dict[str, Any]:
+        mixer = "bos+sftm" if self.bos else "dot+sftm"
+        return {"kind": "mixer", "mixer": mixer, "n_symbols": self.n_symbols, "length": self.length}
+
+    def default_recipe(self) -> dict[str, Any]:
+        return {"steps": 9000, "batch_size": 128, "weight_decay": 0.0, "attempts": 1}
+
     def answer(self, words: Int[Tensor, "n length"]) -> Int[Tensor, "n pos"]:
         counts = words.new_zeros(len(words), self.n_symbols, dtype=torch.int16)
         counts = counts.scatter_add_(1, words, counts.new_ones(words.shape)).gather(1, words).long()
@@ -68,12 +76,10 @@ class Histogram(Task):
         self, n: int, size: int, distribution: str, rng: np.random.Generator
     ) -> Int[np.ndarray, "n length"]:
         if distribution == "uniform":
-            return super().draw(n, size, distribution, rng)
+            return rng.integers(size, size=(n, self.length))
         # Each block takes a letter by a step of a Fisher–Yates shuffle, in the rows not yet full.
-        words, unused = (
-            np.full((n, self.length), -1, np.int16),
-            np.tile(np.arange(size, dtype=np.int16), (n, 1)),
-        )
+        words = np.full((n, self.length), -1, np.int16)
+        unused = np.tile(np.arange(size, dtype=np.int16), (n, 1))
         rows, left = np.arange(n), np.full(n, self.length)
         for block in range(self.length):
             # Only a sample restricted to a few letters can run out of them; its blocks then merge.
@@ -82,9 +88,9 @@ class Histogram(Task):
             letter = unused[rows, pick]
             unused[rows, pick], unused[rows, taken] = unused[rows, taken], letter
             words[rows, self.length - left] = letter
-            left = (
-                left - 1 - (rng.random(len(rows)) * (left - (distribution == "paper"))).astype(int)
-            )
+            longest = left - 1 if distribution == "paper" else left
+            block_size = 1 + (rng.random(len(rows)) * longest).astype(int)
+            left = left - block_size
             rows, left = rows[left > 0], left[left > 0]
         for place in range(1, self.length):
             np.copyto(words[:, place], words[:, place - 1], where=words[:, place] < 0)

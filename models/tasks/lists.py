@@ -1,7 +1,7 @@
 """The five list tasks of Back de Luca et al. (arXiv 2410.01686)."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -17,6 +17,7 @@ from models.settings import require_range
 from models.tasks.numeric import NumericTask, between_endpoints
 
 _REACH = 2.0
+_ENTRY = re.compile(r"[^\s,;\[\]]+")
 
 
 def _median(x: Tensor) -> Tensor:
@@ -25,7 +26,9 @@ def _median(x: Tensor) -> Tensor:
 
 
 def _subarray(x: Tensor) -> Tensor:
-    return (x.cumsum(1) - pad(x.cumsum(1), (1, -1)).cummin(1).values).cummax(1).values
+    sums = x.cumsum(1)
+    least_earlier_sum = pad(sums[:, :-1], (1, 0)).cummin(1).values
+    return (sums - least_earlier_sum).cummax(1).values
 
 
 OPERATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -62,6 +65,16 @@ class Lists(NumericTask):
     @property
     def n_positions(self) -> int:
         return self.length + 1
+
+    @property
+    def batches_differ(self) -> bool:
+        return self.variable
+
+    def default_architecture(self) -> dict[str, Any]:
+        return super().default_architecture() | {"n_layers": self.length.bit_length()}
+
+    def default_recipe(self) -> dict[str, Any]:
+        return super().default_recipe() | {"steps": 24_000 if self.operation == "sort" else 12_000}
 
     def takes(self, length: int) -> bool:
         return (1 if self.variable else self.length) <= length <= self.length
@@ -100,12 +113,15 @@ class Lists(NumericTask):
     def parse(self, *texts: str) -> Data:
         """Lists typed as `1 -2.5 3` or `[1, -2.5, 3]`."""
         try:
-            rows = [[*map(float, re.findall(r"[^\s,;\[\]]+", t.replace("−", "-")))] for t in texts]
+            rows = [[float(entry) for entry in _ENTRY.findall(t.replace("−", "-"))] for t in texts]
         except ValueError as error:
             raise CircuitsError(f"An input is a list of numbers: {error}.") from None
         if len({len(row) for row in rows}) != 1:
             raise CircuitsError("Give one or more lists, all of one length.")
         return self.label(pad(torch.tensor(rows), (0, 1)))
+
+    def is_one_input(self, arguments: Sequence[str]) -> bool:
+        return not any(" " in text or "," in text for text in arguments)
 
     def decode(self, answer: Tensor) -> Any:
         return super().decode(answer[:-1])

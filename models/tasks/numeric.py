@@ -11,9 +11,11 @@ from torch import Tensor
 
 from circuits.data import Data
 from circuits.errors import CircuitsError
+from circuits.result import Result
 from circuits.vocab import Names, Vocab
 from models.settings import require_range
-from models.tasks.base import MAX_SAMPLED_TOKENS, Task
+from models.tasks.base import Task
+from models.tasks.sampling import MAX_SAMPLED_TOKENS
 
 MAX_SCALE = 1e6
 
@@ -31,6 +33,13 @@ class NumericTask(Task):
     @property
     def sizes(self) -> tuple[int, int]:
         return 0, 1
+
+    def default_architecture(self) -> dict[str, Any]:
+        return {"kind": "positional", "n_ctx": self.n_positions}
+
+    def default_recipe(self) -> dict[str, Any]:
+        optimiser = {"learning_rate": 2e-3, "weight_decay": 0.0, "beta2": 0.999}
+        return optimiser | {"batch_size": 64, "attempts": 1}
 
     @abstractmethod
     def inputs(self, n: int, scale: float, rng: np.random.Generator) -> Float[Tensor, "n pos"]:
@@ -54,12 +63,15 @@ class NumericTask(Task):
         if not 1 <= scale <= MAX_SCALE:
             raise CircuitsError(f"scale must be from 1 to {MAX_SCALE:,.0f}, not {scale}.")
         inputs = self.inputs(n, float(scale), np.random.default_rng(seed))
-        name = f"scale {scale:g}" + " integer" * integers
+        name = f"scale {scale:g} integer" if integers else f"scale {scale:g}"
         data = self.label(inputs.round() if integers else inputs)
         return replace(data, distribution=name, seed=int(seed))
 
     def decode(self, answer: Tensor) -> Any:
         return [float(f"{value:.6g}") for value in answer.tolist()]
+
+    def decode_result(self, result: Result, row: int = 0) -> tuple[Any, Any]:
+        return self.decode(result.predicted[row]), self.decode(result.data.truth[row])
 
 
 def between_endpoints(

@@ -51,6 +51,13 @@ class Prices(NumericTask):
     def sizes(self) -> tuple[int, int]:
         return N_CHARACTERS, 1
 
+    def default_architecture(self) -> dict[str, Any]:
+        sizes = {"n_layers": 3, "d_model": 32, "d_mlp": 32}
+        return super().default_architecture() | sizes | {"n_text": N_TEXT, "d_vocab": N_CHARACTERS}
+
+    def default_recipe(self) -> dict[str, Any]:
+        return super().default_recipe() | {"steps": 3000}
+
     def takes(self, length: int) -> bool:
         return True
 
@@ -62,7 +69,7 @@ class Prices(NumericTask):
             return np.stack(np.broadcast_arrays(*_ids("Cat"), signs, identifiers), -1)
 
         unseen, half = scale > 1, _IDENTIFIERS // 2
-        listed = choose(half, _LISTED) + half * unseen
+        listed = choose(half, _LISTED) + (half if unseen else 0)
         signs = rng.choice(_ids("*_" if unseen else "+-"), (n, _NUISANCE))
         copies, asked = (
             np.take_along_axis(listed, choose(_LISTED, k), 1) for k in (_NUISANCE, _ASKED)
@@ -72,7 +79,7 @@ class Prices(NumericTask):
         )
         names = np.concatenate([named(listed), named(copies, signs)], 1)
         names = np.take_along_axis(names, order.argsort(1)[..., None], 1)
-        verbs = rng.choice(np.array([*map(_ids, _QUERIES[self.operation])]), n)
+        verbs = rng.choice(np.array([_ids(verb) for verb in _QUERIES[self.operation]]), n)
         text = np.concatenate([part.reshape(n, -1) for part in (names, verbs, named(asked))], 1)
         prices = between_endpoints(rng.uniform(0, 5 * scale, (n, 2)), _LISTED, rng)
         characters = torch.from_numpy(text[text >= 0].reshape(n, N_TEXT))
@@ -101,9 +108,8 @@ class Prices(NumericTask):
 
     def baselines(self, data: Data) -> dict[str, float]:
         """The MSE of the best predictor that sees the prices and ignores the whole query."""
-        subsets = data.tokens[:, N_TEXT:-1][
-            :, torch.tensor([*combinations(range(_LISTED), _ASKED)])
-        ]
+        prices = data.tokens[:, N_TEXT:-1]
+        subsets = prices[:, torch.tensor(list(combinations(range(_LISTED), _ASKED)))]
         low, high = subsets.amin(-1), subsets.amax(-1)
         guess = {"sum": subsets.sum(-1), "min": low, "multitask": (low + high) / 2}[self.operation]
         return {"mse_ignoring_query": float((guess.mean(1) - data.truth[:, 0]).square().mean())}

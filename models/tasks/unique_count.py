@@ -25,6 +25,7 @@ class UniqueCount(Task):
     distributions: ClassVar[tuple[str, ...]] = ("uniform", "balanced")
     training_distribution: ClassVar[str] = "balanced"
     order_free: ClassVar[bool] = True
+    admits_every_word: ClassVar[bool] = True
 
     n_symbols: int = 10
     length: int = 10
@@ -38,7 +39,7 @@ class UniqueCount(Task):
         return Vocab(
             tokens=(*symbols, "BOS", "ANS", *(f"#{k}" for k in counts)),
             symbols=symbols,
-            values=(*[None] * (self.n_symbols + 2), *map(float, counts)),
+            values=(None,) * (self.n_symbols + 2) + tuple(float(k) for k in counts),
         )
 
     def answer(self, words: Int[Tensor, "n length"]) -> Int[Tensor, " n"]:
@@ -49,7 +50,7 @@ class UniqueCount(Task):
         self, n: int, size: int, distribution: str, rng: np.random.Generator
     ) -> Int[np.ndarray, "n length"]:
         if distribution == "uniform":
-            return super().draw(n, size, distribution, rng)
+            return rng.integers(size, size=(n, self.length))
         count = rng.integers(1, min(size, self.length) + 1, size=(n, 1))
         place = np.arange(self.length)
         slots = np.where(place < count, place, rng.integers(count, size=(n, self.length)))

@@ -1,49 +1,33 @@
-"""Each task's default architecture and recipe, and changes to them given as plain settings."""
+"""A task's default architecture and recipe, and changes to them given as plain settings."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from dataclasses import fields, is_dataclass
+from typing import Any, TypeVar
+
+import numpy as np
 
 from circuits.errors import CircuitsError
-from models.architectures import Architecture, Mixer, Positional, Transformer
+from models.architectures import ARCHITECTURES, Architecture
 from models.settings import parse
-from models.tasks import Histogram, Lists, Prices, Task
+from models.tasks import Task
 from models.tasks.custom import settings_of
-from models.tasks.prices import N_CHARACTERS, N_TEXT
 from models.training.recipe import Recipe
 
-_NUMERIC = Recipe(batch_size=64, learning_rate=2e-3, weight_decay=0.0, beta2=0.999, attempts=1)
+T = TypeVar("T")
 
 
 def default_architecture(task: Task) -> Architecture:
-    if isinstance(task, Histogram):
-        mixer = "bos+sftm" if task.bos else "dot+sftm"
-        return Mixer(mixer, n_symbols=task.n_symbols, length=task.length)
-    if isinstance(task, Lists):
-        return Positional(n_ctx=task.n_positions, n_layers=task.length.bit_length())
-    if isinstance(task, Prices):
-        return Positional(
-            n_ctx=task.n_positions,
-            n_layers=3,
-            d_model=32,
-            d_mlp=32,
-            n_text=N_TEXT,
-            d_vocab=N_CHARACTERS,
-        )
-    vocab = task.vocab
-    outputs = None if vocab.outputs == vocab.tokens else len(vocab.outputs)
-    plain = Transformer(len(vocab.tokens), task.n_positions, d_vocab_out=outputs)
-    return _changed(plain, task.architecture, "architecture")
+    """The architecture that the task asks for."""
+    settings = dict(task.default_architecture())
+    kind = settings.pop("kind", None)
+    if kind not in ARCHITECTURES:
+        raise CircuitsError(f"Unknown architecture {kind!r}; known are {', '.join(ARCHITECTURES)}.")
+    return _made(ARCHITECTURES[kind], settings, "architecture")
 
 
 def default_recipe(task: Task) -> Recipe:
-    if isinstance(task, Histogram):
-        return Recipe(steps=9000, batch_size=128, weight_decay=0.0, attempts=1)
-    if isinstance(task, Lists):
-        return replace(_NUMERIC, steps=24_000 if task.operation == "sort" else 12_000)
-    if isinstance(task, Prices):
-        return replace(_NUMERIC, steps=3000)
-    return Recipe()
+    """The recipe that the task asks for."""
+    return _changed(Recipe(), task.default_recipe(), "recipe")
 
 
 def setup(
@@ -52,21 +36,20 @@ def setup(
     """A task, architecture and recipe that differ from the defaults by these settings."""
     chosen = _changed(default, task, "task")
     architecture = _changed(default_architecture(chosen), model, "architecture")
-    if isinstance(architecture, Mixer) and isinstance(chosen, Histogram):
-        if "bos" not in task:  # The mixer decides whether inputs start with BOS.
-            chosen = replace(chosen, bos=architecture.task.bos)
-        for key, needed in settings_of(architecture.task).items():
-            if getattr(chosen, key) != needed:
-                raise CircuitsError(f"task.{key} must be {needed} to fit this mixer.")
+    chosen = architecture.fit_task(chosen, fixed=task)
     return chosen, architecture, _changed(default_recipe(chosen), recipe, "recipe")
 
 
-def _changed(default: Any, changes: Mapping[str, Any], where: str) -> Any:
-    if not changes:
-        return default
-    values = settings_of(default)
-    if unknown := [key for key in changes if key not in values]:
+def _changed(default: T, changes: Mapping[str, Any], where: str) -> T:
+    return _made(type(default), settings_of(default) | dict(changes), where) if changes else default
+
+
+def _made(kind: Any, settings: Mapping[str, Any], where: str) -> Any:
+    known = [field.name for field in fields(kind)] if is_dataclass(kind) else []
+    if unknown := [key for key in settings if key not in known]:
         raise CircuitsError(
-            f"This {where} has no setting {unknown[0]}; it has {', '.join(values) or 'none'}."
+            f"This {where} has no setting {unknown[0]}; it has {', '.join(known) or 'none'}."
         )
-    return parse(type(default), values | dict(changes), where)
+    # A NumPy integer is a size too.
+    plain = {key: v.item() if isinstance(v, np.generic) else v for key, v in settings.items()}
+    return parse(kind, plain, where)

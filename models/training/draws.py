@@ -61,7 +61,7 @@ class Draws:
 
     def _pool(self, count: int, attempt: int, draw: int) -> list[Data]:
         size, fixed = self.recipe.batch_size, self.recipe.fixed_batches
-        if fixed and not getattr(self.task, "variable", False):
+        if fixed and not self.task.batches_differ:
             order = np.random.default_rng(self._seed(_ORDER, draw)).permutation(count * size)
             pool = self._sample(count * size, _BATCHES, attempt)
             return [pool[rows] for rows in torch.from_numpy(order).split(size)]

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from jaxtyping import Int
 from torch import Tensor
 
 from circuits import verify
 from circuits.errors import CircuitsError
 from circuits.progress import progress
 from circuits.verify.space import Space
+from circuits.verify.words import BLANK
 from models.settings import require_range
 from models.tasks import Task
 from models.training.recipe import Recipe
@@ -35,7 +37,8 @@ def repair(
     """The best of up to `rounds` fine-tuned copies. The model itself is left alone.
 
     A quarter of each batch is counterexamples, half of them reordered; a quarter is skewed
-    words; the rest is the training distribution, so that nothing is forgotten.
+    words; the rest is the training distribution, so that nothing is forgotten. Words that
+    the task does not admit are left out.
     """
     require_range(1, 1000, rounds=rounds)
     require_range(4, 2**16, batch_size=recipe.batch_size)
@@ -45,7 +48,7 @@ def repair(
     found, tuned = verify.exhaustive(model, task), copy.deepcopy(model)
     best, hard, wrong = (copy.deepcopy(model), found), [], [found.wrong or 0]
     while (found.wrong or found.borderline) and len(wrong) <= rounds:
-        hard.append(found.hardest.tokens[:, space.places])  # A task's symbols are its first ids.
+        hard.append(space.words(found.hardest))
         _fine_tune(tuned, task, space, torch.cat(hard), recipe, generator)
         found = verify.exhaustive(tuned, task)
         wrong.append(found.wrong or 0)
@@ -63,11 +66,17 @@ def _fine_tune(
             if step % _PER_DRAW == 0:
                 n, seed = quarter * _PER_DRAW, int(torch.randint(2**31, (), generator=generator))
                 picked = hard[torch.randint(len(hard), (n,), generator=generator)]
-                order = torch.rand(picked.shape, generator=generator).argsort(1)
-                picked[::2] = picked.gather(1, order)[::2]
-                usual = task.sample(2 * n, seed, task.training_distribution).tokens[:, space.places]
-                pool = space.data(torch.cat([picked, space.skewed(n, generator), usual]))
-                pool = pool.to(stepper.flat.device)
+                picked[::2] = _reordered(picked, generator)[::2]
+                usual = space.words(task.sample(2 * n, seed, task.training_distribution))
+                words = space.inputs(torch.cat([picked, space.skewed(n, generator), usual]))
+                pool = space.data(words).to(stepper.flat.device)
             stepper.step(pool[step % _PER_DRAW :: _PER_DRAW], recipe.rate(step))
             bar.update()
     stepper.release()
+
+
+def _reordered(
+    words: Int[Tensor, "n length"], generator: torch.Generator
+) -> Int[Tensor, "n length"]:
+    keys = torch.rand(words.shape, generator=generator).masked_fill(words == BLANK, torch.inf)
+    return words.gather(1, keys.argsort(1))

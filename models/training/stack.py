@@ -14,22 +14,19 @@ from torch.func import functional_call, vmap
 
 from circuits.data import Data
 from circuits.errors import CircuitsError
-from models.architectures import Architecture, Mixer, trainable
+from models.architectures import Architecture, trainable
 from models.tasks import Task
 from models.training.draws import Draws
 from models.training.loop import Trained, assess
 from models.training.recipe import Recipe
 from models.training.step import adamw, position_loss
 
-_ACTIVATIONS = 500_000  # in one tensor of a stack; larger ones leave the cache and gain nothing
-
 
 def stack_size(architecture: Architecture, recipe: Recipe) -> int:
     """How many seeds are worth training together."""
-    if not isinstance(architecture, Mixer) or recipe.attempts > 1 or recipe.fixed_batches:
+    if recipe.attempts > 1 or recipe.fixed_batches:
         return 1
-    width = max(architecture.d_model, architecture.d_mlp, architecture.length)
-    return max(1, min(128, _ACTIVATIONS // (recipe.batch_size * architecture.length * width)))
+    return architecture.stack_size(recipe.batch_size)
 
 
 class Stack:
