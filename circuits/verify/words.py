@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import torch
 from jaxtyping import Int
@@ -17,6 +17,7 @@ Validity = Literal["all", "declared", "unknown"]
 _OBSERVED = 200
 
 
+@runtime_checkable
 class Framing(Protocol):
     """Words hold token ids. A word that is not a valid input gets no answer."""
 

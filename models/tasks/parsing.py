@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from jaxtyping import Int
+from jaxtyping import Shaped
 from torch import Tensor
 
 from circuits.data import NO_ANSWER, Data
@@ -35,7 +35,7 @@ class Parser(Labeller):
     def decode(self, answer: Tensor) -> Any:
         """One input's answer as JSON: a name or a set's list of names, or a list of those.
 
-        That list follows the answered positions if the layout names them, else the word.
+        That list has the answered positions or, in a layout of one plain length, the word's.
         """
         sets = self.set_target is not None
         if sets and answer.ndim == 2 and len(answer) == 1:
@@ -51,18 +51,19 @@ class Parser(Labeller):
     def decode_result(self, result: Result, row: int = 0) -> tuple[Any, Any]:
         """What the model says on one input, and what is true."""
         said, true = result.predicted[row], result.data.truth[row]
-        if self._names_answered_positions:
+        if self._lists_answered:
             said = said.to(true).masked_fill(true == NO_ANSWER, NO_ANSWER)
         return self.decode(said), self.decode(true)
 
     @property
-    def _names_answered_positions(self) -> bool:
-        return bool(self.layout.reply or self.layout.answers_from)
+    def _lists_answered(self) -> bool:
+        layout = self.layout
+        return bool(layout.reply or layout.answers_from or len(layout.lengths) > 1)
 
-    def _decoded_positions(self, answer: Int[Tensor, "pos ..."] | Tensor) -> list[int]:
+    def _decoded_positions(self, answer: Shaped[Tensor, "pos ..."]) -> list[int]:
         layout, width = self.layout, len(answer)
         answered = (answer.long() != NO_ANSWER).reshape(width, -1).any(1)
-        if self._names_answered_positions and not answered.all():
+        if self._lists_answered and not answered.all():
             return answered.nonzero()[:, 0].tolist()
         fitting = [n for n in layout.lengths if len(layout.template(n)) <= width]
         if layout.reply and len(fitting) > 1:
