@@ -48,7 +48,7 @@ def exhaustive(
         )
     obstacle = lattice.obstacle(model, space, interventions)
     parameters = sum(weight.numel() for weight in model.parameters())
-    limit = min(_MAX_INPUTS, _MAX_WORK // (len(space.frame) * parameters))
+    limit = min(_MAX_INPUTS, _MAX_WORK // (space.width * parameters))
     if obstacle and space.n_words > limit:
         counted = "words, valid or not" if space.validity == "declared" else "inputs"
         raise CircuitsError(
@@ -95,7 +95,7 @@ def exhaustive(
         "subset": list(space.subset),
         "interventions": [*map(repr, interventions)],
     }
-    found, least = confirm(model, hardest, interventions, space), tally.hardest[0][0]
+    found, least = confirm(model, hardest, interventions, space.texts(hardest)), tally.hardest[0][0]
     if least < -tally.rounding and not found:
         raise CircuitsError(
             "The model does not confirm the worst counterexample; no count is given."
@@ -108,7 +108,7 @@ def exhaustive(
 def _enumerate(
     model: Any, space: Space, interventions: Sequence[Intervention], tally: Tally
 ) -> None:
-    total, block = space.n_words, max(1, _BLOCK_TOKENS // len(space.frame))
+    total, block = space.n_words, max(1, _BLOCK_TOKENS // space.width)
     with progress("verify", total, initial=tally.done, unit=" inputs") as bar:
         for start in range(tally.done, total, block):
             words = space.between(start, start + block)

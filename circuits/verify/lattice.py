@@ -38,7 +38,8 @@ def obstacle(model: Any, space: Space, interventions: Sequence[Intervention]) ->
     size, length, end = len(space.symbols), space.length, len(space.frame) - 1
     if len(space.lengths) > 1:
         return "its inputs differ in length"
-    if space.places.tolist() != list(range(end - length, end)) or space.example.truth.ndim > 1:
+    one_class = space.task.sample(1).truth.ndim == 1
+    if space.places.tolist() != list(range(end - length, end)) or not one_class:
         return "its inputs are not symbols followed by one answer token"
     for each in interventions:
         last = all(site.layer == model.cfg.n_layers - 1 for site in each.sites)

@@ -59,7 +59,7 @@ def search(
         wrong_by_answer=None,
         borderline=None,
         min_margin=float(margins.min()),
-        counterexamples=confirm(model, hardest, interventions, space),
+        counterexamples=confirm(model, hardest, interventions, space.texts(hardest)),
         hardest=hardest,
         method=method,
     )

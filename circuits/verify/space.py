@@ -22,11 +22,13 @@ _UNKNOWN_VALIDITY = (
 class Space:
     """A word holds indices into `symbols`, and then `BLANK`s if it is shorter than the longest.
 
-    `needed` marks the symbols of which one must occur.
+    `needed` marks the symbols of which one must occur. `frame` is one input, with symbols at
+    `places`; all inputs are like it only if they have one length and no reply.
     """
 
     task: Task
-    framing: Framing
+    frame: Tensor
+    places: Tensor
     symbols: Tensor
     needed: Tensor
     subset: tuple[str, ...]
@@ -43,7 +45,18 @@ class Space:
         subset = tuple(" ".join([how, *names]) for how, names in named if names)
         if not needed.any():
             raise CircuitsError(f"There are no inputs {' and '.join(subset)}.")
-        return cls(task, framing(task), torch.tensor(vocab.ids(kept)), needed, subset)
+        example = task.sample(1)
+        places = example.holds(vocab.symbols)[0].nonzero()[:, 0]
+        return cls(task, example.tokens[0], places, torch.tensor(vocab.ids(kept)), needed, subset)
+
+    @cached_property
+    def framing(self) -> Framing:
+        return framing(self.task)
+
+    @property
+    def width(self) -> int:
+        """About how many positions the longest input has."""
+        return max(len(self.frame), self.length)
 
     @cached_property
     def lengths(self) -> tuple[int, ...]:
@@ -56,21 +69,6 @@ class Space:
     @property
     def validity(self) -> Validity:
         return getattr(self.task, "word_validity", "unknown")
-
-    @cached_property
-    def example(self) -> Data:
-        """An input of the longest word, if the sampler gives one soon."""
-        sample = self.task.sample(1 if len(self.lengths) == 1 else 200)
-        return sample[int(sample.last.argmax())]
-
-    @property
-    def frame(self) -> Int[Tensor, " pos"]:
-        return self.example.tokens[0]
-
-    @cached_property
-    def places(self) -> Int[Tensor, " length"]:
-        """Where the example holds symbols."""
-        return self.example.holds(self.task.vocab.symbols)[0].nonzero()[:, 0]
 
     @property
     def n_words(self) -> int:

@@ -9,7 +9,6 @@ from circuits.data import Data
 from circuits.intervention import Intervention
 from circuits.runs import run
 from circuits.table import describe_method
-from circuits.verify.space import Space
 
 SHOWN = 20
 
@@ -70,12 +69,14 @@ class Verification:
 
 
 def confirm(
-    model: Any, hardest: Data, interventions: Sequence[Intervention], space: Space
+    model: Any, hardest: Data, interventions: Sequence[Intervention], texts: Sequence[str] = ()
 ) -> list[dict[str, Any]]:
-    """Those of the first inputs that the model itself, by hooks, gets wrong."""
+    """Those of the first inputs that the model itself, by hooks, gets wrong. `texts` name them."""
     data = hardest[:SHOWN]
     out, names, found = run(model, data, list(interventions), fast=False), data.names.outputs, []
-    for row, (text, margin) in enumerate(zip(space.texts(data), metrics.margin(out), strict=True)):
+    for row, (text, margin) in enumerate(
+        zip(texts[:SHOWN] or data.texts(), metrics.margin(out), strict=True)
+    ):
         if margin <= 0:
             said, true = (
                 [names[i] for i in ids[row][data.answered[row]].tolist()]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from circuits import CircuitsError, Table, attention, run, verify
-from circuits.table import describe_method, percent
+from circuits.table import percent
 from interp.explain.stage import Case, Part
 from interp.report import Report, figure, section, table
 
@@ -47,12 +47,12 @@ def verification_report(
     title = (
         f"{'Search' if found.wrong is None else 'Verification'} of {name.removeprefix('bundled:')}"
     )
-    findings = [found.summary, f"Method: {describe_method(found.method)}."]
+    findings = [found.summary, f"Method: {found.describe_method()}."]
     return Report.of(title, subject, found.to_json(), findings, sections)
 
 
 def _counterexamples(found: verify.Verification, brief: bool) -> list[dict[str, Any]]:
-    note = f"Each was confirmed on the model ({describe_method(found.method)})."
+    note = f"Each was confirmed on the model ({found.describe_method()})."
     rows = found.rows()[:10]
     return [section("The worst counterexamples", note, table(rows, brief))] if rows else []
 

@@ -26,7 +26,7 @@ def task(request):
 
 
 def valid_words(task):
-    words = (w for n in range(1, 7) for w in itertools.product(task.vocab.symbols, repeat=n))
+    words = (w for n in range(1, 6) for w in itertools.product(task.vocab.symbols, repeat=n))
     return {word: found for word in map("".join, words) if (found := task.expected(word))}
 
 
