@@ -14,6 +14,7 @@ def execute(notebook, folder=FOLDER):
     return [out for cell in notebook.cells for out in cell.get("outputs", [])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_draws_and_stays_small(path):
     notebook = nbformat.read(path, as_version=4)
@@ -26,6 +27,7 @@ def test_a_notebook_runs_draws_and_stays_small(path):
     assert path.stat().st_size < 500_000
 
 
+@pytest.mark.slow
 def test_the_walkthrough_switches_to_the_released_model_in_one_line(released_source, tmp_path):
     notebook = nbformat.read(FOLDER / "unique-count.ipynb", as_version=4)
     cell = notebook.cells[1]

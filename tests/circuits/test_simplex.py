@@ -74,6 +74,7 @@ def test_real_inputs_land_where_their_counts_put_them(dot):
     close(seen.frame.values[0], np.array([3 * math.e, 5, 2]) / (3 * math.e + 7))
 
 
+@pytest.mark.slow
 def test_trained_boundaries_are_even_for_lin_and_crowd_for_dot():
     lin, dot = (simplex.spacing(*models.load(f"histogram-{m}-sftm")) for m in ("lin", "dot"))
     even = (np.arange(1, 9) + 0.5) / 10

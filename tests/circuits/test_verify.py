@@ -83,6 +83,7 @@ def test_no_bound_hides_an_ordering(seed, sharpness):
         assert (counts[0, 0], least[0]) == ((its <= 0).sum(), pytest.approx(its.min()))
 
 
+@pytest.mark.slow
 def test_a_half_trained_model_is_partly_settled_by_bounds(half_trained):
     found, data = verify.exhaustive(half_trained, TASK), everything(TASK)
     agrees(found, data, forward(half_trained, data.tokens)[0][:, -1])
@@ -208,6 +209,7 @@ def test_version_1_progress_resumes(tmp_path):
     assert found.wrong == 5**6 - 4**6
 
 
+@pytest.mark.slow
 def test_a_search_finds_a_rare_fault_and_says_that_it_is_one(half_trained):
     exact, found = verify.exhaustive(half_trained, TASK), verify.search(half_trained, TASK, n=2000)
     assert (found.wrong, found.method["kind"]) == (None, "search")
@@ -229,6 +231,7 @@ def test_the_released_model_on_three_multisets(released):
     assert verify.search(model, task).counterexamples
 
 
+@pytest.mark.slow
 def test_the_command(cli):
     found = cli("verify", "unique-count", "--without", "abcdef", "--strict", "--json")
     assert (found.code, found.json["inputs"], found.json["wrong"]) == (0, 4**10, 0)
@@ -250,6 +253,7 @@ def test_the_command(cli):
     assert "A search" in cli("verify", "histogram-dot-sftm", "--search").out
 
 
+@pytest.mark.slow
 def test_repair_ends_with_no_wrong_input(cli, half_trained):
     models.save(half_trained, TASK, "before")
     before = verify.exhaustive(half_trained, TASK).wrong
@@ -258,6 +262,7 @@ def test_repair_ends_with_no_wrong_input(cli, half_trained):
     assert run(models.load("after")[0], everything(TASK), fast=False).accuracy == 1
 
 
+@pytest.mark.slow
 def test_the_bundled_counter_is_right_on_every_input(counter, monkeypatch):
     monkeypatch.undo()
     found = verify.exhaustive(*counter)

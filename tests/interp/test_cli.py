@@ -20,6 +20,7 @@ def python(*arguments, cwd):
     )
 
 
+@pytest.mark.slow
 def test_explain_the_released_model(cli, released_source):
     done = cli("explain", released_source, "--out", "out", "--json")
     groups = {head: "".join(group) for head, group in done.json["partition"].items()}
@@ -28,6 +29,7 @@ def test_explain_the_released_model(cli, released_source):
     assert json.loads(Path("out/result.json").read_text()) == done.json
 
 
+@pytest.mark.slow
 def test_explain_replaces_only_its_own_report(cli):
     quick = ("explain", "--samples", 500, "--out", "out")
     assert "L1H3 counts a." in cli(*quick).out
@@ -38,6 +40,7 @@ def test_explain_replaces_only_its_own_report(cli):
     assert Path("out/result.json").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_explain_an_untrained_model(cli):
     models.save(models.Transformer(22, 12).create(), models.UniqueCount(), "blank")
     done = cli("explain", "blank", "--samples", 500, "--json")
@@ -45,6 +48,7 @@ def test_explain_an_untrained_model(cli):
     assert len(list(Path("reports").glob("*/report.html"))) == 1
 
 
+@pytest.mark.slow
 def test_the_report_draws_offline_in_a_browser(counter, tmp_path, browser_page):
     page, problems = browser_page
     report = explain(*counter, name="<script>alert(1)</script>", n=500)
@@ -70,6 +74,7 @@ def test_predict(cli):
     assert cli("predict", "unique-count", *"abababab" + "ab").out.endswith("#2\n")
 
 
+@pytest.mark.slow
 def test_train_then_predict(cli):
     options = ("--symbols", 3, "--length", 3, "--steps", 1200, "--batch-size", 64, "--json")
     done = cli("train", "unique-count", "--out", "run", *options)
@@ -100,11 +105,13 @@ def test_bad_input_gets_one_message_and_loses_nothing(cli, arguments, message):
     assert sorted(map(str, Path().rglob("*"))) == ["mine", "mine/notes.txt"]
 
 
+@pytest.mark.slow
 def test_help_does_not_import_torch(tmp_path):
     done = python("-X", "importtime", "-m", "interp", "--help", cwd=tmp_path)
     assert "explain" in done.stdout and " torch" not in done.stderr
 
 
+@pytest.mark.slow
 def test_beside_a_users_own_models_module(tmp_path):
     (tmp_path / "models.py").write_text("raise RuntimeError('not ours')")
     heavy = "{'transformer_lens', 'plotly', 'numba', 'models'}"

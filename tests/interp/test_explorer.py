@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import nbformat
+import pytest
 from playwright.sync_api import expect
 
 from interp.explorer import view
@@ -22,6 +23,7 @@ def test_typed_text_stays_text(counter):
     assert "<script>" not in view(*counter, "<script>")
 
 
+@pytest.mark.slow
 def test_the_explorer_in_a_browser(tmp_path, browser_page):
     (page, _), notebook = (
         browser_page,

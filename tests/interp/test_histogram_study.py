@@ -27,12 +27,14 @@ def test_damage_starts_from_the_model_and_lowers_accuracy(damage):
     assert (table["0.5"] < 0.9).all()
 
 
+@pytest.mark.slow
 def test_explain_reports_the_diagnosis_and_the_simplex(cli):
     report = cli("explain", "histogram-dot-sftm", "--samples", 500, "--json").json
     assert report["diagnosis"]["counting"] == "inventory"
     assert "simplex" in [b.get("plot") for s in report["sections"] for b in s["blocks"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [["dot"], ["bos+sftm"], ["lin+sftm", "--layers", 2, "--heads", 2]]
 )
@@ -48,6 +50,7 @@ def test_any_mixer_is_trained_explained_and_asked(cli, options):
     assert cli("predict", "m", "abab", "--json").json["predictions"][0]["answer"] == ["#2"] * 4
 
 
+@pytest.mark.slow
 def test_reproduce(cli):
     report = cli("reproduce", "histogram", "--json").json
     verdicts = {claim["id"]: claim["verdict"] for claim in report["claims"]}

@@ -1,14 +1,18 @@
+import pytest
+
 import models
 from interp import scaling
 from interp.studies.positional import training
 
 
+@pytest.mark.slow
 def test_counting_logic(cli):
     claims = cli("reproduce", "counting-logic", "--json").json["claims"]
     held = {claim["id"] for claim in claims if claim["verdict"] == "holds"}
     assert held >= {"depths", "compiles", "generation", "reverse", "bounded-2048", "normalised"}
 
 
+@pytest.mark.slow
 def test_positional_attention_has_its_gap(cli):
     report = cli("reproduce", "positional-attention", "--json").json
     for task in ("sum", "sort"):
@@ -29,6 +33,7 @@ def test_only_attention_that_sees_values_drifts():
     assert free.mse["forced", "5"] != free.mse["free", "5"]
 
 
+@pytest.mark.slow
 def test_retraining_estimates_first_and_keeps_its_models(cli, monkeypatch):
     monkeypatch.setitem(training.PRESETS, "quick", {"steps": 3})
     arguments = "reproduce", "positional-attention", "--train", "--only", "min-positional", "--json"

@@ -20,6 +20,7 @@ class Parity(models.Task):
         return words.sum(1) % 2
 
 
+@pytest.mark.slow
 def test_first_unique_with_layer_norm_from_the_command_line(cli, tmp_path):
     shutil.copy(EXAMPLE, "task.py")
     trained = cli(
@@ -75,6 +76,7 @@ def test_a_faulty_task_is_named(method, message):
         type("Faulty", (Parity,), method)().sample(10)
 
 
+@pytest.mark.slow
 def test_max_of_list_trains_and_is_explained(cli):
     options = "--steps", 300, "--batch-size", 64, "--attempts", 1, "--json"
     assert cli("train", "max-of-list", "--out", "m", *options).json["accuracy"] > 0.95

@@ -90,6 +90,7 @@ def client_process(folder, *options):
             process.kill()
 
 
+@pytest.mark.slow
 @dask_is_noisy
 def test_dask_gives_the_local_table_although_a_worker_is_killed(expected, tmp_path):
     options = {
@@ -116,6 +117,7 @@ def test_dask_gives_the_local_table_although_a_worker_is_killed(expected, tmp_pa
     pd.testing.assert_frame_equal(sweep.load(tmp_path / "out"), expected, check_exact=True)
 
 
+@pytest.mark.slow
 def test_killing_a_local_worker_and_then_the_client_loses_nothing(expected, tmp_path):
     out = tmp_path / "out"
 
@@ -229,6 +231,7 @@ def test_a_version_1_sweep_opens_and_is_complete(tmp_path):
     assert sweep.run(sweep.read(sample / "spec.toml"), sample / "out")["skipped"] == 1
 
 
+@pytest.mark.slow
 def test_the_shipped_specs():
     sizes = {path.stem: len(sweep.read(path)) for path in (ROOT / "sweeps").glob("*.toml")}
     assert sizes == {
@@ -252,6 +255,7 @@ def test_the_phase_diagram_shows_means_and_bounds(expected):
     assert len(figure.layout.shapes) == 3
 
 
+@pytest.mark.slow
 def test_a_signature_finds_the_four_mechanisms_under_any_names():
     model, task = models.load("unique-count-built")
     found = universality.signature(model, task)

@@ -15,6 +15,7 @@ def outcome(claims):
     return {claim["id"]: claim["measured"] for claim in claims}, failed
 
 
+@pytest.mark.slow
 def test_the_released_model(released_source):
     measured, failed = outcome(reproduce("unique-count", released_source)["claims"])
     assert failed == {"f-self", "bos-score", "bos-share"}
@@ -39,6 +40,7 @@ def test_the_released_model(released_source):
     assert measured["bos-share"] == approx([0.28, 0.68, 0.59, 0.35, 0.16], abs=0.01)
 
 
+@pytest.mark.slow
 def test_without_the_hub_it_says_so_and_runs_on_the_construction(cli, monkeypatch):
     def unreachable(repository):
         raise CircuitsError(f"{repository} is unreachable.")
@@ -63,6 +65,7 @@ def test_without_the_hub_it_says_so_and_runs_on_the_construction(cli, monkeypatc
     assert measured["force-first"] == approx(sum(lucky) / 20_000, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trained", [True, False])
 def test_claims_about_particular_heads_do_not_apply_to_other_models(cli, trained):
     models.save(models.Transformer(22, 12).create(), models.UniqueCount(), "blank")

@@ -76,6 +76,7 @@ def random_program(seed, depth=4):
     )
 
 
+@pytest.mark.slow
 @both_modes
 @given(st.integers(0, 10**6))
 def test_random_programs_agree_with_the_interpreter_at_every_position(normalised, seed):
@@ -96,6 +97,7 @@ def test_random_programs_agree_with_the_interpreter_at_every_position(normalised
         assert held.tolist() == [trace[node] for trace in traces]
 
 
+@pytest.mark.slow
 @both_modes
 @pytest.mark.parametrize("seed", range(3))
 def test_deep_random_programs_at_length_1000(normalised, seed):
@@ -114,6 +116,7 @@ def test_text_parses_back_to_the_same_objects(seed):
     assert logic.parse(repr(program)).formula is program.formula
 
 
+@pytest.mark.slow
 @both_modes
 @pytest.mark.parametrize("name", examples.ALL)
 def test_examples_agree_with_membership_tests(name, normalised):
@@ -293,6 +296,7 @@ def test_refusals(text, options, message):
         logic.compile(text, "ab", **options)
 
 
+@pytest.mark.slow
 def test_the_commands(cli, tmp_path):
     (tmp_path / "dyck.kt").write_bytes(
         b"\xef\xbb\xbf" + examples.DYCK.program.replace("\n", "\r\n").encode()

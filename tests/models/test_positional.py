@@ -166,6 +166,7 @@ def test_prices_and_the_baseline_that_ignores_the_query():
         assert answer == (max if row[44] == 49 else min)(asked)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("variable", "fixed"), [(False, None), (True, None), (False, 3)])
 def test_training_learns_and_resumes_exactly(variable, fixed, tmp_path):
     task, spec, _ = setup(Lists("sum", 2, variable), {}, SMALL | {"d_mlp": 16}, {})

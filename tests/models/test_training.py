@@ -46,6 +46,7 @@ def test_qkov_gradients_are_the_real_models(layers, d_head, scale, spy):
     close(gradient, torch.cat([each.flatten() for each in real]), 1e-5 if scale < 1 else 1e-3)
 
 
+@pytest.mark.slow
 def test_it_learns_and_positions_and_biases_stay_zero(tmp_path, spy):
     state, compiled = torch.get_rng_state(), spy(gradients, "cross_entropy")
     done = train(TASK, tmp_path, recipe=Recipe(steps=1500, batch_size=64))
