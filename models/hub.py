@@ -4,6 +4,7 @@ from pathlib import Path
 
 from circuits.errors import CircuitsError
 from circuits.files import read_json
+from circuits.progress import notice
 from models import checkpoint, puzzle
 
 
@@ -32,10 +33,40 @@ def download(repository: str) -> Path:
                 f"the Hugging Face Hub: {cause}. Check the id and the connection, or give a folder."
             ) from None
 
-    config = fetch(checkpoint.CONFIG)
-    layout = puzzle if puzzle.recognises(read_json(config)) else checkpoint
-    # A snapshot's folder is named after its commit, so both files come from the same one.
-    return fetch(layout.WEIGHTS, revision=config.parent.name).parent
+    try:
+        config = fetch(checkpoint.CONFIG)
+    except CircuitsError:
+        if offline and (whole := _newest_whole(repository)):
+            return whole
+        raise
+    try:
+        # A snapshot's folder is named after its commit, so both files come from the same one.
+        return fetch(_weights_name(config), revision=config.parent.name).parent
+    except CircuitsError:
+        if whole := _newest_whole(repository):
+            return whole
+        raise
+
+
+def _weights_name(config: Path) -> str:
+    return puzzle.WEIGHTS if puzzle.recognises(read_json(config)) else checkpoint.WEIGHTS
+
+
+def _newest_whole(repository: str) -> Path | None:
+    """The cached commit with both files that was fetched last. The user is told which it is."""
+    from huggingface_hub import constants
+
+    cache = Path(constants.HF_HUB_CACHE) / f"models--{repository.replace('/', '--')}"
+    whole = [
+        config.parent
+        for config in cache.glob(f"snapshots/*/{checkpoint.CONFIG}")
+        if config.exists() and config.with_name(_weights_name(config)).exists()
+    ]
+    if not whole:
+        return None
+    newest = max(whole, key=lambda folder: folder.stat().st_mtime_ns)
+    notice(f"Cannot fetch the latest {repository}; using the cached commit {newest.name[:7]}.")
+    return newest
 
 
 def _status(error: BaseException | None) -> int | None:
