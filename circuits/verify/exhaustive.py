@@ -34,11 +34,13 @@ def exhaustive(
     without: Names = (),
     resume: PathLike | None = None,
     threads: int | None = None,
+    keep_progress: bool = False,
 ) -> Verification:
     """Check every input, or every one `containing` any of some symbols and `without` others.
 
     Every word over the symbols is an input, if the task admits it and gives it an answer.
     Progress is kept in the file `resume` until the check ends, and a rerun goes on from it.
+    With `keep_progress` the file stays, for the caller to remove once the result is safe.
     """
     space = Space.of(task, containing, without)
     if local := [each for each in interventions if each.tied_to_rows]:
@@ -71,8 +73,10 @@ def exhaustive(
         fast=False,
     )
     # A description does not tell two references apart, but their effect does.
-    constants = [sample.logits] if interventions else []
-    with Tally.kept(path, [*identity, sample.data.truth, repr(interventions), *constants]) as tally:
+    identity += [sample.data.truth, repr(interventions)]
+    if interventions:
+        identity.append(sample.logits)
+    with Tally.kept(path, identity, keep_progress) as tally:
         # A floor for any model; the bounds, which work in float64, raise it by what they measure.
         tally.rounding = tally.rounding or 2**-19 * float(sample.logits.abs().max())
         if obstacle:

@@ -7,9 +7,7 @@ value depend only on its edge, and the answer position's query only on the final
 import math
 import os
 from collections import Counter
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,15 +16,18 @@ import torch
 from circuits import qkov
 from circuits.errors import CircuitsError
 from circuits.intervention import Intervention
-from circuits.progress import progress
+from circuits.progress import notice, progress
 from circuits.result import Result
 from circuits.verify.space import Space
-from circuits.verify.tables import Tables, tabulate
+from circuits.verify.tables import EdgeTables, tabulate
 from circuits.verify.tally import Tally
 from circuits.verify.verification import SHOWN
 
 _MAX_TABLE_BYTES, _MAX_EDGE_VISITS, _MAX_INPUTS = 2**30, 10**9, 10**13
 _CHUNK, _WAVE = 8, 64  # multisets for a thread at a time, and chunks between totals
+_WAVE_ORDERINGS = 2 * 10**9  # Totals are saved between waves, so none should last long.
+# With more orderings than this, in one multiset or in all, listing them may take very long.
+_MANY_IN_ONE, _MANY_IN_ALL = 10**7, 2 * 10**10
 
 
 def obstacle(model: Any, space: Space, interventions: Sequence[Intervention]) -> str | None:
@@ -64,52 +65,105 @@ def count(
     threads: int | None,
 ) -> int:
     """Returns how many inputs there are. The tables are first checked against the run `sample`."""
-    from circuits.verify.paths import check_multisets
+    from circuits.verify.listing import Checker
 
     with torch.no_grad():
         tables = tabulate(model, space, interventions)
-    tally.rounding = max(tally.rounding, 4 * _error(tables, space, sample))
+    logits, sampled = _evaluate(tables, space, sample)
+    tally.rounding = max(tally.rounding, 4 * _error(logits, sample))
     # Lopsided multisets come first: they are quick, and their low margins prune the rest.
     chosen = space.includes(torch.from_numpy(tables.words)).numpy() & (tables.answers >= 0)
     order = np.flatnonzero(chosen)[np.argsort(tables.orderings[chosen], kind="stable")]
+    sizes = tables.orderings[order]
+    long = bool(sizes.max(initial=0) > _MANY_IN_ONE or sizes.sum() > _MANY_IN_ALL)
+    ceiling = _hard_margin(tables, logits, sampled) + tally.rounding if long else math.inf
 
     threads = threads or cores()
-    wave = _CHUNK * max(_WAVE, 4 * threads)
-    with (
-        ThreadPoolExecutor(threads) as pool,
-        progress("verify", len(order), initial=tally.done, unit=" multisets") as bar,
-    ):
-        for start in range(tally.done, len(order), wave):
-            rows, hardest = order[start : start + wave], tally.hardest
-            interesting = hardest[SHOWN - 1][0] if len(hardest) >= SHOWN else math.inf
-            check = partial(
-                check_multisets, tables, interesting=interesting, rounding=tally.rounding
-            )
-            parts = pool.map(check, np.split(rows, range(_CHUNK, len(rows), _CHUNK)))
-            counts, margins, words = map(np.concatenate, zip(*parts, strict=True))
-            wrong: Counter[int] = Counter()
-            for answer, n in zip(tables.answers[rows].tolist(), counts[:, 0].tolist(), strict=True):
-                wrong[answer] += n
-            known = np.isfinite(margins)
-            found = zip(margins[known].tolist(), words[known].tolist(), strict=True)
-            _, borderline, listed = counts.sum(0).tolist()
-            tally.add(len(rows), wrong, borderline, listed, found)
-            bar.update(len(rows))
-    return int(tables.orderings[order].sum())
+    with Checker.open(tables, tally.rounding, threads) as checker:
+        if long and tally.done < len(order):
+            _announce(*checker.forecast(order[tally.done :], min(ceiling, _interesting(tally))))
+        # A long check spends its time listing inputs, and a short one bounding multisets.
+        work, unit = (sizes, " inputs") if long else (np.ones_like(sizes), " multisets")
+        total, done = int(work.sum()), int(work[: tally.done].sum())
+        with progress("verify", total, initial=done, unit=unit, unit_scale=long, miniters=0) as bar:
+
+            def show(settled: int) -> None:
+                bar.update(done + settled - bar.n if long else 0)
+
+            for rows, chunks in _waves(order[tally.done :], tables.orderings, threads):
+                interesting = min(ceiling, _interesting(tally))
+                _record(tally, tables.answers[rows], *checker.check(chunks, interesting, show))
+                done = int(work[: tally.done].sum())
+                bar.update(done - bar.n)
+    return int(sizes.sum())
+
+
+def _waves(
+    order: np.ndarray, orderings: np.ndarray, threads: int
+) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+    """The multisets between one total and the next, whole and in chunks for the threads."""
+    longest = _CHUNK * max(_WAVE, 4 * threads)
+    while len(order):
+        fitting = int((orderings[order[:longest]].cumsum() <= _WAVE_ORDERINGS).sum())
+        rows, order = np.split(order, [max(threads, fitting)])
+        chunk = _CHUNK if len(rows) == longest else 1
+        yield rows, np.split(rows, range(chunk, len(rows), chunk))
+
+
+def _interesting(tally: Tally) -> float:
+    """The margin below which an input would be among those shown."""
+    return tally.hardest[SHOWN - 1][0] if len(tally.hardest) >= SHOWN else math.inf
+
+
+def _record(
+    tally: Tally, answers: np.ndarray, counts: np.ndarray, margins: np.ndarray, words: np.ndarray
+) -> None:
+    wrong: Counter[int] = Counter()
+    for answer, n in zip(answers.tolist(), counts[:, 0].tolist(), strict=True):
+        wrong[answer] += n
+    known = np.isfinite(margins)
+    found = zip(margins[known].tolist(), words[known].tolist(), strict=True)
+    _, borderline, listed = counts.sum(0).tolist()
+    tally.add(len(answers), wrong, borderline, listed, found)
+
+
+def _announce(listed: int, seconds: float) -> None:
+    if seconds > 60:
+        time = f"{seconds / 3600:,.0f} hours" if seconds > 7200 else f"{seconds / 60:.0f} minutes"
+        notice(
+            f"Bounds leave about {listed:.1e} inputs to list, which may take {time}. A search is "
+            "quick, but proves nothing: circuits.verify.search, or --search."
+        )
 
 
 def cores() -> int:
+    """How many cores this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _error(tables: Tables, space: Space, sample: Result) -> float:
-    """How far the model's own arithmetic strays from the tables'."""
+def _evaluate(tables: EdgeTables, space: Space, sample: Result) -> tuple[np.ndarray, np.ndarray]:
+    """The sample's exact logits, and the multiset of each of its inputs."""
     from circuits.verify.paths import evaluate
 
     words = (sample.data.tokens[:, space.places, None] == space.symbols).int().argmax(-1)
     logits, multisets = evaluate(tables, words.numpy())
     if (tables.answers[multisets] != sample.data.truth.numpy()).any():
         raise CircuitsError("The task declares order_free, but reordering changes its answers.")
+    return logits, multisets
+
+
+def _hard_margin(tables: EdgeTables, logits: np.ndarray, multisets: np.ndarray) -> float:
+    """A margin that as many multisets as are shown are known to reach, from the sample."""
+    least: dict[int, float] = {}
+    for row, multiset in zip(logits, multisets.tolist(), strict=True):
+        if (answer := tables.answers[multiset]) >= 0:
+            margin = float(row[answer] - np.delete(row, answer).max(initial=-np.inf))
+            least[multiset] = min(margin, least.get(multiset, math.inf))
+    return sorted(least.values())[SHOWN - 1] if len(least) >= SHOWN else math.inf
+
+
+def _error(logits: np.ndarray, sample: Result) -> float:
+    """How far the model's own arithmetic strays from the tables'."""
     error = float(np.abs(logits - sample.logits.numpy()).max())
     if not error <= 0.02 * np.abs(logits).max():
         raise CircuitsError(

@@ -8,23 +8,29 @@ from typing import Any
 
 import numpy as np
 
-from circuits.compiled import Array, compiled
-from circuits.verify.tables import ALL, FIRST, NATURAL
+from circuits.compiled import Array, compiled, read_shared
+from circuits.verify.tables import ALL, FIRST, NATURAL, EdgeTables
 
 _NEGLIGIBLE = 45.0  # A score this far below some score of every path is lost in float64 rounding.
 _WIDEST = 1200.0  # exp spans about this much of float64; wider heads carry a running maximum.
 _SLACK = 1e-9  # Of the logits' size, given up by each bound so that rounding cannot break it.
 _REORDER = {"reassoc", "contract"}  # Lets sums vectorise, and keeps infinities meaningful.
 
+# A `watch` is an int64 array shared with the calling thread: its order to the loops, and then
+# how many paths of the present multiset they have listed.
+ORDER, LISTED = range(2)
+GO, BOUNDS_ONLY, STOP = range(3)
+_LOOK_EVERY = 2**14  # paths
+
 
 @compiled()
-def _graph(t: Any, multiset: int) -> tuple[Array, Array, Array, Array, Array]:
+def _graph(tables: EdgeTables, multiset: int) -> tuple[Array, Array, Array, Array, Array]:
     """Node i's edges are first[i]:first[i + 1]; each has an end, a table row and a slot.
 
     `held[i, slot]` says how many of each slot lie before node i.
     """
-    size, before = t.step.shape[1], t.before
-    copies = np.bincount(t.words[multiset], minlength=size)
+    size, before = tables.step.shape[1], tables.before
+    copies = np.bincount(tables.words[multiset], minlength=size)
     used = np.flatnonzero(copies)
     strides = np.cumprod(copies[used] + 1) // (copies[used] + 1)
     inner = strides[-1] * (copies[used[-1]] + 1)
@@ -35,13 +41,13 @@ def _graph(t: Any, multiset: int) -> tuple[Array, Array, Array, Array, Array]:
     for i in range(nodes - 1):
         if i < before or i == nodes - 2:
             end[e], slot[e] = i + 1, size + min(i, before)
-            row[e] = t.step.size + (i if i < before else before + multiset)
+            row[e] = tables.step.size + (i if i < before else before + multiset)
             e += 1
         else:
             for j, symbol in enumerate(used):
                 if held[i, symbol] < copies[symbol]:
                     end[e], row[e], slot[e] = i + strides[j], node[i] * size + symbol, symbol
-                    node[end[e]] = t.step[node[i], symbol]
+                    node[end[e]] = tables.step[node[i], symbol]
                     e += 1
         first[i + 1] = e
         for k in range(first[i], e):
@@ -53,17 +59,19 @@ def _graph(t: Any, multiset: int) -> tuple[Array, Array, Array, Array, Array]:
 
 
 @compiled(fastmath=_REORDER)
-def _scores(t: Any, multiset: int, end: Array, row: Array, slot: Array, held: Array) -> Array:
-    heads, d_head = t.keys.shape[1:]
+def _scores(
+    tables: EdgeTables, multiset: int, end: Array, row: Array, slot: Array, held: Array
+) -> Array:
+    heads, d_head = tables.keys.shape[1:]
     scores = np.zeros((heads, len(row)))
     for e in range(len(row)):
         for h in range(heads):
             total = 0.0
             for d in range(d_head):
-                total += t.queries[multiset, h, d] * t.keys[row[e], h, d]
+                total += tables.queries[multiset, h, d] * tables.keys[row[e], h, d]
             scores[h, e] = total
     for h in range(heads):
-        pick, wanted = t.picks[multiset, h], t.wanted[multiset, h]
+        pick, wanted = tables.picks[multiset, h], tables.wanted[multiset, h]
         if pick != NATURAL:
             nth = np.zeros(len(held), np.int64)
             for s in np.flatnonzero(wanted):
@@ -116,19 +124,21 @@ def _least_ratio(first: Array, end: Array, w: Array, u: Array, low: float, high:
 
 
 @compiled(fastmath=_REORDER)
-def _leads(t: Any, multiset: int, row: Array, weights: Array) -> tuple[Array, Array, Array]:
+def _leads(
+    tables: EdgeTables, multiset: int, row: Array, weights: Array
+) -> tuple[Array, Array, Array]:
     """What each edge's value adds to the margin over each output, with its range for each head."""
-    heads, d_head, outputs = t.to_logits.shape
+    heads, d_head, outputs = tables.to_logits.shape
     leads = np.empty((heads, len(row), outputs))
     low, high = np.full((heads, outputs), np.inf), np.full((heads, outputs), -np.inf)
     for h in range(heads):
-        read = t.to_logits[h][:, t.answers[multiset]][:, None] - t.to_logits[h]
+        read = tables.to_logits[h][:, tables.answers[multiset]][:, None] - tables.to_logits[h]
         for e in range(len(row)):
             for r in range(outputs):
                 leads[h, e, r] = 0
             if weights[h, e] > 0:
                 for d in range(d_head):
-                    value = t.values[row[e], h, d]
+                    value = tables.values[row[e], h, d]
                     for r in range(outputs):
                         leads[h, e, r] += value * read[d, r]
                 for r in range(outputs):
@@ -149,17 +159,19 @@ def _list_paths(
     base: Array,
     rounding: float,
     worst_path: Array,
+    watch: Array,
 ) -> tuple[int, int, float]:
     """Walk every path, sharing prefixes: the wrong, the borderline, and the least margin.
 
     Here `leads` is [edge, head, rival], and `scores` and `weights` are [edge, head].
+    Any order but GO ends the walk, and its counts then mean nothing.
     """
     steps, (_, heads, rivals) = len(worst_path), leads.shape
     sums, mass = np.zeros((steps + 1, heads, rivals)), np.zeros((steps + 1, heads))
     top, inverse = np.full((steps + 1, heads), -1e300), np.empty(heads)
     edge, stop = np.zeros(steps, np.int64), np.zeros(steps, np.int64)
     wrong, borderline, worst, depth = 0, 0, np.inf, 0
-    stop[0] = first[1]
+    stop[0], listed = first[1], 0
     while depth >= 0:
         e = edge[depth]
         for h in range(heads):
@@ -174,6 +186,11 @@ def _list_paths(
             depth += 1
             edge[depth], stop[depth] = first[end[e]], first[end[e] + 1]
             continue
+        if listed % _LOOK_EVERY == 0:
+            watch[LISTED] = listed
+            if read_shared(watch) != GO:
+                break
+        listed += 1
         margin = np.inf
         for h in range(heads):
             inverse[h] = 1 / mass[steps, h]
@@ -204,17 +221,23 @@ def _tighten(graph: Any, bound: float, r: int, sign: float, enough: float) -> fl
 
 @compiled()
 def _check(
-    t: Any, multiset: int, interesting: float, rounding: float, counts: Array, word: Array
+    tables: EdgeTables,
+    multiset: int,
+    interesting: float,
+    rounding: float,
+    counts: Array,
+    word: Array,
+    watch: Array,
 ) -> float:
-    first, end, row, slot, held = _graph(t, multiset)
-    scores = _scores(t, multiset, end, row, slot, held)
+    first, end, row, slot, held = _graph(tables, multiset)
+    scores = _scores(tables, multiset, end, row, slot, held)
     heads, weights = len(scores), np.empty_like(scores)
     fits = np.array([_weights(first, end, scores[h], weights[h]) for h in range(heads)])
-    leads, low, high = _leads(t, multiset, row, weights)
-    base = t.direct[multiset, t.answers[multiset]] - t.direct[multiset]
+    leads, low, high = _leads(tables, multiset, row, weights)
+    base = tables.direct[multiset, tables.answers[multiset]] - tables.direct[multiset]
     slack = _SLACK * (np.abs(low).sum(0) + np.abs(high).sum(0) + np.abs(base))
     floor, ceiling = base + low.sum(0) - slack, base + high.sum(0) + slack
-    floor[t.answers[multiset]] = ceiling[t.answers[multiset]] = np.inf
+    floor[tables.answers[multiset]] = ceiling[tables.answers[multiset]] = np.inf
 
     graph = first, end, weights, fits, leads, low, high
 
@@ -230,7 +253,7 @@ def _check(
         )
     rivals, worst = np.flatnonzero((floor <= enough) & np.isfinite(floor)), np.inf
     if len(rivals):
-        path = np.zeros(t.before + len(word) + 1, np.int64)
+        path = np.zeros(tables.before + len(word) + 1, np.int64)
         by_edge = leads[:, :, rivals].transpose(1, 0, 2).copy()
         counts[0], counts[1], worst = _list_paths(
             first,
@@ -242,43 +265,59 @@ def _check(
             base[rivals],
             rounding,
             path,
+            watch,
         )
-        counts[2], word[:] = t.orderings[multiset], slot[path[t.before : -1]]
+        counts[2], word[:] = tables.orderings[multiset], slot[path[tables.before : -1]]
     if lost:
-        counts[0], counts[1] = t.orderings[multiset], 0
+        counts[0], counts[1] = tables.orderings[multiset], 0
     return worst if worst <= enough else np.inf
 
 
-@compiled()
 def check_multisets(
-    t: Any, multisets: Array, interesting: float, rounding: float
+    tables: EdgeTables,
+    multisets: Array,
+    interesting: float,
+    rounding: float,
+    watch: Array | None = None,
 ) -> tuple[Array, Array, Array]:
     """For each: its wrong, borderline and listed orderings; its least margin, or infinity if
     that is not needed to be known, being above `interesting`; and the word that has it.
     """
+    watch = np.array([GO, 0], np.int64) if watch is None else watch
+    return _check_each(tables, multisets, float(interesting), float(rounding), watch)
+
+
+@compiled()
+def _check_each(
+    tables: EdgeTables, multisets: Array, interesting: float, rounding: float, watch: Array
+) -> tuple[Array, Array, Array]:
     counts, margins = np.zeros((len(multisets), 3), np.int64), np.empty(len(multisets))
-    words = np.zeros((len(multisets), t.words.shape[1]), np.int64)
+    words = np.zeros((len(multisets), tables.words.shape[1]), np.int64)
     for i, multiset in enumerate(multisets):
-        margins[i] = _check(t, multiset, interesting, rounding, counts[i], words[i])
+        if read_shared(watch) == STOP:
+            break
+        margins[i] = _check(tables, multiset, interesting, rounding, counts[i], words[i], watch)
     return counts, margins, words
 
 
-def evaluate(t: Any, words: Array) -> tuple[Array, Array]:
+def evaluate(tables: EdgeTables, words: Array) -> tuple[Array, Array]:
     """The logits of some words, from the tables, and each word's multiset."""
     logits, multisets = [], []
     for word in words:
         node = 0
         for symbol in word:
-            node = t.step[node, symbol]
-        multiset = node - len(t.step)
-        first, end, row, slot, held = _graph(t, multiset)
-        path = list(range(t.before))
+            node = tables.step[node, symbol]
+        multiset = node - len(tables.step)
+        first, end, row, slot, held = _graph(tables, multiset)
+        path = list(range(tables.before))
         for wanted in (*word, slot[-1]):
             at = end[path[-1]] if path else 0
             path.append(first[at] + slot[first[at] : first[at + 1]].tolist().index(wanted))
-        scores = _scores(t, multiset, end[path], row[path], slot[path], held)
+        scores = _scores(tables, multiset, end[path], row[path], slot[path], held)
         weights = np.exp(scores - scores.max(1, keepdims=True))
-        z = np.einsum("hp,phd->hd", weights / weights.sum(1, keepdims=True), t.values[row[path]])
-        logits.append(t.direct[multiset] + np.einsum("hd,hdo->o", z, t.to_logits))
+        z = np.einsum(
+            "hp,phd->hd", weights / weights.sum(1, keepdims=True), tables.values[row[path]]
+        )
+        logits.append(tables.direct[multiset] + np.einsum("hd,hdo->o", z, tables.to_logits))
         multisets.append(multiset)
     return np.array(logits), np.array(multisets)

@@ -22,7 +22,7 @@ NATURAL, ALL, FIRST, LAST = range(4)
 _BLOCK = 16_384
 
 
-class Tables(NamedTuple):
+class EdgeTables(NamedTuple):
     """A row of `keys` and `values` is an edge: first each (node, symbol), then the tokens before
     the word, then the answer position of each multiset.
     """
@@ -41,7 +41,11 @@ class Tables(NamedTuple):
     wanted: np.ndarray  # [multiset, head, slot]; the slots are symbols, tokens before, answer
 
 
-def tabulate(model: Any, space: Space, interventions: Sequence[Intervention]) -> Tables:
+Tables = EdgeTables  # its earlier name
+
+
+def tabulate(model: Any, space: Space, interventions: Sequence[Intervention]) -> EdgeTables:
+    """The tables of a model that `lattice.obstacle` accepts, with the interventions applied."""
     size, length, before = len(space.symbols), space.length, int(space.places[0])
     levels, step = _lattice(size, length)
     words, n_tokens = (
@@ -79,18 +83,20 @@ def tabulate(model: Any, space: Space, interventions: Sequence[Intervention]) ->
     factorials = np.array([math.factorial(i) for i in range(length + 1)], dtype=object)
     copies = one_hot(words, size).sum(1).numpy()
     shape = len(words), model.cfg.n_heads
-    tables = Tables(
-        step,
-        words.numpy(),
-        (factorials[length] // factorials[copies].prod(1)).astype(np.int64),
-        space.data(words).truth.numpy(),
-        before,
-        *project(slice(None), to_key, to_value),  # type: ignore[call-arg]
-        queries,
-        direct,
-        (form.from_heads @ form.W_U).unflatten(0, (model.cfg.n_heads, -1)).numpy(),
-        np.zeros(shape, np.int8),
-        np.zeros((*shape, size + before + 1), bool),
+    keys, values = project(slice(None), to_key, to_value)
+    tables = EdgeTables(
+        step=step,
+        words=words.numpy(),
+        orderings=(factorials[length] // factorials[copies].prod(1)).astype(np.int64),
+        answers=space.data(words).truth.numpy(),
+        before=before,
+        keys=keys,
+        values=values,
+        queries=queries,
+        direct=direct,
+        to_logits=(form.from_heads @ form.W_U).unflatten(0, (model.cfg.n_heads, -1)).numpy(),
+        picks=np.zeros(shape, np.int8),
+        wanted=np.zeros((*shape, size + before + 1), bool),
     )
     present = np.pad(copies > 0, ((0, 0), (0, before + 1)), constant_values=True)
     # Patterns first, since an ablation of the same head then hides them.
@@ -117,7 +123,7 @@ def _lattice(size: int, length: int) -> tuple[list[np.ndarray], np.ndarray]:
 
 
 def _intervene(
-    tables: Tables, model: Any, space: Space, each: Intervention, present: np.ndarray
+    tables: EdgeTables, model: Any, space: Space, each: Intervention, present: np.ndarray
 ) -> None:
     example = space.data(space.needed.nonzero()[:1].expand(1, space.length))
     if not each.at.mask(example)[0, -1]:

@@ -13,6 +13,7 @@ import torch
 
 from circuits import files
 from circuits.errors import CircuitsError
+from circuits.progress import notice
 
 FORMAT_VERSION = 1
 _STORED = {
@@ -41,11 +42,14 @@ class Tally:
     hardest: list[Any] = field(default_factory=list)
     rounding: float = 0.0
     saved_at: float = field(default_factory=time.monotonic)
+    warned: bool = False
 
     @classmethod
     @contextmanager
-    def kept(cls, path: Path | None, identity: Sequence[Any]) -> Iterator["Tally"]:
-        """Saved if the work is interrupted, and removed when it ends."""
+    def kept(
+        cls, path: Path | None, identity: Sequence[Any], keep: bool = False
+    ) -> Iterator["Tally"]:
+        """Saved if the work is interrupted, and removed when it ends unless it is to `keep`."""
         tally = cls(path, _digest(identity))
         if path and path.exists():
             tally.restore(path)
@@ -56,10 +60,13 @@ class Tally:
         except KeyboardInterrupt:
             tally.save()
             raise
-        if path:
+        if keep:
+            tally.save()
+        elif path:
             path.unlink(missing_ok=True)
 
     def restore(self, path: Path) -> None:
+        """Take the totals from a file of the same check."""
         stored = files.read_json(path)
         files.check_version(stored, FORMAT_VERSION, path)
         if stored.get("key") != self.key or any(
@@ -76,6 +83,7 @@ class Tally:
         enumerated: int,
         hardest: Iterable[tuple[float, list[int]]],
     ) -> None:
+        """Count one more step, and save now and then."""
         new = Counter({str(answer): n for answer, n in wrong.items()})
         found = [list(each) for each in hardest]
         # One assignment, so that an interruption never saves half of a step.
@@ -90,10 +98,16 @@ class Tally:
             self.save()
 
     def save(self) -> None:
+        """The check is worth more than its progress file, so a failure does not end it."""
         if self.path and self.done:
             head = {"format_version": FORMAT_VERSION, "key": self.key}
             content = files.to_json(head | {name: getattr(self, name) for name in _STORED})
-            files.write_files(self.path.parent, {self.path.name: content})
+            try:
+                files.write_files(self.path.parent, {self.path.name: content})
+            except CircuitsError as error:
+                if not self.warned:
+                    notice(f"{error} The check's progress is not being saved.")
+                self.warned = True
         self.saved_at = time.monotonic()
 
 
