@@ -2,20 +2,29 @@
 
 import json
 import os
-import shutil
-import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
+from circuits import staging
 from circuits.errors import CircuitsError
 
 PathLike = str | os.PathLike[str]
-_STAGING = ".partial-"
 _MAX_TEXT_BYTES = 64 * 2**20
+
+
+class NotSaved(CircuitsError):
+    """Work was finished, but its folder would not take it.
+
+    `result` is what was to be returned, and `folder` where it was saved instead, if anywhere.
+    """
+
+    result: Any = None
+    folder: Path | None = None
 
 
 def read_text(path: Path) -> str:
@@ -35,6 +44,7 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """The JSON object in a file."""
     try:
         content = json.loads(read_text(path))
     except (json.JSONDecodeError, RecursionError) as error:
@@ -45,10 +55,12 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def to_json(content: Any) -> bytes:
+    """The content of a JSON file. NaN is refused, since other readers would refuse it."""
     return (json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n").encode()
 
 
 def check_version(content: Mapping[str, Any], newest: int, path: Path) -> None:
+    """Refuse stored content whose `format_version` is missing, or above `newest`."""
     version = content.get("format_version")
     if type(version) is not int or version < 1:
         raise CircuitsError(f"{path} has no valid format_version (found {version!r}).")
@@ -61,51 +73,79 @@ def check_version(content: Mapping[str, Any], newest: int, path: Path) -> None:
 
 def contents(folder: Path) -> list[str]:
     """The names in an output folder, which need not exist yet, less our own leftovers."""
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not existing.is_dir():
-        raise CircuitsError(f"Cannot write to {folder}: {existing} is a file, not a folder.")
-    if not os.access(existing, os.W_OK):
-        raise CircuitsError(f"Cannot write to {folder}: no permission.")
-    names = [path.name for path in folder.iterdir()] if existing == folder else []
-    return sorted(name for name in names if not name.startswith((_STAGING, ".DS_Store")))
+    with _writing_to(folder):
+        existing = next(p for p in (folder, *folder.absolute().parents) if os.path.lexists(p))
+        if not existing.is_dir():
+            what = "a file, not a folder" if existing.exists() else "a link that leads nowhere"
+            raise CircuitsError(f"Cannot write to {folder}: {existing} is {what}.")
+        if not os.access(existing, os.W_OK):
+            raise CircuitsError(f"Cannot write to {folder}: no permission.")
+        names = [path.name for path in folder.iterdir()] if existing == folder else []
+    return sorted(name for name in names if not name.startswith((staging.PREFIX, ".DS_Store")))
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Write everything aside, then move it into place: a new folder at once, else file by file."""
-    fresh = not folder.exists()
-    staging = (folder.parent if fresh else folder) / f"{_STAGING}{uuid.uuid4().hex}"
-    try:
-        staging.mkdir(parents=True)
-        for name, content in files.items():
-            with (staging / name).open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-        if fresh:
-            staging.rename(folder)
-        else:
-            for name in files:
-                (staging / name).replace(folder / name)
-    except OSError as error:
-        raise CircuitsError(f"Cannot write to {folder}: {error.strerror}.") from None
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
+    """Write everything aside, then move it into place.
+
+    If the process is killed between two moves, the next to write there makes the rest.
+    """
+    with _writing_to(folder):
+        staging.write(folder, files)
 
 
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """Refuse a second writer. The operating system frees the lock if the holder is killed."""
-    path = folder / f"{_STAGING}lock"
+    """Hold a folder during the work that will fill it, so that a bad or busy one is refused first.
+
+    What killed writers left is tidied up. Folders made for work that saves nothing are removed.
+    The operating system frees the lock if the holder is killed.
+    """
+    contents(folder)
+    with ExitStack() as stack:
+        with _writing_to(folder):
+            for path in reversed((folder, *folder.parents)):
+                if not os.path.lexists(path):
+                    path.mkdir(exist_ok=True)
+                    stack.callback(_remove_if_empty, path)
+            stack.enter_context(staging.locked(folder / f"{staging.PREFIX}lock"))
+        staging.recover(folder.parent)  # A folder that is new is written beside its place.
+        staging.recover(folder)
+        yield
+
+
+def save_result(save: Callable[[Path], object], folder: Path, result: Any = None) -> None:
+    """Call `save(folder)`. If that fails, save in the temporary folder, and raise `NotSaved`."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(path, timeout=0)
-        lock.acquire()
-    except Timeout:
-        raise CircuitsError(f"Another process is writing to {folder}.") from None
-    except OSError as error:
-        raise CircuitsError(f"Cannot write to {folder}: {error.strerror}.") from None
+        save(folder)
+    except CircuitsError as error:
+        spare = _save_elsewhere(save)
+        where = f" The result is in {spare} instead; move it somewhere safe." if spare else ""
+        failure = NotSaved(f"{error}{where}")
+        failure.result, failure.folder = result, spare
+        raise failure from None
+
+
+def _save_elsewhere(save: Callable[[Path], object]) -> Path | None:
+    with suppress(OSError, CircuitsError), ExitStack() as stack:
+        spare = Path(tempfile.mkdtemp(prefix="interp-"))
+        stack.callback(_remove_if_empty, spare)
+        save(spare)
+        return spare
+    return None
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+@contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
     try:
         yield
-    finally:
-        path.unlink(missing_ok=True)
-        lock.release()
+    except Timeout:
+        raise CircuitsError(
+            f"Another process is writing to {folder}. Wait for it, or choose another folder."
+        ) from None
+    except OSError as error:
+        raise CircuitsError(f"Cannot write to {folder}: {error.strerror}.") from None

@@ -1,5 +1,6 @@
 """The `interp` command. Commands import torch only when they run, so that help is instant."""
 
+import io
 import sys
 
 import typer
@@ -27,6 +28,9 @@ for command in (explain, verify, repair, reproduce, predict, train, compile, swe
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 when the job is done, 1 for a `--strict` finding, and 2 for bad input."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # As on stderr: a character that the encoding lacks must not cost the result.
+        sys.stdout.reconfigure(errors="backslashreplace")
     problem = hidden()
     if problem is None:
         try:

@@ -35,6 +35,7 @@ def save(
 
 
 def require_empty(folder: Path, remedy: str = "") -> None:
+    """Refuse a folder that holds anything, or cannot be written."""
     if found := files.contents(folder):
         raise CircuitsError(
             f"{folder} already holds other work ({', '.join(found[:3])}). "
@@ -73,6 +74,7 @@ def describe(settings: Any) -> dict[str, Any]:
 
 
 def read(folder: Path, config: Mapping[str, Any], given: Task | None = None) -> tuple[Any, Task]:
+    """The model and task of a checkpoint whose `config` has been read."""
     path = folder / CONFIG
     files.check_version(config, FORMAT_VERSION, path)
     task = _task(config.get("task"), given, f"{path}, task")
@@ -103,6 +105,7 @@ def _task(stored: Any, given: Task | None, where: str) -> Task:
 
 
 def check_fit(model: Any, task: Task, where: str) -> None:
+    """Refuse a model whose vocabulary or length is not the task's."""
     cfg, (tokens, outputs) = model.cfg, task.sizes
     if (cfg.d_vocab, cfg.d_vocab_out) != (tokens, outputs):
         raise CircuitsError(

@@ -1,7 +1,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -22,28 +22,35 @@ def compile(
     as_json: shared.Json = False,
 ) -> None:
     """Compile a counting program into a transformer whose circuit is known."""
+    from models import logic
+
+    with shared.new_folder(out) as folder:
+        with shared.quiet_stdout():
+            parsed = _parse(program)
+            built = logic.compile(parsed, alphabet, max_length, normalised=normalised, dtype=dtype)
+        cfg = built.model.cfg
+        results = {
+            "layers": cfg.n_layers,
+            "d_model": cfg.d_model,
+            "depth": parsed.depth,
+            "dtype": str(cfg.dtype).removeprefix("torch."),
+            "heads": built.heads,
+        }
+        heads = [f"{head} counts {what}" for head, what in built.heads.items()]
+        shared.publish_model(built.save, folder, as_json, results, "\n".join([str(built), *heads]))
+
+
+def _parse(program: str) -> Any:
     from circuits import CircuitsError, files
     from models import logic
-    from models.checkpoint import require_empty
 
-    with shared.quiet_stdout():
-        require_empty(out)
-        # No program is a bare name with a dot or a slash. Path.exists raises on long text.
-        like_path = re.fullmatch(r"[\w~:\\./ -]{1,4096}", program) and re.search(r"[./\\]", program)
-        is_file = os.path.isfile(program) or (like_path and "//" not in program)  # noqa: PTH113
-        text = files.read_text(Path(program)) if is_file else program
-        try:
-            parsed = logic.parse(text)
-        except CircuitsError as error:
-            raise CircuitsError(f"{program}: {error}" if text != program else str(error)) from None
-        built = logic.compile(parsed, alphabet, max_length, normalised=normalised, dtype=dtype)
-        built.save(out)
-    cfg = built.model.cfg
-    results = {"layers": cfg.n_layers, "d_model": cfg.d_model, "depth": parsed.depth}
-    results |= {
-        "dtype": str(cfg.dtype).removeprefix("torch."),
-        "heads": built.heads,
-        "out": str(out),
-    }
-    heads = "".join(f"{head} counts {what}\n" for head, what in built.heads.items())
-    shared.show(as_json, results, f"{built}\n{heads}Saved to {out}")
+    # No program is a bare name with a dot or a slash. Path.exists raises on long text.
+    like_path = re.fullmatch(r"[\w~:\\./ -]{1,4096}", program) and re.search(r"[./\\]", program)
+    is_file = os.path.isfile(program) or (like_path and "//" not in program)  # noqa: PTH113
+    if not is_file:
+        return logic.parse(program)
+    text = files.read_text(Path(program))
+    try:
+        return logic.parse(text)
+    except CircuitsError as error:
+        raise CircuitsError(f"{program}: {error}") from None

@@ -18,14 +18,14 @@ def explain(
     """Find which head does what, test it by ablation, and write a report."""
     import interp.explain
     import models
-    from interp.report import check_folder, default_folder
     from models.loading import locate
 
     with shared.quiet_stdout():
         source = locate(model)
         loaded, task = models.load(source, device, task_file)
         subject = interp.explain.subject(loaded, samples, seed)
-        folder = out or default_folder(model, subject)
-        check_folder(folder, subject, overwrite)
-        report = interp.explain.explain(loaded, task, model, samples, seed, models.about(source))
-    shared.publish(report, folder, overwrite, as_json)
+    with shared.report_folder(out, model, subject, overwrite) as folder:
+        with shared.quiet_stdout():
+            about = models.about(source)
+            report = interp.explain.explain(loaded, task, model, samples, seed, about)
+        shared.publish(report, folder, overwrite, as_json)

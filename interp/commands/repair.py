@@ -17,19 +17,21 @@ def repair(
 ) -> None:
     """Fine-tune on counterexamples and verify again, until no input is wrong."""
     import models
-    from models.checkpoint import require_empty
 
     with shared.quiet_stdout():
         loaded, task = models.load(model, task=task_file)
-        require_empty(out)
-        done = models.repair(loaded, task, rounds, seed)
-        record = {"seed": seed, "wrong_by_round": done.wrong}
-        models.save(done.model, task, out, {"repair": record, "before": models.about(model)})
-    history = ", ".join(f"{n:,}" for n in done.wrong)
-    shared.show(
-        as_json,
-        done.verification.to_json() | {"wrong_by_round": done.wrong, "out": str(out)},
-        f"Wrong by round: {history}.\n{done.verification}\nSaved to {out}",
-    )
+        before = models.about(model)
+    with shared.new_folder(out) as folder:
+        with shared.quiet_stdout():
+            done = models.repair(loaded, task, rounds, seed)
+        about = {"repair": {"seed": seed, "wrong_by_round": done.wrong}, "before": before}
+        history = ", ".join(f"{n:,}" for n in done.wrong)
+        shared.publish_model(
+            lambda place: models.save(done.model, task, place, about),
+            folder,
+            as_json,
+            done.verification.to_json() | {"wrong_by_round": done.wrong},
+            f"Wrong by round: {history}.\n{done.verification}",
+        )
     if strict and done.verification.wrong:
         raise Exit(1)

@@ -25,7 +25,6 @@ def reproduce(
     """Measure a paper's claims, and print each as published, measured and verdict."""
     from circuits import CircuitsError
     from interp import studies
-    from interp.report import check_folder, default_folder
 
     with shared.quiet_stdout():
         if (preset or only) and not train:
@@ -34,9 +33,9 @@ def reproduce(
         prepared = studies.prepare(
             study, studies.Request(model, seed, device, chosen, tuple(only or ()))
         )
-        folder = out or default_folder(study, prepared.subject)
-        check_folder(folder, prepared.subject, overwrite)
-        report = studies.report(prepared)
-    shared.publish(report, folder, overwrite, as_json)
+    with shared.report_folder(out, study, prepared.subject, overwrite) as folder:
+        with shared.quiet_stdout():
+            report = studies.report(prepared)
+        shared.publish(report, folder, overwrite, as_json)
     if strict and any(claim["verdict"] == "fails" for claim in report["claims"]):
         raise Exit(1)

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
@@ -31,10 +31,68 @@ def quiet_stdout() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def new_folder(out: Path) -> Iterator[Path]:
+    """Hold an empty folder for a checkpoint, from before the work until it is saved."""
+    from circuits import files
+    from models.checkpoint import require_empty
+
+    folder = out.expanduser()
+    with files.exclusive(folder):
+        require_empty(folder)
+        yield folder
+
+
+@contextmanager
+def report_folder(
+    out: Path | None, name: str, subject: Mapping[str, Any], overwrite: bool
+) -> Iterator[Path]:
+    """Hold the folder for a report, from before the work until it is saved."""
+    from circuits import files
+    from interp.report import check_folder, default_folder
+
+    folder = out.expanduser() if out else default_folder(name, subject)
+    with files.exclusive(folder):
+        check_folder(folder, subject, overwrite)
+        yield folder
+
+
 def show(as_json: bool, content: Mapping[str, Any], text: str) -> None:
+    """Print a command's result."""
     print(json.dumps(content, allow_nan=False) if as_json else text)
 
 
+def show_model(as_json: bool, content: Mapping[str, Any], text: str, folder: Path | None) -> None:
+    """Print a command's result, and where its model is."""
+    where = f"Saved to {folder}" if folder else "The model is not saved."
+    show(as_json, {**content, "out": str(folder) if folder else None}, f"{text}\n{where}")
+
+
+def publish_model(
+    save: Callable[[Path], object],
+    folder: Path,
+    as_json: bool,
+    content: Mapping[str, Any],
+    text: str,
+) -> None:
+    """Save a model, and print the result whether or not that succeeds."""
+    from circuits import files
+
+    try:
+        files.save_result(save, folder)
+    except files.NotSaved as failure:
+        show_model(as_json, content, text, failure.folder)
+        raise
+    show_model(as_json, content, text, folder)
+
+
 def publish(report: Any, folder: Path, overwrite: bool, as_json: bool) -> None:
-    report.save(folder, overwrite)
+    """Save a report, and print it whether or not that succeeds."""
+    from circuits import files
+
+    try:
+        files.save_result(lambda place: report.save(place, overwrite), folder)
+    except files.NotSaved:
+        show(as_json, report.content, str(report))
+        raise
     show(as_json, report.content, f"{report}\nReport: {folder / 'report.html'}")

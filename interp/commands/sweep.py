@@ -27,14 +27,18 @@ def sweep(
         cells = interp.sweep.read(spec)
         if dry_run:
             found = {"done": 0, "failed": 0} | interp.sweep.estimate(cells, out)
-            text = "{cells:,} cells, {skipped:,} of them done. The rest: {:,.1f} core-minutes."
-            text = text.format(found["core_seconds"] / 60, **found)
+            text = (
+                f"{found['cells']:,} cells, {found['skipped']:,} of them done. "
+                f"The rest: {found['core_seconds'] / 60:,.1f} core-minutes."
+            )
         elif out is None:
             raise CircuitsError("Give the sweep's folder with --out.")
         else:
             found = interp.sweep.run(cells, out, scheduler, workers)
-            text = "{done:,} done, {failed:,} failed, {skipped:,} skipped. Results: {}"
-            text = text.format(out / "results.csv", **found)
+            text = (
+                f"{found['done']:,} done, {found['failed']:,} failed, "
+                f"{found['skipped']:,} skipped. Results: {out / 'results.csv'}"
+            )
     shared.show(as_json, found, text)
-    if strict and found["failed"]:
+    if found["failed"] == len(cells) or (strict and found["failed"]):
         raise Exit(1)

@@ -48,7 +48,7 @@ def train(
     as_json: shared.Json = False,
 ) -> None:
     """Train a model and save it. Options left out take the task's defaults."""
-    from circuits.table import describe_method, number
+    from circuits.files import NotSaved
     from models.tasks import find_task
     from models.training import setup, train
 
@@ -76,25 +76,34 @@ def train(
                 attempts=attempts,
             ),
         )
-        done = train(
-            *(chosen, out, seed, recipe, architecture),
-            resume=resume,
-            checkpoint_every=checkpoint_every,
-            device=device,
-        )
-    scores = "".join(f"\n{name}: {value:.3g}" for name, value in done.scores.items())
-    shared.show(
-        as_json,
-        {
-            "accuracy": done.accuracy,
-            "steps": done.steps,
-            "method": done.method,
-            "out": str(out),
-            **done.scores,
-        },
+    try:
+        with shared.quiet_stdout():
+            done = train(
+                chosen,
+                out,
+                seed,
+                recipe,
+                architecture,
+                resume=resume,
+                checkpoint_every=checkpoint_every,
+                device=device,
+            )
+    except NotSaved as failure:
+        _show(failure.result, failure.folder, as_json)
+        raise
+    _show(done, out, as_json)
+
+
+def _show(done: Any, folder: Path | None, as_json: bool) -> None:
+    from circuits.table import describe_method, number
+
+    content = {"accuracy": done.accuracy, "steps": done.steps, "method": done.method, **done.scores}
+    lines = [
         f"Accuracy {number(done.accuracy, 4)} after {done.steps:,} steps "
-        f"({describe_method(done.method)}).{scores}\nSaved to {out}",
-    )
+        f"({describe_method(done.method)}).",
+        *(f"{name}: {value:.3g}" for name, value in done.scores.items()),
+    ]
+    shared.show_model(as_json, content, "\n".join(lines), folder)
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -30,7 +30,7 @@ def verify(
     import circuits
     import models
     from interp.explain.behaviour import verification_report
-    from interp.report import check_folder, default_folder, fingerprint
+    from interp.report import fingerprint
 
     with shared.quiet_stdout():
         loaded, task = models.load(model, task=task_file)
@@ -38,15 +38,18 @@ def verify(
         chosen: dict[str, Any] = {"containing": containing, "without": without}
         subject = {"command": "verify", "weights": fingerprint(loaded), **chosen}
         subject |= {"interventions": [*map(repr, edits)], "search": seed if search else None}
-        folder = out or default_folder(model, subject)
-        check_folder(folder, subject, overwrite)
-        if search:
-            found = circuits.verify.search(loaded, task, *edits, **chosen, seed=seed)
-        else:
-            found = circuits.verify.exhaustive(
-                loaded, task, *edits, **chosen, resume=folder / _PROGRESS
-            )
-    shared.publish(verification_report(found, model, subject), folder, overwrite, as_json)
+    with shared.report_folder(out, model, subject, overwrite) as folder:
+        progress = folder / _PROGRESS
+        with shared.quiet_stdout():
+            if search:
+                found = circuits.verify.search(loaded, task, *edits, **chosen, seed=seed)
+            else:
+                found = circuits.verify.exhaustive(
+                    loaded, task, *edits, **chosen, resume=progress, keep_progress=True
+                )
+        shared.publish(verification_report(found, model, subject), folder, overwrite, as_json)
+        if not search:
+            progress.unlink(missing_ok=True)  # Only now is the count safe without it.
     if strict and (found.wrong or found.counterexamples):
         raise Exit(1)
 
@@ -58,5 +61,10 @@ def _ablations(task: Any, heads: list[str], mean_without: str | None, seed: int)
         return [ablate.zero(heads, where.ANSWER)] if heads else []
     if not heads:
         raise CircuitsError("--mean-without needs a head to --ablate.")
-    rest = [s for s in task.vocab.symbols if s not in task.vocab.split(mean_without)]
+    excluded = task.vocab.split(mean_without)
+    if not excluded:
+        raise CircuitsError("--mean-without needs at least one symbol.")
+    if strays := [name for name in excluded if name not in task.vocab.symbols]:
+        raise CircuitsError(f"{strays[0]} is not a symbol, so cannot choose inputs.")
+    rest = [symbol for symbol in task.vocab.symbols if symbol not in excluded]
     return [ablate.mean(heads, task.sample(10_000, seed, symbols=rest), where.ANSWER)]

@@ -30,6 +30,7 @@ def figure(plot: str, data: Table | Probe | Sequence[Table | Probe], **options: 
 
 
 def section(title: str, *blocks: str | Block) -> Block:
+    """A titled run of paragraphs, tables and figures."""
     return {"title": title, "blocks": [{"text": b} if isinstance(b, str) else b for b in blocks]}
 
 
@@ -55,6 +56,7 @@ class Report:
 
     @classmethod
     def load(cls, folder: files.PathLike) -> "Report":
+        """The report that was saved in a folder."""
         path = Path(folder) / RESULT
         content = files.read_json(path)
         files.check_version(content, FORMAT_VERSION, path)

@@ -14,6 +14,7 @@ RESULT, PAGE = "result.json", "report.html"
 
 
 def fingerprint(model: Any) -> str:
+    """A short hash of a model's weights."""
     digest = hashlib.sha256()
     for weight in model.parameters():
         digest.update(weight.detach().cpu().double().numpy().tobytes())
@@ -21,7 +22,8 @@ def fingerprint(model: Any) -> str:
 
 
 def default_folder(name: str, subject: Mapping[str, Any]) -> Path:
-    label = re.sub(r"[^\w.-]", "-", Path(name.removeprefix("bundled:")).resolve().name)
+    """A folder under `reports/` that differs for each `subject`."""
+    label = re.sub(r"[^\w.-]", "-", Path(name.removeprefix("bundled:")).resolve().name)[:50]
     key = hashlib.sha256(json.dumps(subject, sort_keys=True).encode()).hexdigest()[:6]
     return Path("reports") / f"{subject['command']}-{label}-{key}"
 
@@ -29,6 +31,9 @@ def default_folder(name: str, subject: Mapping[str, Any]) -> Path:
 def check_folder(folder: Path, subject: Mapping[str, Any], overwrite: bool = False) -> None:
     """Accept a new or empty folder, or one that holds an earlier report of the same work."""
     found = files.contents(folder)
+    for name in (RESULT, PAGE):
+        if name in found and (folder / name).is_dir():
+            raise CircuitsError(f"Cannot write to {folder}: its {name} is a folder.")
     if not found or overwrite:
         return
     try:

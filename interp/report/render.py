@@ -2,6 +2,7 @@
 
 import io
 import shutil
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,12 +23,12 @@ def text(content: Mapping[str, Any]) -> str:
     console = rich.console.Console(
         file=out, width=width, markup=False, highlight=False, emoji=False, force_jupyter=False
     )
+    unicode = (sys.stdout.encoding or "utf-8").lower().startswith("utf")
+    box = rich.box.SIMPLE_HEAD if unicode else rich.box.MARKDOWN
     console.print(content["title"], "", *content["findings"], sep="\n")
     for block in (b for part in content["sections"] for b in part["blocks"] if b.get("brief")):
         grid = _grid(block)
-        shown = rich.table.Table(
-            box=rich.box.SIMPLE_HEAD, title=grid["title"], title_justify="left"
-        )
+        shown = rich.table.Table(box=box, title=grid["title"], title_justify="left")
         for index, name in enumerate(grid["header"]):
             shown.add_column(
                 name, justify="right" if index and grid["numeric"] else "left", overflow="fold"
@@ -41,6 +42,7 @@ def text(content: Mapping[str, Any]) -> str:
 
 
 def page(content: Mapping[str, Any]) -> str:
+    """The whole report as HTML that needs no network."""
     from plotly.offline import get_plotlyjs
 
     templates = jinja2.Environment(

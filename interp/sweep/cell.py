@@ -24,6 +24,8 @@ Files = dict[str, bytes]
 
 @dataclasses.dataclass(frozen=True)
 class Cell:
+    """One model to train, and the analyses to run on it."""
+
     task: models.Task
     architecture: Architecture
     recipe: models.Recipe
@@ -43,12 +45,15 @@ class Cell:
 
     @cached_property
     def key(self) -> str:
+        """The name of the cell's folder."""
         return hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode()).hexdigest()[:20]
 
     def failed(self, error: BaseException) -> Files:
+        """The files of a cell that has no model."""
         return self._files({}, f"{type(error).__name__}: {error}")
 
     def finished(self, trained: Trained, results: dict[str, Any], error: str | None) -> Files:
+        """The files of a trained cell. `error` is that of its analyses."""
         scores = {"accuracy": trained.accuracy, "steps": trained.steps, **trained.scores}
         about = {name: self.settings[name] for name in ("seed", "recipe")} | scores
         saved = checkpoint.encode(trained.model, self.task, about | {"method": trained.method})
@@ -71,7 +76,10 @@ def work(group: Sequence[Cell]) -> list[Files]:
         else:
             trained = [
                 models.train(
-                    *(first.task, None, first.seed, first.recipe, first.architecture),
+                    first.task,
+                    seed=first.seed,
+                    recipe=first.recipe,
+                    architecture=first.architecture,
                     checkpoint_every=max(1, first.recipe.steps // Emergence.CHECKPOINTS),
                     on_checkpoint=next(iter(watchers), None),
                 )

@@ -1,5 +1,6 @@
 """Hand the missing cells to workers, and store what comes back."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from circuits import files
-from circuits.progress import progress
+from circuits.progress import notice, progress
 from circuits.verify.lattice import cores
 from interp.sweep import store, workers
 from interp.sweep.cell import Cell
@@ -16,6 +17,7 @@ from models.training.stack import stack_size
 from models.training.timing import estimate_seconds
 
 _TIMED = 12
+_CAUSES_SHOWN = 3
 
 
 def run(
@@ -36,8 +38,11 @@ def run(
                     if cell.key in missing:
                         store.save(folder, cell, content)
                         bar.update()
-        done = sum(store.is_done(folder, cell) for cell in cells if cell.key in missing)
-    return {"done": done, "failed": len(missing) - done, "skipped": len(cells) - len(missing)}
+        errors = store.errors(folder, cells)
+    for error, count in Counter(errors).most_common(_CAUSES_SHOWN):
+        notice(f"{count:,} of the cells failed with: {error}")
+    failed = len(errors)
+    return {"done": len(missing) - failed, "failed": failed, "skipped": len(cells) - len(missing)}
 
 
 def estimate(cells: Sequence[Cell], out: files.PathLike | None = None) -> dict[str, Any]:

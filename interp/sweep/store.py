@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from circuits import CircuitsError, files
+from circuits import CircuitsError, files, staging
 from interp.sweep.cell import FORMAT_VERSION, RESULT, Cell, Files
 
 MANIFEST, TABLE = "sweep.json", "results.csv"
@@ -17,18 +17,32 @@ MANIFEST, TABLE = "sweep.json", "results.csv"
 @contextmanager
 def claim(folder: Path, cells: Sequence[Cell]) -> Iterator[None]:
     """Hold the folder for this sweep. Cells of earlier specs stay, outside its table."""
-    check(folder)
     with files.exclusive(folder):
+        check(folder)
+        for place in (folder / "cells", *folder.glob("cells/[0-9a-f]*")):
+            staging.recover(place)
         manifest = {"format_version": FORMAT_VERSION, "cells": [cell.key for cell in cells]}
         files.write_files(folder, {MANIFEST: files.to_json(manifest)})
         (folder / TABLE).unlink(missing_ok=True)  # It would describe the previous spec.
         try:
             yield
-        finally:
-            files.write_files(folder, {TABLE: to_csv(load(folder)).encode()})
+        except BaseException:
+            with suppress(CircuitsError):  # It must not hide what ended the sweep.
+                _write_table(folder)
+            raise
+        _write_table(folder)
+
+
+def _write_table(folder: Path) -> None:
+    table = to_csv(load(folder)).encode()
+    try:
+        files.write_files(folder, {TABLE: table})
+    except CircuitsError as error:
+        raise CircuitsError(f"{error} The cells are saved; run again for their table.") from None
 
 
 def check(folder: Path) -> None:
+    """Refuse a folder that holds anything but a sweep."""
     if MANIFEST in (found := files.contents(folder)):
         _keys(folder)
     elif found:
@@ -38,6 +52,7 @@ def check(folder: Path) -> None:
 
 
 def is_done(folder: Path, cell: Cell) -> bool:
+    """Whether the cell is stored, and did not fail."""
     stored = _read(folder, cell.key)
     return stored is not None and stored["error"] is None
 
@@ -45,7 +60,13 @@ def is_done(folder: Path, cell: Cell) -> bool:
 def save(folder: Path, cell: Cell, content: Files) -> None:
     """The result file goes last, so a cell that has it is whole."""
     ordered = dict(sorted(content.items(), key=lambda item: item[0] == RESULT))
-    files.write_files(folder / "cells" / cell.key, ordered)
+    files.save_result(lambda place: files.write_files(place, ordered), folder / "cells" / cell.key)
+
+
+def errors(folder: Path, cells: Sequence[Cell]) -> list[str]:
+    """Why each of these cells failed, for those that did."""
+    stored = (_read(folder, cell.key) for cell in cells)
+    return [each["error"] for each in stored if each and each["error"] is not None]
 
 
 def load(folder: files.PathLike) -> pd.DataFrame:

@@ -18,6 +18,7 @@ _LIVES = 3  # A group that was running this often when a worker died is taken to
 
 
 def locally(groups: Sequence[Sequence[Cell]], processes: int) -> Results:
+    """On this machine's cores. The work of a process that dies is run again."""
     if min(processes, len(groups)) <= 1:
         yield from ((group, work(group)) for group in groups)
         return
@@ -68,6 +69,7 @@ def _follow_client(line: Any) -> None:
 
 @contextmanager
 def connect(scheduler: str | None) -> Iterator[Any]:
+    """A Dask client, or None if there is no scheduler."""
     if scheduler is None:
         yield None
         return
@@ -88,10 +90,19 @@ def on_dask(client: Any, groups: Sequence[Sequence[Cell]]) -> Results:
     import distributed
 
     futures = {client.submit(work, group, pure=False): group for group in groups}
+    # `work` reports a cell's own errors, so whatever is raised here is the cluster's.
+    errors = []
     for future in distributed.as_completed(list(futures), loop=client.loop):
         group = futures.pop(future)
         try:
             contents = future.result()
         except Exception as error:
+            errors.append(error)
             contents = [cell.failed(error) for cell in group]
         yield group, contents
+    if errors and len(errors) == len(groups):
+        cause = errors[0].__cause__ or errors[0]
+        raise CircuitsError(
+            f"The cluster ran no cell ({type(cause).__name__}: {' '.join(str(cause).split())}). "
+            "The scheduler and every worker need this version of interp-circuits."
+        )

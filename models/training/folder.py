@@ -12,6 +12,7 @@ from torch import Tensor
 
 from circuits import files
 from circuits.errors import CircuitsError
+from circuits.progress import notice
 from models import checkpoint
 from models.tasks import Task
 from models.weights import read_tensors
@@ -22,22 +23,45 @@ STATE = "resume.safetensors"
 
 @dataclass(frozen=True)
 class RunFolder:
+    """A folder, and the `settings` that a run must have to go on in it."""
+
     path: Path
     settings: Mapping[str, Any]
 
     @contextmanager
     def claim(self, resume: bool) -> Iterator[dict[str, Tensor] | None]:
         """Hold the folder for this run, and give the state to resume from, if any."""
-        self._check(resume)
         with files.exclusive(self.path):
-            yield read_tensors(self.path / STATE) if self._check(resume) else None
+            found = files.contents(self.path)
+            if found:
+                self._require_resumable(found, resume)
+            # An unfinished run that has no state starts again, and reaches the same weights.
+            yield read_tensors(self.path / STATE) if STATE in found else None
 
-    def _check(self, resume: bool) -> bool:
-        found = files.contents(self.path)
-        if not found:
-            return False
-        if STATE not in found:
-            what = "a finished model" if checkpoint.WEIGHTS in found else "other work"
+    def save_progress(
+        self, model: Any, task: Task, about: Mapping[str, Any], state: Mapping[str, Tensor]
+    ) -> None:
+        """Write a checkpoint to resume from. The run is worth more than one, so it goes on."""
+        written = checkpoint.encode(model, task, {**about, "unfinished": True})
+        written[STATE] = safetensors.torch.save({k: v.cpu().clone() for k, v in state.items()})
+        try:
+            files.write_files(self.path, written)
+        except CircuitsError as error:
+            notice(f"{error} Training goes on without this checkpoint.")
+
+    def save_final(self, model: Any, task: Task, about: Mapping[str, Any], result: Any) -> None:
+        """Write the finished model. If that fails, `NotSaved` carries the `result`."""
+        written = checkpoint.encode(model, task, about)
+        files.save_result(lambda place: files.write_files(place, written), self.path, result)
+        (self.path / STATE).unlink(missing_ok=True)
+
+    def _require_resumable(self, found: list[str], resume: bool) -> None:
+        path = self.path / checkpoint.CONFIG
+        is_model = {checkpoint.CONFIG, checkpoint.WEIGHTS} <= set(found)
+        config = files.read_json(path) if is_model or STATE in found else {}
+        about = config["about"] if isinstance(config.get("about"), dict) else {}
+        if STATE not in found and not about.get("unfinished"):
+            what = "a finished model" if is_model else "other work"
             raise CircuitsError(
                 f"{self.path} already holds {what} ({', '.join(found[:3])}). Choose a new folder."
             )
@@ -45,10 +69,10 @@ class RunFolder:
             raise CircuitsError(
                 f"{self.path} holds an unfinished run. Pass --resume, or choose a new folder."
             )
-        path = self.path / checkpoint.CONFIG
-        config = files.read_json(path)
         files.check_version(config, checkpoint.FORMAT_VERSION, path)
-        stored = {**config.get("about", {}), **config}
+        self._require_same_settings(about | config)
+
+    def _require_same_settings(self, stored: Mapping[str, Any]) -> None:
         for key, value in json.loads(json.dumps(dict(self.settings))).items():
             old = stored.get(key)
             if isinstance(old, dict):  # A setting added since then is None unless it is used.
@@ -60,15 +84,3 @@ class RunFolder:
                 raise CircuitsError(
                     f"Cannot resume {self.path}: it was started with {key}={old}, not {value}."
                 )
-        return True
-
-    def save(
-        self, model: Any, task: Task, about: Mapping[str, Any], state: Mapping[str, Tensor] | None
-    ) -> None:
-        """Write a checkpoint. Without a `state` it is the final one."""
-        written = checkpoint.encode(model, task, about)
-        if state is not None:
-            written[STATE] = safetensors.torch.save({k: v.cpu().clone() for k, v in state.items()})
-        files.write_files(self.path, written)
-        if state is None:
-            (self.path / STATE).unlink(missing_ok=True)

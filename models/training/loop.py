@@ -62,7 +62,7 @@ def train(
     """Train a model from scratch. The same arguments give the same weights, resumed or not.
 
     Every `checkpoint_every` steps the run is saved to `out`, and `on_checkpoint(steps, model)`
-    is called.
+    is called. If `out` will not take the finished model, `circuits.files.NotSaved` carries it.
     """
     require_range(0, 2**63 - 1, seed=seed)
     require_range(1, 10**9, checkpoint_every=checkpoint_every)
@@ -83,16 +83,14 @@ def train(
         for steps in job.advance():
             if steps % checkpoint_every == 0:
                 if folder:
-                    folder.save(
-                        model, task, record | {"unfinished": True, "steps": steps}, job.state()
-                    )
+                    folder.save_progress(model, task, record | {"steps": steps}, job.state())
                 if on_checkpoint:
                     on_checkpoint(steps, model)
         job.stepper.release()
         done = assess(model, job.draws, job.steps)
         if folder:
             outcome = {"steps": done.steps, "accuracy": done.accuracy, "method": done.method}
-            folder.save(model, task, {**record, **outcome, **done.scores}, None)
+            folder.save_final(model, task, {**record, **outcome, **done.scores}, done)
     return done
 
 
