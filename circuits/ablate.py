@@ -2,18 +2,24 @@
 
 Each takes one site or several (`"L1H0"`, `"L0.mlp"`, `"L1.resid_pre"`) and `at`: positions,
 token names or a `circuits.where` condition. The default is every position.
+
+A reference input's positions stand for an input's from their starts, whatever their padding. At
+negative positions they do so from their ends, and at `where.ANSWER` answer by answer.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
+from jaxtyping import Int
 from torch import Tensor
 
 from circuits.data import Data, Inputs, as_data
+from circuits.data.alignment import Alignment
 from circuits.errors import CircuitsError
-from circuits.intervention import Intervention, Plan, Reader
-from circuits.patch import check_alike, copy_plans
+from circuits.intervention import Context, Intervention, Plan, Reader
+from circuits.model import Model
+from circuits.references import align, check_alike, check_keys_line_up, copy_plans, one_layout
 from circuits.runs import run_each
 from circuits.sites import Site, Sites, parse_sites
 from circuits.table import Table
@@ -27,6 +33,9 @@ def zero(sites: Sites, at: At = None) -> Intervention:
 
     Zero may be far from anything that the site ever outputs, so damage need not mean that the
     site carried information.
+
+    >>> ablate.zero("L1H0", at="ANS")
+    L1H0 at ANS: zero
     """
     return _Zero(parse_sites(sites), as_where(at))
 
@@ -37,12 +46,22 @@ def mean(sites: Sites, over: Inputs, at: At = None, pooled: bool = False) -> Int
     The reference decides the result: to test whether a head detects `b`, average over inputs
     without `b`. Each position gets its own mean, unless `pooled` asks for one mean over the
     positions that `at` picks in `over`.
+
+    >>> cut = ablate.mean("L1H3", over=data.without("a"))
+    >>> run(model, data.containing("a"), cut).accuracy < 0.01
+    True
     """
     return _Mean(parse_sites(sites), as_where(at), as_data(over).clone(), pooled)
 
 
 def resample(sites: Sites, over: Inputs, at: At = None, seed: int = 0) -> Intervention:
-    """Replace the activation by the one on a random input of `over`, the same for all sites."""
+    """Replace the activation by the one on a random input of `over`, the same for all sites.
+
+    Each input draws from those that are long enough, or that have enough answers.
+
+    >>> run(model, data, ablate.resample("L1H3", over=data)).accuracy < 0.8
+    True
+    """
     return _Resample(parse_sites(sites), as_where(at), as_data(over).clone(), seed)
 
 
@@ -74,29 +93,48 @@ class _Mean(Intervention):
 
     @property
     def pointwise(self) -> bool:
-        return not self.pooled and self.over.answer_at is None
+        return not self.pooled and self.over.plain
 
     def plans(self, data: Data, reader: Reader) -> list[Plan]:
-        check_alike(data, self.over, lengths=not self.pooled, remedy=", or pass pooled=True")
+        over = reader.adapter.prepare(self.over)
+        if self.pooled:
+            check_alike(data, over, lengths=False)
+            alignment = None
+        else:
+            alignment = align(self, data, over, ", or pass pooled=True")
+        by_column = alignment is Alignment.START and not (data.first.any() or over.first.any())
+        same_width = data.tokens.shape[1] == over.tokens.shape[1]
+        check_keys_line_up(self, (by_column and same_width) or one_layout(data, over))
+
+        # A row for each slot, and a last one for the columns that have none.
         totals: dict[Site, Tensor] = {}
-        counts = torch.zeros((), dtype=torch.float64)
-        for batch, found in reader.activations(self.over, self.sites):
-            used = self.at.mask(batch) if self.pooled else batch.unpadded
-            counts = counts + used.sum(0).cpu()
+        counts = torch.zeros(over.tokens.shape[1] + 1, dtype=torch.long)
+        for batch, found in reader.activations(over, self.sites):
+            slots = (alignment.slots(batch) if alignment else self.at.mask(batch).long() - 1).cpu()
+            slots = slots % len(counts)
+            counts += slots.expand(len(batch), -1).flatten().bincount(minlength=len(counts))
             for site, activation in found.items():
-                kept = activation.double() * used[:, -activation.shape[1] :, None]
-                totals[site] = kept.sum(0).cpu() + totals.get(site, 0.0)
+                x = activation.cpu().double()  # In this order, since some devices have no float64.
+                x = x.sum(0, keepdim=True) if len(slots) == 1 else x
+                total = totals.setdefault(site, x.new_zeros(len(counts), x.shape[2]))
+                total.index_add_(0, slots[:, -x.shape[1] :].flatten(), x.flatten(0, 1))
+        counts[-1] = 0
         if not counts.any():
             raise CircuitsError(f"[{self}] has nothing to average: no reference has {self.at}.")
+        means = {site: total / counts.clamp(min=1)[:, None] for site, total in totals.items()}
 
-        def plan(site: Site, total: Tensor) -> Plan:
-            if self.pooled:
-                average = total.sum(0) / counts.sum()
-            else:
-                average = (total / counts[-len(total) :, None])[None]
-            return Plan(site, lambda x, context: average)
+        def replace(x: Tensor, context: Context) -> Tensor:
+            if alignment is None:
+                return means[context.site][0]
+            slots = alignment.slots(context.data).cpu().clamp(max=len(counts) - 1)
+            if (missing := counts[slots] == 0).any() and (missing & context.chosen.cpu()).any():
+                raise CircuitsError(
+                    f"[{self}] has no mean for some positions: no reference input is that long, "
+                    "or has that many answers. Add such inputs, or pass pooled=True."
+                )
+            return means[context.site][slots[:, -x.shape[1] :]]
 
-        return [plan(site, totals[site]) for site in self.sites]
+        return [Plan(site, replace) for site in self.sites]
 
     def describe(self) -> str:
         return f"{'pooled' if self.pooled else 'per-position'} mean over {self.over.describe()}"
@@ -113,13 +151,31 @@ class _Resample(Intervention):
 
     @property
     def pointwise(self) -> bool:
-        return self.over.answer_at is None
+        return self.over.plain
 
     def plans(self, data: Data, reader: Reader) -> list[Plan]:
-        check_alike(data, self.over)
+        over = reader.adapter.prepare(self.over)
+        alignment = align(self, data, over)
+        check_keys_line_up(self, alignment is Alignment.START or one_layout(data, over))
+        picks = self._picks(data, over, alignment)
+        return copy_plans(self.sites, lambda rows: over[picks[rows]], alignment)
+
+    def _picks(self, data: Data, over: Data, alignment: Alignment) -> Int[Tensor, " n"]:
         generator = torch.Generator().manual_seed(self.seed)
-        picks = torch.randint(len(self.over), (len(data),), generator=generator)
-        return copy_plans(self.sites, lambda rows: self.over[picks[rows]])
+        picks = torch.randint(len(over), (len(data),), generator=generator)
+        needed = ((alignment.slots(data) + 1) * self.at.mask(data)).amax(1).cpu()
+        offered = alignment.counts(over).cpu()
+        if (short := offered[picks] < needed).any():
+            offered, order = offered.sort(stable=True)
+            first = torch.searchsorted(offered, needed[short])
+            if (first == len(over)).any():
+                raise CircuitsError(
+                    f"[{self}] would copy from padding: no reference input is as long as the "
+                    "longest input, or has as many answers."
+                )
+            draws = torch.randint(2**62, first.shape, generator=generator)
+            picks[short] = order[first + draws % (len(over) - first)]
+        return picks
 
     def describe(self) -> str:
         return f"resampled with seed {self.seed} from {self.over.describe()}"
@@ -140,11 +196,16 @@ class Effects:
 
 
 def table(
-    model: object,
+    model: Model,
     ablations: Mapping[str, Intervention] | Sequence[Intervention],
     subsets: Mapping[str, Data],
 ) -> Effects:
-    """Apply each ablation to each subset. The first row, `none`, is the unedited model."""
+    """Apply each ablation to each subset. The first row, `none`, is the unedited model.
+
+    >>> effects = ablate.table(model, [ablate.zero("L1H3")], {"with a": data.containing("a")})
+    >>> effects.accuracy["none", "with a"]
+    1.0
+    """
     named = list(
         ablations.items()
         if isinstance(ablations, Mapping)

@@ -3,13 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, runtime_checkable
+from typing import ClassVar, Protocol, runtime_checkable
 
 from jaxtyping import Bool
 from torch import Tensor
 
 from circuits.data import Data
+from circuits.data.alignment import Alignment
+from circuits.data.rows import Index
 from circuits.errors import CircuitsError
+from circuits.model import Adapter, Model
 from circuits.sites import Site, Sites, parse_sites
 from circuits.where import At, Where, as_where
 
@@ -20,14 +23,15 @@ class Context:
 
     site: Site
     data: Data
-    rows: slice
-    """Where this batch lies among all the inputs of the run."""
+    rows: Index
+    """Where this batch lies among all the inputs of the run. It is a slice, unless the model
+    cannot mask padding, and so is run on one length at a time."""
     chosen: Tensor
     """[batch, pos]: the positions being replaced."""
     current: Mapping[Site, Tensor]
     """The plan's `needs`, in this forward pass."""
     source: Mapping[Site, Tensor]
-    """The plan's `copies`, in an unedited pass over its source inputs."""
+    """The plan's `copies`, in an unedited pass over its source inputs, aligned with the batch."""
     fell_back: Callable[[Bool[Tensor, "batch pos"]], None]
     """Report the positions where a rule had to use its fallback."""
 
@@ -45,16 +49,18 @@ class Plan:
 
     site: Site
     replace: Replace
-    source: Callable[[slice], Data] | None = None
+    source: Callable[[Index], Data] | None = None
     copies: tuple[Site, ...] = ()
     needs: tuple[Site, ...] = ()
+    alignment: Alignment = Alignment.START
 
 
 @runtime_checkable
 class Reader(Protocol):
     """The model as an intervention sees it while it plans."""
 
-    model: Any
+    model: Model
+    adapter: Adapter
 
     def activations(
         self, data: Data, sites: Sequence[Site]
@@ -64,6 +70,8 @@ class Reader(Protocol):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Intervention(ABC):
+    """Sites, positions, and a way to replace what is there. `edit` is the easy way to make one."""
+
     sites: tuple[Site, ...]
     at: Where
 
@@ -119,7 +127,8 @@ class _Custom(Intervention):
 def edit(sites: Sites, replace: Replace, at: At = None, name: str | None = None) -> Intervention:
     """Your own intervention: `replace(activation, context)` returns the new activation.
 
-    `edit("L1H0", lambda z, context: 2 * z, at="ANS")` doubles a head's output at ANS.
+    >>> edit("L1H0", lambda z, context: 2 * z, at="ANS", name="doubled")
+    L1H0 at ANS: doubled
     """
     name = name or f"edited by {getattr(replace, '__name__', 'a function')}"
     return _Custom(parse_sites(sites), as_where(at), replace, name)

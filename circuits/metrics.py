@@ -1,62 +1,107 @@
-"""Measurements of a run, other than accuracy."""
+"""Measurements of a run, other than accuracy.
+
+Those that give a tensor have a number for each input, or for each position where answers are
+given by position. It is NaN where there is no answer, so take `nanmean`.
+"""
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from circuits.data.convert import Array, as_answers
 from circuits.errors import CircuitsError
 from circuits.result import Result
+from circuits.targets import NO_ANSWER
 
-__all__ = ["kl", "log_probability", "logit_difference", "mape", "margin", "mse", "rounded_accuracy"]
+__all__ = [
+    "kl",
+    "log_probability",
+    "logit_difference",
+    "loss",
+    "mape",
+    "margin",
+    "mse",
+    "rounded_accuracy",
+]
+
+Outputs = Array
+"""An output's id or name; or one for each input; or one for each position."""
 
 
-Outputs = Tensor | int | str
+def logit_difference(out: Result, right: Outputs, wrong: Outputs) -> Float[Tensor, " n *pos"]:
+    """Each is an output's id or name, or has one for each input or for each position.
 
-
-def logit_difference(out: Result, right: Outputs, wrong: Outputs) -> Float[Tensor, " n"]:
-    """Each is an output's id or name, or a tensor with an id for each input."""
+    >>> bool(metrics.logit_difference(run(model, data), data.answers, "BOS").min() > 0)
+    True
+    """
     return _pick(out, out.logits, right) - _pick(out, out.logits, wrong)
 
 
-def log_probability(out: Result, of: Outputs | None = None) -> Float[Tensor, " n"]:
-    """Of the true answer, by default."""
-    return _pick(out, out.logits.double().log_softmax(-1), out.data.truth if of is None else of)
+def log_probability(out: Result, of: Outputs | None = None) -> Float[Tensor, " n *pos"]:
+    """Of the true answer, by default. Sum over positions for a reply of several tokens.
+
+    >>> bool(metrics.log_probability(run(model, data)).mean() > -0.01)
+    True
+    """
+    logits = out.logits.double()
+    if of is not None:
+        return _pick(out, logits.log_softmax(-1), of)
+    return _scored(out, out.data.target.log_probability(logits, out.data.truth))
+
+
+def loss(out: Result) -> Float[Tensor, " n *pos"]:
+    """The target's own loss: cross-entropy, or squared error for real numbers.
+
+    >>> bool(metrics.loss(run(model, data)).mean() < 0.01)
+    True
+    """
+    return _scored(out, out.data.target.loss(out.logits.double(), out.data.truth))
 
 
 def kl(out: Result, baseline: Result) -> Float[Tensor, " n *pos"]:
-    """KL(baseline ‖ out) in nats, for two runs on the same inputs."""
-    if out.logits.shape != baseline.logits.shape or not out.data.tokens.equal(baseline.data.tokens):
-        raise CircuitsError("A KL divergence needs two runs on the same inputs.")
-    if out.data.real_valued:
-        raise CircuitsError("Real-valued answers have no KL divergence.")
-    ours, theirs = (each.logits.double().log_softmax(-1) for each in (out, baseline))
-    return (theirs.exp() * (theirs - ours)).sum(-1)
+    """KL(baseline ‖ out) in nats, for two runs on the same inputs.
 
-
-def _pick(out: Result, scores: Tensor, which: Outputs) -> Float[Tensor, " n"]:
-    if scores.ndim != 2:
-        raise CircuitsError(
-            "This metric needs one answer for each input, not one at each position."
-        )
-    ids = torch.as_tensor(
-        out.data.names.output_id(which) if isinstance(which, str) else which
-    ).cpu()
-    n, size = scores.shape
-    if ids.shape not in ((), (n,)) or ids.is_floating_point() or ids.min() < 0 or ids.max() >= size:
-        raise CircuitsError(
-            f"Give one output id from 0 to {size - 1}, or one for each of {n} inputs."
-        )
-    return scores[torch.arange(n), ids]
+    >>> bool(metrics.kl(run(model, data, ablate.zero("L1H3")), run(model, data)).mean() > 1)
+    True
+    """
+    out.check_comparable(baseline, "A KL divergence")
+    return _scored(out, out.data.target.kl(out.logits.double(), baseline.logits.double()))
 
 
 def margin(out: Result, per_position: bool = False) -> Float[Tensor, " n *pos"]:
-    """The true answer's logit less the best other one. Of several answers, an input's least."""
-    if out.data.real_valued:
-        raise CircuitsError("Real-valued answers have no margin.")
-    truth = out.data.truth.clamp(min=0)[..., None]
-    rival = out.logits.scatter(-1, truth, -torch.inf).amax(-1)
-    lead = (out.logits.gather(-1, truth)[..., 0] - rival).masked_fill(~out.data.answered, torch.inf)
+    """The true answer's logit less the best other one. Of several answers, an input's least.
+
+    Where there is no answer it is infinite, since nothing there can be wrong.
+
+    >>> bool(metrics.margin(run(model, data)).min() > 0)
+    True
+    """
+    lead = out.data.target.margin(out.logits, out.data.truth)
+    lead = lead.masked_fill(~out.data.answered, torch.inf)
     return lead if per_position or lead.ndim == 1 else lead.amin(1)
+
+
+def _scored(out: Result, values: Float[Tensor, " n *pos"]) -> Float[Tensor, " n *pos"]:
+    return values.masked_fill(~out.data.scored, torch.nan)
+
+
+def _pick(
+    out: Result, scores: Float[Tensor, "n *pos output"], which: Outputs
+) -> Float[Tensor, " n *pos"]:
+    data, size = out.data, scores.shape[-1]
+    which = which.tolist() if getattr(which, "ndim", None) == 0 else which
+    expected = f"Give one output id from 0 to {size - 1}, or one for each of {len(data)} inputs."
+    try:
+        each = [which] * len(data) if isinstance(which, str | int) else which
+        ids = as_answers(each, data.unpadded, data.vocab).cpu()
+    except CircuitsError as error:
+        raise CircuitsError(f"{expected} {error}") from None
+    if ids.dtype != torch.long or ids.ndim >= scores.ndim or ids.max() >= size:
+        raise CircuitsError(expected)
+    if ids.ndim < scores.ndim - 1:
+        ids = ids[:, None].expand(scores.shape[:-1])
+    picked = scores.gather(-1, ids.clamp(min=0)[..., None])[..., 0]
+    return _scored(out, picked.masked_fill(ids == NO_ANSWER, torch.nan))
 
 
 def mse(out: Result) -> float:
@@ -80,7 +125,8 @@ def rounded_accuracy(out: Result, step: float | int = 1) -> float:
         raise CircuitsError(
             f"These answers are not multiples of {step}. Sample integer inputs, or change step."
         )
-    return float(((predicted.round() == truth.round()) | truth.isnan()).all(1).double().mean())
+    right = ((predicted.round() == truth.round()) | truth.isnan()).all(1)
+    return float(right[out.data.answered.any(1)].double().mean())
 
 
 def _real(out: Result) -> tuple[Float[Tensor, "n pos"], Float[Tensor, "n pos"]]:

@@ -4,14 +4,16 @@ import html
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
+from jaxtyping import Bool
+from torch import Tensor
 
 from circuits import ablate, patch
-from circuits.data import Task
-from circuits.engine.twins import HeadSweep
+from circuits.data import Data, Task
 from circuits.errors import CircuitsError
+from circuits.head_sweep import HeadSweep
+from circuits.model import Model
 from circuits.runs import run_each
 from circuits.sites import heads
 from circuits.table import Table
@@ -25,6 +27,7 @@ OWNS = 0.5  # of a count, that patching a symbol's head must take off the answer
 RIVAL = 0.25  # of the logit difference, from which a second head makes a symbol shared
 CARRIES = 0.1  # of the logit difference, from which a head is listed as sharing a symbol
 CONFIRMED = 0.5  # accuracy gap between inputs without and with a group, its head ablated
+_ENOUGH = 20  # twins, to test a symbol
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,25 +44,36 @@ class Partition:
     unassigned: list[str]
     shift: Table
     share: Table
+    untested: Sequence[str] = ()
+    """Symbols that no input can hold beside another, so that they have no twins."""
 
     def __repr__(self) -> str:
         lines = [f"{head}: {' '.join(group)}" for head, group in self.groups.items()]
         lines += [f"{s} is shared by {', '.join(owners)}" for s, owners in self.shared.items()]
-        return "\n".join(
-            lines + [f"unassigned: {' '.join(self.unassigned)}"] * bool(self.unassigned)
-        )
+        for name, symbols in (("unassigned", self.unassigned), ("not tested", self.untested)):
+            if symbols:
+                lines.append(f"{name}: {' '.join(symbols)}")
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>{self.shift._repr_html_()}"
 
 
-def discover(model: Any, task: Task, n: int = 4000, seed: int = 0) -> Partition:
-    """Patch each last-layer head from twins that lack a symbol, for every symbol in turn."""
+def discover(model: Model, task: Task, n: int = 4000, seed: int = 0) -> Partition:
+    """Patch each last-layer head from twins that lack a symbol, for every symbol in turn.
+
+    A symbol that the sample seldom holds gets inputs of its own.
+
+    >>> partition.discover(model, task, n=300).groups["L1H3"]
+    ['a']
+    """
     data, names, symbols = task.sample(n, seed=seed), heads(model, -1), task.vocab.symbols
     if data.per_position or not task.vocab.values:
         raise CircuitsError("A partition needs one ordered answer for each input, such as a count.")
     sweep = HeadSweep(model, data)
-    columns = [_patch_heads(sweep, task, symbol, seed) for symbol in symbols]
+    sweeps = [_with_enough(sweep, task, symbol, seed) for symbol in symbols]
+    columns = [_patch_heads(its, task, s, seed) for its, s in zip(sweeps, symbols, strict=True)]
+    untested = [s for its, s in zip(sweeps, symbols, strict=True) if not _paired(its.data, s).any()]
     shifts, shares = (torch.tensor(part).T for part in zip(*columns, strict=True))
 
     shares = torch.cat([shares, 1 - shares.sum(0, keepdim=True)])
@@ -69,12 +83,14 @@ def discover(model: Any, task: Task, n: int = 4000, seed: int = 0) -> Partition:
     shared, unassigned = {}, []
     for symbol, shift, share in zip(symbols, shifts.T, shares.T, strict=True):
         top = int(share[:-1].nan_to_num().argmax())
-        carriers = [name for name, part in zip(parts, share, strict=True) if part >= CARRIES]
+        # Many heads may each carry a little, so the bar falls with the largest share.
+        least = CARRIES * min(1.0, float(share.nan_to_num().max()) / RIVAL)
+        carriers = [name for name, part in zip(parts, share, strict=True) if part >= least]
         if shift[top] <= -OWNS and (share >= RIVAL).nonzero().tolist() == [[top]]:
             groups.setdefault(names[top], []).append(symbol)
         elif len(carriers) > 1:
             shared[symbol] = carriers
-        else:
+        elif symbol not in untested:
             unassigned.append(symbol)
 
     by = ("symbol", symbols)
@@ -91,6 +107,26 @@ def discover(model: Any, task: Task, n: int = 4000, seed: int = 0) -> Partition:
             method,
         ),
         Table.of("Share of the logit difference", shares, ("head", parts), by, method),
+        untested,
+    )
+
+
+def _paired(data: Data, symbol: str) -> Bool[Tensor, " n"]:
+    """The inputs that hold the symbol and another, and so have a twin."""
+    holds = data.holds(symbol)
+    return holds.any(1) & (data.holds(data.require_vocab().symbols) & ~holds).any(1)
+
+
+def _with_enough(sweep: HeadSweep, task: Task, symbol: str, seed: int) -> HeadSweep:
+    """The sweep, or if it has few twins for the symbol, one in which it is renamed into many."""
+    data = sweep.data
+    if data.padded or _paired(data, symbol).sum() >= min(_ENOUGH, len(data) // 4):
+        return sweep
+    tokens, places = data.tokens[: 5 * _ENOUGH], data.holds(task.vocab.symbols)[: 5 * _ENOUGH]
+    draws = torch.rand(tokens.shape, generator=torch.Generator().manual_seed(seed))
+    renamed = tokens == tokens.gather(1, (draws + places).argmax(1, keepdim=True))
+    return HeadSweep(
+        sweep.model, task.label(tokens.masked_fill(renamed, *task.vocab.ids([symbol])))
     )
 
 
@@ -99,8 +135,7 @@ def _patch_heads(
 ) -> tuple[list[float], list[float]]:
     """Each head's answer shift and share for one symbol; NaN where they are undefined."""
     data, names = sweep.data, sweep.names
-    unknown, holds = [math.nan] * len(names), data.holds(symbol)
-    rows = holds.any(1) & (data.holds(data.names.symbols) & ~holds).any(1)
+    unknown, rows = [math.nan] * len(names), _paired(data, symbol)
     if not rows.any():
         return unknown, unknown
     originals, twins = patch.twins(task, data, symbol, seed)
@@ -140,11 +175,14 @@ class Confirmation:
 
 
 def confirm(
-    model: Any, task: Task, groups: Mapping[str, Sequence[str]], n: int = 10_000, seed: int = 1
+    model: Model, task: Task, groups: Mapping[str, Sequence[str]], n: int = 10_000, seed: int = 1
 ) -> Confirmation:
     """Replace each head at the answer position by its mean over inputs without its group.
 
     A group that is the whole alphabet has no such inputs, so it cannot be confirmed.
+
+    >>> partition.confirm(model, task, {"L1H3": "a"}, n=300).confirmed
+    {'L1H3': True}
     """
     data = task.sample(n, seed=seed)
     groups = {head: task.vocab.split(group) for head, group in groups.items()}

@@ -8,21 +8,25 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from jaxtyping import Bool, Float, Real
+from jaxtyping import Bool, Float, Shaped
 from torch import Tensor
 
 from circuits.data import Data
 from circuits.errors import CircuitsError
 from circuits.table import Table, describe_method, number
-
-CLOSE = 0.05  # absolute plus relative, for a real-valued answer to count as right
+from circuits.targets import CLOSE, argmax  # noqa: F401
+from circuits.vocab import Vocab
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """`logits` is [n, vocab] at the answer position, or [n, pos, vocab] where every position has
-    an answer. `activations` holds the sites that were read, and `fallback_rates` how often each
-    attention rule used its fallback.
+    """What a run found. `logits` is [n, vocab] at the answer position, or [n, pos, vocab] where
+    the answers are given by position. `activations` holds the sites that were read, and
+    `fallback_rates` how often each attention rule used its fallback.
+
+    >>> out = run(model, data)
+    >>> out.accuracy, out.input_accuracy
+    (1.0, 1.0)
     """
 
     logits: Tensor
@@ -32,69 +36,99 @@ class Result:
     fallback_rates: Mapping[str, float]
 
     @cached_property
-    def predicted(self) -> Real[Tensor, " n *pos"]:
-        """The id of the largest logit, over the whole vocabulary; or the real-valued output."""
-        return self.logits[..., 0] if self.data.real_valued else _argmax(self.logits)
+    def predicted(self) -> Shaped[Tensor, "n ..."]:
+        """The id of the largest logit; or, as the target has it, a number or a set's mask."""
+        return self.data.target.predict(self.logits)
 
     @property
     def predictions(self) -> list[Any]:
         """`predicted` by name."""
-        names = self.data.names.outputs
-        rows = self.predicted.tolist()
-        return [[names[i] for i in row] if isinstance(row, list) else names[row] for row in rows]
+        target, names = self.data.target, self.data.require_vocab().outputs
+        if self.data.per_position:
+            return [[target.name(each, names) for each in row] for row in self.predicted]
+        return [target.name(each, names) for each in self.predicted]
+
+    @cached_property
+    def _wrong(self) -> Bool[Tensor, " n *pos"]:
+        if not self.data.answered.any():
+            raise CircuitsError("None of these inputs has an answer.")
+        return ~self.data.target.right(self.logits, self.data.truth) & self.data.answered
 
     @property
     def correct(self) -> Bool[Tensor, " answers"]:
         """For each answer; or, if they are real-valued, whether all of an input's are close."""
-        return ~self._wrong.any(1) if self.data.real_valued else ~self._wrong[self.data.answered]
+        if self.data.target.by_input:
+            return self.correct_inputs
+        return ~self._wrong[self.data.answered]
 
     @property
-    def _wrong(self) -> Bool[Tensor, " n *pos"]:
-        truth = self.data.truth
-        if self.data.real_valued:
-            return (self.predicted - truth).abs() > CLOSE * (1 + truth.abs())
-        return (self.predicted != truth) & self.data.answered
+    def correct_inputs(self) -> Bool[Tensor, " inputs"]:
+        """For each input that has answers, whether all of them are right."""
+        return ~_by_input(self._wrong)[_by_input(self.data.answered)]
 
     @property
     def accuracy(self) -> float:
+        """The share of `correct` answers."""
         return float(self.correct.double().mean())
 
     @property
+    def input_accuracy(self) -> float:
+        """The share of inputs with every answer right."""
+        return float(self.correct_inputs.double().mean())
+
+    @property
     def interval(self) -> tuple[float, float]:
-        """The 95% Wilson interval of the accuracy, counting each input once."""
+        """The 95% Wilson interval of the accuracy, counting each answered input once."""
         if self.method["kind"] == "exhaustive":
             return self.accuracy, self.accuracy
-        return wilson(self.accuracy, len(self.data))
+        return wilson(self.accuracy, len(self.correct_inputs))
 
     @cached_property
     def values(self) -> Float[Tensor, " n *pos"]:
         """For ordered answers: the number that the best of the numeric outputs stands for."""
         if self.data.real_valued:
             return self.predicted
-        values = self.data.names.values
+        values = self.data.require_vocab().values
         numeric = [i for i, value in enumerate(values) if value is not None]
         if not numeric:
             raise CircuitsError("This task's answers are not ordered, so they have no values.")
         table = torch.tensor([values[i] for i in numeric], dtype=torch.float64)
-        return table[_argmax(self.logits, numeric)]
+        return table[argmax(self.logits, numeric)]
+
+    def check_comparable(self, baseline: "Result", what: str) -> None:
+        """Refuse two runs whose logits do not belong to the same positions of the same inputs."""
+        ours, theirs = self.data, baseline.data
+        alike = ours is theirs or ours.tokens.equal(theirs.tokens)
+        if alike and not (ours.plain and theirs.plain):
+            alike = ours.unpadded.equal(theirs.unpadded) and (
+                ours.per_position or ours.answer_column.equal(theirs.answer_column)
+            )
+        if not alike or self.logits.shape != baseline.logits.shape:
+            raise CircuitsError(f"{what} needs two runs on the same inputs.")
 
     def shift(self, baseline: "Result") -> float:
         """The mean signed change of the answer from a run on the same inputs."""
-        if self.data is not baseline.data and not torch.equal(
-            self.data.tokens, baseline.data.tokens
-        ):
-            raise CircuitsError("An answer shift needs two runs on the same inputs.")
-        change = self.values - baseline.values
-        return float(change[self.data.answered].mean() if change.ndim > 1 else change.mean())
+        self.check_comparable(baseline, "An answer shift")
+        change, scored = self.values - baseline.values, self.data.scored
+        return float((change if scored.all() else change[scored]).mean())
+
+    def changed(self, baseline: "Result") -> Bool[Tensor, " n *pos"]:
+        """Where the answer differs from that of a run on the same inputs; false where unscored."""
+        self.check_comparable(baseline, "A change of answer")
+        return ~self.data.target.same(self.logits, baseline.logits) & self.data.scored
 
     def by_answer(self) -> Table:
         """Accuracy, with its interval, for each true answer that occurs."""
-        truth, correct = self.data.truth[self.data.answered], self.correct
-        outputs, rows = self.data.names.outputs, {}
-        for answer in truth.unique().tolist():
-            hits = correct[truth == answer].double()
-            accuracy, name = float(hits.mean()), outputs[answer]
-            rows[name] = [accuracy, *wilson(accuracy, len(hits)), len(hits)]
+        data, rows = self.data, {}
+        if data.real_valued:
+            raise CircuitsError("Real-valued answers have no accuracy by answer.")
+        vocab = data.vocab or Vocab.numbered(0, self.logits.shape[-1])
+        truth, correct = data.truth[data.answered], self.correct
+        answers, groups = truth.unique(dim=0 if truth.ndim > 1 else None, return_inverse=True)
+        for group, answer in enumerate(answers):
+            hits, name = correct[groups == group].double(), data.target.name(answer, vocab.outputs)
+            label = name if isinstance(name, str) else "{" + ", ".join(name) + "}"
+            rows[label] = [float(hits.mean()), *wilson(float(hits.mean()), len(hits)), len(hits)]
         columns = ("", ["accuracy", "95% low", "95% high", "n"])
         return Table.of(
             "Accuracy by answer", list(rows.values()), ("answer", list(rows)), columns, self.method
@@ -102,14 +136,16 @@ class Result:
 
     def mistakes(self) -> Data:
         """The inputs that were answered wrongly. Raises if there are none."""
-        return self.data.where(self._wrong.reshape(len(self.data), -1).any(1), "answered wrongly")
+        return self.data.where(_by_input(self._wrong), "answered wrongly")
 
     def __repr__(self) -> str:
         lines = [f"logits {list(self.logits.shape)}"]
-        if self.data.answers is not None:
+        if self.data.answers is not None and self.data.answered.any():
             low, high = self.interval
             name = "closeness accuracy" if self.data.real_valued else "accuracy"
             lines = [f"{name} {number(self.accuracy)} (95%: {number(low)} to {number(high)})"]
+            if len(self.correct) > len(self.correct_inputs):
+                lines[0] += f"; every answer right on {number(self.input_accuracy)} of inputs"
         lines += [f"fallback, {rule}: {rate:.1%}" for rule, rate in self.fallback_rates.items()]
         return "\n".join([*lines, describe_method(self.method)])
 
@@ -118,10 +154,8 @@ class Result:
         return f"<b>{first}</b><br><small>{'<br>'.join(rest)}</small>"
 
 
-def _argmax(logits: Tensor, among: Any = slice(None)) -> Tensor:
-    # On short rows, NumPy is several times quicker.
-    plain = logits if logits.dtype == torch.float64 else logits.float()
-    return torch.from_numpy(plain.numpy()[..., among].argmax(-1))
+def _by_input(marks: Bool[Tensor, " n *pos"]) -> Bool[Tensor, " n"]:
+    return marks.reshape(len(marks), -1).any(1)
 
 
 def wilson(rate: float, n: int) -> tuple[float, float]:

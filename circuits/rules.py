@@ -10,13 +10,15 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from circuits import force, where
-from circuits.data import Data, Task
-from circuits.engine.edits import visible
-from circuits.force.rule import Rule, Scene
+from circuits.data import Data, Inputs, Task
+from circuits.errors import CircuitsError
+from circuits.force.rule import AttentionBatch, Rule
+from circuits.model import Adapter, Model
+from circuits.model.checks import working
 from circuits.runs import run
 from circuits.sites import Site, heads, parse_head
 from circuits.table import number
-from circuits.weights import matrix
+from circuits.vocab import Vocab
 from circuits.where import Where
 
 __all__ = ["Finding", "discover"]
@@ -71,19 +73,25 @@ class Finding:
         names = ("fit", "output_fit", "accuracy", "baseline", "fallback_rate")
         numbers = {n: None if math.isnan(v := getattr(self, n)) else v for n in names}
         rule = self.rule and str(self.rule)
-        return {"queries": str(self.queries), "rule": rule, **numbers, "method": self.method}
+        trees = {"queries": self.queries.to_json(), "rule": self.rule and self.rule.to_json()}
+        texts = {"queries": str(self.queries), "rule": rule}
+        return {**texts, **numbers, "method": self.method, "trees": trees}
 
 
 def discover(
-    model: Any, task: Task, n: int = 2000, seed: int = 0, of: Sequence[str] | None = None
+    model: Model, task: Task | Inputs, n: int = 2000, seed: int = 0, of: Sequence[str] | None = None
 ) -> dict[str, list[Finding]]:
     """For each head, findings from the symbol queries and from the answer position.
 
     The last layer is searched at the answer position only: its other queries reach no answer.
+    Given inputs in place of a task, it fits on half of them and tests on the others; without
+    answers, the model's own stand in.
+
+    >>> built, _ = models.load("unique-count-built")
+    >>> rules.discover(built, data, of=["L1H0"])["L1H0"][0].rule
+    <b, else BOS>
     """
-    length = task.sample(1).tokens.shape[1]
-    n = max(1, min(n, _MAX_CELLS // length**2))
-    data, fresh = task.sample(n, seed=seed), task.sample(n, seed=seed + 1)
+    data, fresh = _two_samples(model, task, n, seed)
     baseline, found = run(model, fresh).accuracy, {}
     for name in heads(model) if of is None else of:
         head = _Head(model, data, name)
@@ -93,7 +101,27 @@ def discover(
     return found
 
 
-def _tested(model: Any, fresh: Data, baseline: float, finding: Finding, fitted: Data) -> Finding:
+def _two_samples(model: Model, source: Task | Inputs, n: int, seed: int) -> tuple[Data, Data]:
+    if isinstance(source, Task):
+        n = max(1, min(n, _MAX_CELLS // source.sample(1).tokens.shape[1] ** 2))
+        return source.sample(n, seed=seed), source.sample(n, seed=seed + 1)
+    adapter = Adapter(model)
+    data = adapter.prepare(source)
+    if len(data) < 2:
+        raise CircuitsError(
+            "Rules are fitted and tested on different inputs, so need at least two."
+        )
+    if data.vocab is None:
+        data = replace(data, vocab=Vocab.numbered(adapter.cfg.d_vocab, adapter.n_outputs))
+    order = torch.randperm(len(data), generator=torch.Generator().manual_seed(seed))
+    n = max(1, min(n, len(data) // 2, _MAX_CELLS // data.tokens.shape[1] ** 2))
+    data = data[order[: 2 * n]]
+    if data.answers is None:
+        data = replace(data, answers=run(model, data).predicted)
+    return data[:n], data[n:]
+
+
+def _tested(model: Model, fresh: Data, baseline: float, finding: Finding, fitted: Data) -> Finding:
     method = {"fitted on": fitted.describe(), "forced on": fresh.describe()}
     if finding.rule is None:
         return replace(finding, method=method)
@@ -125,29 +153,39 @@ class _Score:
 class _Head:
     """One head's attention on a sample, and the search over it."""
 
-    def __init__(self, model: Any, data: Data, name: str) -> None:
+    def __init__(self, model: Model, data: Data, name: str) -> None:
         self.name, self.data, (self.layer, index) = name, data, parse_head(name)
         sites = [Site(self.layer, index, part) for part in ("pattern", "v")]
-        self.pattern, values = run(model, data, read=sites).activations.values()
-        self.written = values @ matrix(model, "W_O", self.layer, index)
+        self.pattern, values = map(working, run(model, data, read=sites).activations.values())
+        adapter = Adapter(model)
+        self.written = adapter.clipped(values) @ adapter.weights.outputs(self.layer).weight[index]
         self.output = self.pattern @ self.written
-        self.scene = Scene(data, slice(None), self.pattern, visible(model.cfg, data))
-        self.names = [data.names.tokens[i] for i in data.tokens.unique().tolist()]
+        self.batch = AttentionBatch(
+            data, slice(None), self.pattern, adapter.visible(self.layer, data, data.longest)
+        )
+        self.names = [
+            data.require_vocab().tokens[i] for i in data.tokens[data.unpadded].unique().tolist()
+        ]
         keys = torch.stack([data.holds(name) for name in self.names], -1).to(self.pattern)
-        self.mass, self.seen = self.pattern @ keys, self.scene.visible.to(keys) @ keys > 0
+        self.mass, self.seen = self.pattern @ keys, self.batch.visible.to(keys) @ keys > 0
 
     def from_answer(self) -> Finding:
         rows = where.ANSWER.mask(self.data)
         final = self.data.tokens[rows].unique().tolist()
-        queries = where.token(self.data.names.tokens[final[0]]) if len(final) == 1 else where.ANSWER
+        queries = where.token(self.data.require_vocab().tokens[final[0]])
+        if not queries.mask(self.data).equal(rows):
+            queries = where.ANSWER
         return self._best(queries, self._candidates(rows, [rows]))
 
     def from_symbols(self) -> Iterator[Finding]:
         """Up to three rules, each for the symbols that it fits, most symbols first."""
         inner = ~where.ANSWER.mask(self.data)
-        symbols = [s for s in self.data.names.symbols if s in self.names]
+        symbols = [s for s in self.data.require_vocab().symbols if s in self.names]
         rows = {symbol: self.data.holds(symbol) & inner for symbol in symbols}
-        everywhere = self.data.holds(symbols) & inner
+        if not symbols or not (everywhere := self.data.holds(symbols) & inner).any():
+            return
+        rows = {symbol: its for symbol, its in rows.items() if its.any()}
+        symbols = list(rows)
         candidates = self._candidates(everywhere, list(rows.values()))
         left = list(symbols)
         for _ in range(0 if self._even(everywhere) else _MAX_CLAUSES):
@@ -161,7 +199,7 @@ class _Head:
             yield self._best(self._queries(left), [])
 
     def _queries(self, group: Sequence[str]) -> Where:
-        others = [s for s in self.data.names.symbols if s not in group]
+        others = [s for s in self.data.require_vocab().symbols if s not in group]
         queries = where.symbol(but=others) if len(others) < len(group) else where.token(*group)
         return (
             queries & ~where.ANSWER if (queries & where.ANSWER).mask(self.data).any() else queries
@@ -199,7 +237,7 @@ class _Head:
         named = [self._score(force.priority(*each), len(each)) for each in sorted(lists, key=len)]
         rules = [force.SELF, force.PREVIOUS, force.SAME_TOKEN, force.AFTER_SAME_TOKEN]
         attracts = dict(zip(self.names, self._mass_when_seen(rows).tolist(), strict=True))
-        symbols = self.data.names.symbols
+        symbols = self.data.require_vocab().symbols
         shunned = [s for s in symbols if attracts.get(s, 0) < 0.01]
         sets = [where.symbol()]
         if 0 < len(shunned) < len(symbols):
@@ -227,7 +265,7 @@ class _Head:
         return self.mass[rows].sum(0) / self.seen[rows].sum(0).clamp(min=1)
 
     def _score(self, rule: Rule, tokens_named: int = 0) -> _Score:
-        wanted = rule.pattern(self.scene)
+        wanted = rule.pattern(self.batch)
         # A rule that names tokens does not say which copy, so any copy agrees with it.
         overlap = (
             self.pattern * (wanted > 0) if tokens_named else torch.minimum(self.pattern, wanted)

@@ -8,12 +8,15 @@ import torch
 from torch import Tensor
 
 from circuits.data import Data, Inputs, as_data
+from circuits.data.convert import as_integer
 from circuits.engine import fast as fast_path
-from circuits.engine.edits import Edit, all_finite, choose
+from circuits.engine.edits import Edit, choose
 from circuits.engine.evaluator import Evaluator
 from circuits.engine.hooks import Hooks
 from circuits.errors import CircuitsError
 from circuits.intervention import Intervention
+from circuits.model import Adapter, Model
+from circuits.model.checks import all_finite
 from circuits.progress import progress
 from circuits.result import Result
 from circuits.sites import Site, Sites, parse_sites
@@ -26,7 +29,7 @@ MAX_ELEMENTS = 2**30  # in a run's results, and in one layer's attention on one 
 
 
 def run(
-    model: Any,
+    model: Model,
     inputs: Inputs,
     *interventions: Interventions,
     read: Sites = (),
@@ -38,13 +41,16 @@ def run(
     Interventions on one site apply in the order given. `read` names sites whose activations
     to keep. `fast=False` insists on hooks. The model, its hooks and the inputs are left as
     they were.
+
+    >>> run(model, data, ablate.zero("L1H3")).accuracy < run(model, data).accuracy
+    True
     """
     together = [each for group in interventions for each in _listed(group)]
     return run_each(model, inputs, {0: together}, read=read, batch_size=batch_size, fast=fast)[0]
 
 
 def run_each(
-    model: Any,
+    model: Model,
     inputs: Inputs,
     variants: Mapping[Key, Interventions],
     *,
@@ -52,24 +58,28 @@ def run_each(
     batch_size: int | None = None,
     fast: bool = True,
 ) -> dict[Key, Result]:
-    """One `run` for each variant, sharing whatever work they have in common."""
-    data, sites = as_data(inputs), parse_sites(read)
+    """One `run` for each variant, sharing whatever work they have in common.
+
+    >>> runs = run_each(model, data, {"clean": [], "cut": ablate.zero("L1H3")})
+    >>> runs["clean"].accuracy
+    1.0
+    """
+    data, sites, adapter = as_data(inputs), parse_sites(read), Adapter(model)
     listed = {key: _listed(variant) for key, variant in variants.items()}
     everything = [each for group in listed.values() for each in group]
-    _check(model, [*sites, *(site for each in everything for site in each.sites)])
-    if batch_size is None:
-        batch_size = _default_batch_size(model.cfg, data.tokens.shape[1])
-    elif type(batch_size) is not int or batch_size < 1:
-        raise CircuitsError(f"batch_size must be a positive whole number, not {batch_size!r}.")
+    for site in dict.fromkeys([*sites, *(site for each in everything for site in each.sites)]):
+        site.check(adapter)
+    batch_size = _batch_size(batch_size, adapter.cfg, data.tokens.shape[1])
+    _check_size(adapter, data, len(listed), sites, batch_size)
+    adapter.check_weights()
+    data = adapter.prepare(data)
 
-    _check_size(model.cfg, data, len(listed), sites, batch_size)
-
-    with torch.no_grad(), evaluating(model):
-        evaluator: Evaluator = Hooks(model, batch_size)
-        if fast and not sites and fast_path.applies(model, data, everything):
-            evaluator = fast_path.Fast(model, batch_size, len(data))
+    with adapter.evaluating():
+        evaluator: Evaluator = Hooks(adapter, batch_size)
+        if fast and not sites and fast_path.applies(adapter, data, everything):
+            evaluator = fast_path.Fast(adapter, batch_size, len(data))
         edits = {
-            key: [Edit(i, plan, model.cfg) for i in group for plan in i.plans(data, evaluator)]
+            key: [Edit(i, plan, adapter) for i in group for plan in i.plans(data, evaluator)]
             for key, group in listed.items()
         }
         outputs = _evaluate(evaluator, data, edits, sites)
@@ -77,16 +87,11 @@ def run_each(
 
 
 @contextmanager
-def evaluating(model: Any) -> Iterator[None]:
+def evaluating(model: Model) -> Iterator[None]:
     """Switch dropout off, and put every module's mode back afterwards."""
-    training = [part for part in model.modules() if part.training]
-    try:
-        for part in training:
-            part.training = False
+    gradients = torch.is_grad_enabled()
+    with Adapter(model).evaluating(), torch.set_grad_enabled(gradients):
         yield
-    finally:
-        for part in training:
-            part.training = True
 
 
 def _listed(interventions: object) -> list[Intervention]:
@@ -99,46 +104,36 @@ def _listed(interventions: object) -> list[Intervention]:
     return items
 
 
-def _check(model: Any, sites: Sequence[Site]) -> None:
-    if not all(hasattr(model, name) for name in ("cfg", "hooks", "hook_dict")):
-        raise CircuitsError(
-            f"Expected a TransformerLens model, not {type(model).__name__}. "
-            "Note that models.load returns (model, task)."
-        )
-    for site in dict.fromkeys(sites):
-        site.check(model)
-    # TransformerLens turns NaN attention into zeros, so the logits alone would not show this.
-    for name, weight in model.named_parameters():
-        if not all_finite(weight.detach()):
-            raise CircuitsError(f"The model's {name} holds NaN or infinite values.")
+def _batch_size(given: object, cfg: Any, length: int) -> int:
+    if given is None:
+        per_position = max(cfg.d_vocab, 4 * cfg.d_model, cfg.n_heads * length)
+        return max(1, min(2048, _BATCH_ELEMENTS // (length * per_position)))
+    if (size := as_integer(given)) is None or size < 1:
+        raise CircuitsError(f"batch_size must be a positive whole number, not {given!r}.")
+    return size
 
 
-def _check_size(cfg: Any, data: Data, variants: int, read: Sequence[Site], batch_size: int) -> None:
-    n, length = data.tokens.shape
-    outputs = cfg.d_vocab_out if (cfg.d_vocab_out or 0) > 0 else cfg.d_vocab
-    widths = (
-        length if s.part == "pattern" else cfg.d_model if s.head is None else cfg.d_head
-        for s in read
-    )
-    kept = n * variants * (outputs * (length if data.per_position else 1) + length * sum(widths))
-    for size, what, remedy in (
-        (kept, "results", "Run fewer inputs, variants or read sites at a time"),
-        (
-            min(n, batch_size) * cfg.n_heads * length**2,
-            "attention",
-            "Use shorter inputs or a smaller batch_size",
-        ),
-    ):
+def _check_size(
+    adapter: Adapter, data: Data, variants: int, read: Sequence[Site], batch_size: int
+) -> None:
+    def require(size: int, what: str, remedy: str) -> None:
         if size > MAX_ELEMENTS:
             raise CircuitsError(
                 f"This run's {what} would hold {size:,} numbers; "
                 f"the limit is {MAX_ELEMENTS:,}. {remedy}."
             )
 
+    def width(site: Site) -> int:
+        if site.part == "pattern":
+            return length
+        return cfg.d_model if site.head is None else cfg.d_head
 
-def _default_batch_size(cfg: Any, length: int) -> int:
-    per_position = max(cfg.d_vocab, 4 * cfg.d_model, cfg.n_heads * length)
-    return max(1, min(2048, _BATCH_ELEMENTS // (length * per_position)))
+    cfg, (n, length) = adapter.cfg, data.tokens.shape
+    logits = adapter.n_outputs * (length if data.per_position else 1)
+    results = n * variants * (logits + length * sum(map(width, read)))
+    require(results, "results", "Run fewer inputs, variants or read sites at a time")
+    attention = min(n, batch_size) * cfg.n_heads * length**2
+    require(attention, "attention", "Use shorter inputs or a smaller batch_size")
 
 
 def _evaluate(
@@ -158,7 +153,7 @@ def _evaluate(
                     if name not in outputs[key]:
                         shape = (len(data), *part.shape[1:])
                         outputs[key][name] = torch.empty(shape, dtype=part.dtype)
-                    outputs[key][name][batch.rows] = part
+                    outputs[key][name][batch.rows] = part.cpu()
             bar.update(len(batch.data))
     return outputs
 
@@ -183,4 +178,6 @@ def _result(
             f"The model has {logits.shape[-1]} outputs, but these inputs come from a task with "
             f"{len(data.vocab.outputs)}. Use the task that was loaded with the model."
         )
+    if data.answers is not None:
+        data.target.check(data.truth, logits.shape[-1])
     return Result(logits, data.to("cpu"), method, outputs, rates)

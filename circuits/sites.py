@@ -53,6 +53,7 @@ class Site:
         return f"blocks.{self.layer}.{name}"
 
     def check(self, model: Any) -> None:
+        """Refuse a site that the model, or its adapter, does not have."""
         layers, per_layer = model.cfg.n_layers, model.cfg.n_heads
         if self.layer >= layers or (self.head or 0) >= per_layer:
             raise CircuitsError(
@@ -81,7 +82,11 @@ def parse_head(name: str | Site) -> tuple[int, int]:
 
 
 def heads(model: Any, layer: int | None = None) -> list[str]:
-    """The names of the model's heads, or of one layer's. Layer -1 is the last."""
+    """The names of the model's heads, or of one layer's. Layer -1 is the last.
+
+    >>> heads(model, -1)
+    ['L1H0', 'L1H1', 'L1H2', 'L1H3']
+    """
     layers = range(model.cfg.n_layers)
     if layer is not None and not -len(layers) <= layer < len(layers):
         raise CircuitsError(f"The model has no layer {layer}: it has {len(layers)} layers.")

@@ -4,13 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from circuits.errors import CircuitsError
 
-Names = str | Iterable[str]
+Names = str | Iterable[Any]
+"""Token names, in one text or in lists of texts."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Vocab:
     """`tokens` names the input ids, and `symbols` those that an input is written in.
 
@@ -24,6 +27,8 @@ class Vocab:
     values: tuple[float | None, ...] = ()
     any_case: bool = True
     """Whether a typed `A` may stand for `a`."""
+    joiner: str | None = None
+    """What stands between a tokenizer's tokens in a text. Such names are never split up."""
 
     def __post_init__(self) -> None:
         if not self.outputs:
@@ -50,38 +55,77 @@ class Vocab:
         names, ordered = tuple(map(str, inputs)), any(value is not None for value in values)
         return cls((*names, *special), names, tuple(map(str, outputs)), values if ordered else ())
 
+    @classmethod
+    def numbered(cls, tokens: int, outputs: int) -> "Vocab":
+        """For a model whose tokens have no names: each is called by its id."""
+        names = tuple(map(str, range(tokens)))
+        return cls(names, names, tuple(map(str, range(outputs))))
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {name: i for i, name in enumerate(self.tokens)}
+
+    @cached_property
+    def _output_ids(self) -> dict[str, int]:
+        return {name: i for i, name in enumerate(self.outputs)}
+
+    @cached_property
+    def _symbols(self) -> frozenset[str]:
+        return frozenset(self.symbols)
+
+    @cached_property
+    def _single_letters(self) -> bool:
+        return all(len(symbol) == 1 for symbol in self.symbols)
+
+    def __repr__(self) -> str:
+        return f"Vocab({len(self.tokens):,} tokens: {_list(self.tokens)})"
+
     def split(self, text: Names) -> list[str]:
         """The token names in `abca`, `a b c a`, `A,B,C,A` or a list of such texts."""
         if not isinstance(text, str):
-            return [name for part in text for name in self.split(part)]
-        if text in self.tokens:
+            return [name for part in text for name in self._part(part)]
+        if text in self._ids:
             return [text]
-        separators = "".join(c for c in ", \t\r\n\u00a0\ufeff" if c not in self.tokens)
+        if self.joiner is not None:
+            alike = [name for name in self.tokens if name.strip() == text.strip()]
+            hint = f" Did you mean {alike[0]!r}?" if alike else ""
+            raise CircuitsError(f"{text[:60]!r} is not one token of this tokenizer.{hint}")
+        separators = "".join(c for c in ", \t\r\n\u00a0\ufeff" if c not in self._ids)
         pieces = re.findall(f"[^{re.escape(separators)}]+", text)
         return [name for piece in pieces for name in self._spell(piece, text)]
 
+    def _part(self, part: object) -> list[str]:
+        if isinstance(part, str) and part in self._ids:
+            return [part]
+        if not isinstance(part, Iterable):
+            raise CircuitsError(f"Expected a token's name, not {part!r}.")
+        return self.split(part)
+
     def ids(self, text: Names) -> list[int]:
-        return [self.tokens.index(name) for name in self.split(text)]
+        return [self._ids[name] for name in self.split(text)]
 
     def output_id(self, answer: str | int | float) -> int:
         """The logit for an answer given by name (`"#7"`) or by value (`7`)."""
-        known: Sequence[object] = self.outputs if isinstance(answer, str) else self.values
-        if answer not in known:
+        if isinstance(answer, str) and answer in self._output_ids:
+            return self._output_ids[answer]
+        if answer not in self.values:
             raise CircuitsError(
                 f"Unknown answer {answer!r}; the outputs are {_list(self.outputs)}."
             )
-        return known.index(answer)
+        return self.values.index(answer)
 
     def text(self, ids: Iterable[int]) -> str:
         """An input as it would be typed: its symbols, without BOS and the like."""
-        names = [self.tokens[i] for i in ids if self.tokens[i] in self.symbols]
-        return ("" if all(len(s) == 1 for s in self.symbols) else " ").join(names)
+        names = [self.tokens[i] for i in ids if self.tokens[i] in self._symbols]
+        if self.joiner is not None:
+            return self.joiner.join(names)
+        return ("" if self._single_letters else " ").join(names)
 
     def _spell(self, piece: str, text: str) -> list[str]:
         # Symbols come first, so that "ans" is three letters in an alphabet that has them.
         letters = [_match(letter, self.symbols, self.any_case) for letter in piece]
-        single = all(len(symbol) == 1 for symbol in self.symbols)
-        if piece not in self.tokens and single and all(letters):
+        single = self._single_letters
+        if piece not in self._ids and single and all(letters):
             return [name for name in letters if name]
         if whole := _match(piece, self.tokens, self.any_case):
             return [whole]

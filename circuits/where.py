@@ -1,111 +1,92 @@
 """Conditions that pick positions of an input. Combine them with `&`, `|` and `~`."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence, Set
+from typing import Any
 
+import numpy as np
 import torch
-from jaxtyping import Bool
 from torch import Tensor
 
-from circuits.data import Data
+from circuits import conditions
+from circuits.conditions import BY_POSITION, BY_TOKEN, Where  # noqa: F401
+from circuits.data.convert import Array, as_integer, as_integers, as_tensor
 from circuits.errors import CircuitsError
+from circuits.tree import Constant
 
 __all__ = ["ANSWER", "ANYWHERE", "Where", "position", "symbol", "token"]
 
-BY_TOKEN, BY_POSITION = frozenset({"token"}), frozenset({"position"})
+ANYWHERE: Where = conditions.Anywhere()
+"""Every position that is not padding."""
+ANSWER: Where = conditions.Answer()
+"""The answered positions: each input's one answer position, or all that have an answer."""
+
+At = Where | str | int | np.integer | Tensor | np.ndarray | Sequence[Any] | Set[Any] | None
 
 
-@dataclass(frozen=True)
-class Where:
-    """A description, and a function from a batch of inputs to a [batch, pos] mask.
+def token(*names: str | Array) -> Where:
+    """Positions that hold one of these tokens, given by name or by id.
 
-    `reads` says what it looks at: a position's own `token`, its `position`, or `anything`.
+    >>> where.token("a", 3)
+    <a or token 3>
     """
-
-    description: str
-    test: Callable[[Data], Tensor] = field(repr=False)
-    reads: frozenset[str] = field(default=frozenset({"anything"}), repr=False)
-
-    def mask(self, data: Data) -> Bool[Tensor, "batch pos"]:
-        return self.test(data) & data.unpadded
-
-    def __str__(self) -> str:
-        return self.description
-
-    def __and__(self, other: "Where") -> "Where":
-        return Where(
-            f"({self} and {other})",
-            lambda data: self.test(data) & other.test(data),
-            self.reads | other.reads,
-        )
-
-    def __or__(self, other: "Where") -> "Where":
-        return Where(
-            f"({self} or {other})",
-            lambda data: self.test(data) | other.test(data),
-            self.reads | other.reads,
-        )
-
-    def __invert__(self) -> "Where":
-        return Where(f"anything but {self}", lambda data: ~self.test(data), self.reads)
-
-
-def token(*names: str | int) -> Where:
-    """Positions that hold one of these tokens, given by name or by id."""
-    if not names:
+    if not (listed := _flat(names)):
         raise CircuitsError("Name at least one token.")
-    ids, texts = [n for n in names if isinstance(n, int)], [n for n in names if isinstance(n, str)]
-
-    def test(data: Data) -> Tensor:
-        by_id = torch.isin(data.tokens, data.tokens.new_tensor(ids))
-        return by_id | data.holds(*texts) if texts else by_id
-
-    return Where(
-        " or ".join(n if isinstance(n, str) else f"token {n}" for n in names), test, BY_TOKEN
-    )
+    found = [str(each) if isinstance(each, str) else as_integer(each) for each in listed]
+    if None in found:
+        raise CircuitsError(f"A token is a name or an id, not {listed[found.index(None)]!r}.")
+    return conditions.Tokens(tuple(each for each in found if each is not None))
 
 
-def symbol(but: str | Sequence[str] = ()) -> Where:
-    """Positions that hold a symbol (so not BOS or ANS), other than those in `but`."""
-    names = [but] if isinstance(but, str) else list(but)
-    if not names or names == [""]:
-        return Where("symbols", lambda data: data.holds(data.names.symbols), BY_TOKEN)
-    return Where(
-        f"symbols other than {', '.join(names)}",
-        lambda data: data.holds(data.names.symbols) & ~data.holds(*names),
-        BY_TOKEN,
-    )
+def symbol(but: str | Iterable[str] = ()) -> Where:
+    """Positions that hold a symbol (so not BOS or ANS), other than those in `but`.
+
+    >>> where.symbol(but=["b", "f"])
+    <symbols other than b, f>
+    """
+    return conditions.Symbols(tuple(name for name in _flat([but]) if name))
 
 
-def position(*indices: int) -> Where:
-    """Positions by index. Negative ones count back from the end of each input."""
+def position(*indices: Array) -> Where:
+    """Positions counted from each input's first token, or if negative from its last.
 
-    def test(data: Data) -> Tensor:
-        length = data.tokens.shape[1]
-        places = torch.arange(length, device=data.tokens.device)
-        mask = torch.zeros_like(data.tokens, dtype=torch.bool)
-        for index in indices:
-            if not -length <= index < length:
-                raise CircuitsError(f"There is no position {index} in inputs of length {length}.")
-            mask |= places == (index if index >= 0 else data.last[:, None] + 1 + index)
-        return mask
+    A single array or list gives each input a position of its own, as a column of the tokens.
 
-    return Where("position " + ", ".join(map(str, indices)), test, BY_POSITION)
-
-
-ANYWHERE = Where("every position", lambda data: data.unpadded, frozenset())
-ANSWER = Where("the answer position", position(-1).test, BY_POSITION)
-
-At = Where | str | int | Sequence[int] | Sequence[str] | None
+    >>> where.position(0, -1)
+    <position 0, -1>
+    """
+    shared = [index for index in map(as_integer, indices) if index is not None]
+    if indices and len(shared) == len(indices):
+        return conditions.Positions(tuple(shared))
+    if len(indices) != 1 or (each := as_integers(indices[0], "Positions")).ndim != 1:
+        raise CircuitsError("Give positions as integers, or as one array with one for each input.")
+    return conditions.Marked(Constant(each))
 
 
 def as_where(at: At) -> Where:
-    """None is every position, integers are positions, and strings are token names."""
+    """None is everywhere, integers are positions, strings are tokens, and a mask marks places."""
     if at is None or isinstance(at, Where):
         return at or ANYWHERE
-    listed = [at] if isinstance(at, str) or not isinstance(at, Sequence) else list(at)
-    names = [item for item in listed if isinstance(item, str)]
-    indices = [item for item in listed if type(item) is int]
-    if not listed or len(listed) not in (len(names), len(indices)):
-        raise CircuitsError(f"Expected positions, token names or a condition, not {at!r}.")
-    return token(*names) if names else position(*indices)
+    if isinstance(at, Tensor | np.ndarray) and at.ndim and not isinstance(next(iter(at), ""), str):
+        marks = as_tensor(at, "Positions")
+        if marks.dtype == torch.bool:
+            return conditions.Marked(Constant(marks))
+        if marks.dtype == torch.long and marks.ndim == 1:
+            return conditions.Marked(Constant(marks), or_shared=True)
+    else:
+        listed = _flat([at])
+        if listed and all(isinstance(each, str) for each in listed):
+            return token(*listed)
+        if listed and all(as_integer(each) is not None for each in listed):
+            return position(*listed)
+    raise CircuitsError(f"Expected positions, token names or a condition, not {at!r}.")
+
+
+def _flat(values: Iterable[Any]) -> list[Any]:
+    flat = []
+    for value in values:
+        value = value.tolist() if isinstance(value, Tensor | np.ndarray) else value
+        if isinstance(value, Set):
+            value = sorted(value, key=str)
+        several = isinstance(value, Iterable) and not isinstance(value, str)
+        flat += list(value) if several else [value]
+    return flat

@@ -1,15 +1,15 @@
 """Which heads matter, and which heads feed which, by patching from unrelated inputs."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import torch
 
 from circuits import ablate, patch
-from circuits.data import Data
+from circuits.data import Data, Inputs
 from circuits.errors import CircuitsError
 from circuits.intervention import Intervention
-from circuits.runs import run_each
+from circuits.model import Adapter, Model
+from circuits.runs import MAX_ELEMENTS, run, run_each
 from circuits.sites import heads, parse_head
 from circuits.table import Table
 
@@ -18,29 +18,39 @@ __all__ = ["edges", "importance"]
 MAX_EDGES = 2000
 
 
-def importance(model: Any, data: Data, other: Data) -> Table:
-    """The share of answers that change when a head is resampled from `other`."""
+def importance(model: Model, data: Inputs, other: Inputs) -> Table:
+    """The share of answers that change when a head is resampled from `other`.
+
+    >>> wiring.importance(model, data, task.sample(100, seed=1))["L1H3", "answers changed"] > 0.1
+    True
+    """
+    data, other = map(Adapter(model).prepare, (data, other))
     changed = _changed(model, data, {head: ablate.resample(head, other) for head in heads(model)})
     axes = ("head", list(changed)), ("", ["answers changed"])
     method = data.method | {"resampled from": other.describe()}
     return Table.of("Answers changed by resampling a head", list(changed.values()), *axes, method)
 
 
-def count_edges(model: Any) -> int:
+def count_edges(model: Model) -> int:
     return 3 * model.cfg.n_heads**2 * model.cfg.n_layers * (model.cfg.n_layers - 1) // 2
 
 
-def edges(model: Any, data: Data, other: Data) -> Table:
+def edges(model: Model, data: Inputs, other: Inputs) -> Table:
     """The share of answers that change when one path is patched from the same row of `other`.
 
     Rows are senders, and columns the query, key and value of each later head. Paths that back
-    each other up can each look unimportant.
+    each other up can each look unimportant. Where the rows differ in length, each input is patched
+    from another of its own length, and left out if `other` has none.
+
+    >>> wiring.edges(model, data[:20], data[20:40]).frame.shape
+    (4, 12)
     """
     if not 0 < count_edges(model) <= MAX_EDGES:
         raise CircuitsError(
             f"This model has {count_edges(model):,} paths between heads; "
             f"a table takes 1 to {MAX_EDGES:,}. For single paths, use patch.path."
         )
+    data, other = same_lengths(*map(Adapter(model).prepare, (data, other)))
     names, per_layer = heads(model), model.cfg.n_heads
     senders = names[:-per_layer]
     receivers = [f"{head}.{part}" for head in names[per_layer:] for part in "qkv"]
@@ -57,7 +67,28 @@ def edges(model: Any, data: Data, other: Data) -> Table:
     return Table.of(title, values, ("sender", senders), ("receiver", receivers), method)
 
 
-def _changed(model: Any, data: Data, variants: Mapping[str, Intervention]) -> dict[str, float]:
-    runs = run_each(model, data, {"": [], **{key: [each] for key, each in variants.items()}})
-    clean = runs.pop("").predicted
-    return {key: float((out.predicted != clean).double().mean()) for key, out in runs.items()}
+def same_lengths(data: Data, other: Data) -> tuple[Data, Data]:
+    """Rows paired as they are if their lengths agree; else each with the next of its length."""
+    ours, theirs = data.lengths.cpu(), other.lengths.cpu()
+    if not (data.padded or other.padded) or ours.equal(theirs):
+        return data, other
+    partners = torch.full_like(ours, -1)
+    for length in ours.unique():
+        rows, offered = ((each == length).nonzero()[:, 0] for each in (ours, theirs))
+        if len(offered):
+            partners[rows] = offered[(torch.arange(len(rows)) + 1) % len(offered)]
+    found = partners >= 0
+    kept = data if found.all() else data.where(found, "with a partner of the same length")
+    return kept, other[partners[found]]
+
+
+def _changed(model: Model, data: Data, variants: Mapping[str, Intervention]) -> dict[str, float]:
+    clean, names, shares = run(model, data), list(variants), {}
+    if not (scored := int(data.scored.sum())):
+        raise CircuitsError("None of these inputs has an answer.")
+    together = max(1, MAX_ELEMENTS // 16 // clean.logits.numel())
+    for start in range(0, len(names), together):
+        group = {name: variants[name] for name in names[start : start + together]}
+        for name, out in run_each(model, data, group).items():
+            shares[name] = int(out.changed(clean).sum()) / scored
+    return shares

@@ -1,17 +1,19 @@
 """Describe a counter's circuit in terms that do not depend on the names of symbols and heads."""
 
-import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from circuits import attention, heads, partition, patch, rules, run, where
+from circuits.conditions import Symbols, Tokens
+from circuits.force.rule import Pick, Priority, Rule
+from circuits.model import Model
+from circuits.sites import parse_head
 from models import UniqueCount
 
 ATTENDS = 0.9
 CARRIES = 0.5  # of a count, that patching a path must take off the answer
 
 
-def signature(model: Any, task: UniqueCount, n: int = 2000) -> dict[str, str]:
+def signature(model: Model, task: UniqueCount, n: int = 2000) -> dict[str, str]:
     """`mechanisms` gives each group's size and kind, and `rules` each head's rules, both sorted.
 
     Two models with the same strings match up to relabelling. In a rule, `own` is a symbol of the
@@ -24,7 +26,7 @@ def signature(model: Any, task: UniqueCount, n: int = 2000) -> dict[str, str]:
         texts = [
             _shape(each, task, groups.get(head, [])) for each in findings[:1] + findings[1:][-1:]
         ]
-        shapes.append(f"{head.split('H')[0]} {' / '.join(texts)}")
+        shapes.append(f"L{parse_head(head)[0]} {' / '.join(texts)}")
     return {
         "mechanisms": ", ".join(f"{size} {kind}" for size, kind in sorted(kinds)),
         "rules": "; ".join(sorted(shapes)),
@@ -32,7 +34,7 @@ def signature(model: Any, task: UniqueCount, n: int = 2000) -> dict[str, str]:
 
 
 def _mechanism(
-    model: Any, task: UniqueCount, head: str, group: Sequence[str], rule: rules.Finding, n: int
+    model: Model, task: UniqueCount, head: str, group: Sequence[str], rule: rules.Finding, n: int
 ) -> str:
     """One of the post's four mechanisms, or `other`."""
     data, earlier = task.sample(n), [h for h in heads(model) if h not in heads(model, -1)]
@@ -60,6 +62,19 @@ def _mechanism(
 def _shape(finding: rules.Finding, task: UniqueCount, own: Sequence[str]) -> str:
     if finding.rule is None or not finding.survives:
         return "none"
-    roles = {symbol: "own" if symbol in own else "s" for symbol in task.vocab.symbols}
-    text = re.sub(r"\w+", lambda word: roles.get(word[0], word[0]), str(finding.rule))
-    return re.sub(r"symbols other than .*|\b(own|s)( or (own|s))+", "some symbols", text)
+    roles: dict[str | int, str] = {
+        symbol: "own" if symbol in own else "s" for symbol in task.vocab.symbols
+    }
+    return _anonymous(finding.rule, roles)
+
+
+def _anonymous(rule: Rule, roles: Mapping[str | int, str]) -> str:
+    """The rule with each symbol's role for its name, and any set of symbols as `some symbols`."""
+    match rule:
+        case Priority(choices):
+            return ", else ".join(_anonymous(choice, roles) for choice in choices)
+        case Pick(which, Tokens((name,))):
+            return str(Pick(which, where.token(roles.get(name, name))))
+        case Pick(which, Tokens() | Symbols((_, *_))):
+            return str(Pick(which, where.token("some symbols")))
+    return str(rule)

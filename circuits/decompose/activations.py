@@ -1,198 +1,195 @@
 """Split logits, queries, keys and scores into the components that wrote them.
 
-Normalisation is held at the scale that it has on each input, which makes the split exact.
-Every split is compared with the real activation, and refused if its parts do not add up.
+Normalisations and caps are held at the scale that they have on each input, which makes the split
+exact. Every split is compared with the real activation, and refused if its parts do not add up.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable
 
 import torch
-from jaxtyping import Float
+from einops import einsum, rearrange
 from torch import Tensor
-from torch.nn.functional import one_hot
 
-from circuits.data import Inputs, as_data
+from circuits.data import Inputs
+from circuits.data.convert import Array, as_integer
 from circuits.decompose.split import Split
-from circuits.engine.edits import visible
+from circuits.decompose.stream import BIASES, Stream, require_small
 from circuits.errors import CircuitsError
-from circuits.runs import Interventions, run
-from circuits.sites import Site, heads, parse_head
-from circuits.weights import Norm, agree, attention_scale, matrix, projection
-
-_MAX_VALUES = 500_000_000
+from circuits.model import Model
+from circuits.model.checks import tolerance, working
+from circuits.model.norms import capped, shrinkage
+from circuits.runs import Interventions
+from circuits.sites import Site, parse_head
+from circuits.where import ANSWER, At, as_where
 
 
 def logits(
-    model: Any, data: Inputs, *interventions: Interventions, of: Sequence[str | int] | None = None
+    model: Model, data: Inputs, *interventions: Interventions, of: Array | None = None
 ) -> Split:
-    """Direct logit attribution at the answer position: [n, part, logit].
+    """Direct logit attribution at the answers: [n, part, logit].
 
     The parts are `embed`, each head, each MLP and `biases`. `of` picks logits by name or id.
+
+    >>> decompose.logits(model, data[:5], of=["#6", "#7"])["L1H3"].shape
+    torch.Size([5, 2])
     """
-    stream = _Stream(model, data, interventions, None)
-    return stream.to_logits("Direct logit attribution", stream.parts(answer_only=True), of)
+    stream = Stream(model, data, interventions, None)
+    parts = stream.parts(stream.at_answers)
+    return _to_logits(stream, "Direct logit attribution", parts, stream.n_parts, of, BIASES)
 
 
 def sources(
-    model: Any,
-    data: Inputs,
-    head: str,
-    *interventions: Interventions,
-    of: Sequence[str | int] | None = None,
+    model: Model, data: Inputs, head: str, *interventions: Interventions, of: Array | None = None
 ) -> Split:
     """Like `logits`, with one head's part split further by the token that it attended to.
 
     The parts are that head's source tokens, and `rest` for everything else in the model.
+
+    >>> decompose.sources(model, task.parse("aabbbbbbbb"), "L1H3").parts
+    ['a', 'b', 'BOS', 'ANS', 'rest']
     """
-    place = parse_head(head)
-    extra = [Site(*place, "pattern"), Site(*place, "v")]
-    stream = _Stream(model, data, interventions, None, extra)
-    tokens, vocab = stream.out.data.tokens, stream.out.data.vocab
-    pattern, values = (stream.read(site) for site in extra)
-    present, index = tokens.unique(return_inverse=True)
-    weights = one_hot(index) * stream.at_answer(pattern)[..., None]
-    written = weights.mT @ values @ matrix(model, "W_O", *place)
-    names = [vocab.tokens[i] if vocab else str(i) for i in present.tolist()]
-    others = stream.parts(answer_only=True)
-    del others[str(Site(*place))]
-    parts = dict(zip(names, written.unbind(1), strict=True)) | {"rest": sum(others.values())}
-    return stream.to_logits(f"{head}'s logits by source token", parts, of, constant="rest")
+    layer, index = parse_head(head)
+    pattern, values = Site(layer, index, "pattern"), Site(layer, index, "v")
+    stream = Stream(model, data, interventions, None, [pattern, values])
+    given, writer = stream.data, stream.writers[layer]
+    rows = given.answer_positions.nonzero()[:, 0]
+    present = given.tokens[given.unpadded].unique().tolist()
+    names = [given.vocab.tokens[i] if given.vocab else str(i) for i in present]
+    # A token may be called what the remainder is.
+    names = [f"token {name}" if name == "rest" else name for name in names]
+
+    def parts() -> Iterable[tuple[str, Tensor]]:
+        weights, total = (
+            stream.at_answers(stream.read(pattern)),
+            stream.total(layer, stream.at_answers),
+        )
+        mixed = stream.adapter.clipped(stream.read(values))[rows]
+        for name, token in zip(names, present, strict=True):
+            z = einsum(weights * (given.tokens[rows] == token), mixed, "a key, a key d -> a d")
+            yield name, writer.share(z @ writer.weight[index], total)
+        others = (
+            x for name, x in stream.parts(stream.at_answers) if name != str(Site(layer, index))
+        )
+        yield "rest", torch.stack([*others]).sum(0)
+
+    title = f"{head}'s logits by source token"
+    return _to_logits(stream, title, parts(), len(names) + 1, of, "rest")
 
 
 def inputs(
-    model: Any, data: Inputs, site: str, *interventions: Interventions, position: int = -1
+    model: Model, data: Inputs, site: str, *interventions: Interventions, position: At = None
 ) -> Split:
-    """A head's query, key or value (`L1H3.q`) at one position, by writer: [n, part, d_head]."""
-    target = Site.parse(site)
+    """A head's query, key or value (`L1H3.q`) by writer: [n, part, d_head].
+
+    It is taken at the answers, or at `position`, which every input must have.
+
+    >>> decompose.inputs(model, data[:5], "L1H3.q").parts
+    ['embed', 'L0H0', 'L0H1', 'L0H2', 'L0H3', 'biases']
+    """
+    target, at = Site.parse(site), ANSWER if position is None else as_where(position)
     if target.part not in ("q", "k", "v"):
         raise CircuitsError(f"Expected a head's .q, .k or .v, not {target}.")
-    stream = _Stream(model, data, interventions, target.layer, [target])
-    names, values = stream.to_head(target)
-    last = stream.out.data.last
-    index = last + 1 + position if position < 0 else torch.full_like(last, position)
-    if (index < 0).any() or (index > last).any():
-        raise CircuitsError(f"Not every input has a position {position}.")
-    axis = ("dimension", [str(i) for i in range(values.shape[-1])])
-    chosen = values[torch.arange(len(last)), :, index]
-    return Split(f"{target} at position {position}", names, chosen, axis, stream.out.method)
+    stream = Stream(model, data, interventions, target.layer, [target])
+    chosen = at.mask(stream.data)
+    if at != ANSWER and not chosen.any(1).all():
+        raise CircuitsError(f"Not every input has a {at}.")
+    parts = stream.into_head(target, lambda x: x[chosen])
+    values = torch.stack([*parts.values()], 1)
+    return Split(
+        title=f"{target} at {at}",
+        parts=list(parts),
+        values=values,
+        axis=("dimension", [str(i) for i in range(values.shape[-1])]),
+        method=stream.out.method,
+        scored=stream.scored if at == ANSWER else None,
+    )
 
 
 def scores(
-    model: Any, data: Inputs, head: str, *interventions: Interventions, by: str = "query"
+    model: Model, data: Inputs, head: str, *interventions: Interventions, by: str = "query"
 ) -> Split:
-    """Scaled scores from the answer position, by the query's or key's writer: [n, part, key]."""
+    """Scaled scores from the answers, by the query's or the key's writer: [n, part, key].
+
+    A key that the query cannot see is NaN. With ALiBi, `distance` is one more part.
+
+    >>> decompose.scores(model, data[:5], "L1H3", by="key")["L0H0"].shape
+    torch.Size([5, 12])
+    """
     if by not in ("query", "key"):
         raise CircuitsError(f"Scores are split by 'query' or by 'key', not {by!r}.")
     layer, index = parse_head(head)
     q, k, pattern = (Site(layer, index, part) for part in ("q", "k", "pattern"))
-    stream = _Stream(model, data, interventions, layer, [q, k, pattern])
-    names, parts = stream.to_head(q if by == "query" else k)
-    if by == "query":
-        values = stream.at_answer(parts.transpose(1, 2)) @ stream.read(k).mT
-    else:
-        values = (parts @ stream.at_answer(stream.read(q))[:, None, :, None])[..., 0]
-    values = values / attention_scale(model, layer)
-    seen = stream.at_answer(visible(model.cfg, stream.out.data))
-    rebuilt = values.sum(1).masked_fill(~seen, -torch.inf).softmax(-1)
-    if not agree(rebuilt, stream.at_answer(stream.read(pattern)), values.abs().max().clamp(min=1)):
+    stream = Stream(model, data, interventions, layer, [q, k, pattern])
+    given, adapter = stream.data, stream.adapter
+    scorer, positions = adapter.scorer(layer, given.longest), given.positions
+    rows, columns = given.answer_positions.nonzero().T
+
+    split, other = (q, k) if by == "query" else (k, q)
+    fixed, products = scorer.ready(other.part, stream.read(other), positions), {}
+    for name, part in stream.into_head(split, lambda x: x).items():
+        ready = scorer.rotated(scorer.limited(split.part, part, stream.read(split)), positions)
+        queries, keys = (ready, fixed) if by == "query" else (fixed, ready)
+        products[name] = einsum(queries[rows, columns], keys[rows], "a d, a key d -> a key")
+    values = torch.stack([*products.values()], 1) / scorer.divisor
+    raw, names = values.sum(1, keepdim=True), list(products)
+    values = values * shrinkage(raw, capped(raw, scorer.cap))
+    if scorer.slopes is not None:
+        distance = scorer.distance_penalty(index, given.tokens.shape[1])[columns]
+        values, names = torch.cat([values, distance[:, None]], 1), [*names, "distance"]
+
+    seen = adapter.visible(layer, given, given.longest)[rows, columns]
+    off = scorer.softmax(index, values.sum(1), seen) - stream.at_answers(stream.read(pattern))
+    if off.abs().max() > tolerance(adapter.dtype) * (values * seen[:, None]).abs().max().clamp(
+        min=1
+    ):
         raise CircuitsError(
-            f"q·k does not give {head}'s attention (rotary positions, or an edited pattern?), "
-            "so its scores cannot be split."
+            f"q·k does not give {pattern} on these inputs, so its scores cannot be split. The "
+            "pattern is edited, or the model rescales its attention with the input's length."
         )
-    axis = ("key position", [str(i) for i in range(values.shape[-1])])
-    return Split(f"{head}'s scores by {by} writer", names, values, axis, stream.out.method)
+    return Split(
+        title=f"{head}'s scores by {by} writer",
+        parts=names,
+        values=values.masked_fill(~seen[:, None], torch.nan),
+        axis=("key position", [str(i) for i in range(values.shape[-1])]),
+        method=stream.out.method,
+        scored=stream.scored,
+    )
 
 
-class _Stream:
-    """The residual stream that `layer` reads, or with None the unembedding, and its writers."""
+def _to_logits(
+    stream: Stream,
+    title: str,
+    parts: Iterable[tuple[str, Tensor]],
+    n_parts: int,
+    of: Array | None,
+    constant: str,
+) -> Split:
+    out, final, vocab = stream.out, stream.adapter.weights.unembedding, stream.data.vocab
+    whole, ids = stream.at_answers(stream.read(stream.whole)), _output_ids(stream, of)
+    require_small(len(whole) * n_parts * len(ids), "Pick some logits with `of`")
+    weight = final.weight[:, ids]
+    shares = {name: final.norm.linear(part, whole) @ weight for name, part in parts}
+    offset = final.norm.bias + torch.zeros_like(weight[:, 0])
+    shares[constant] = shares[constant] + offset @ weight + final.bias[ids]
 
-    def __init__(
-        self,
-        model: Any,
-        data: Inputs,
-        interventions: Sequence[Interventions],
-        layer: int | None,
-        extra: Sequence[Site] = (),
-    ) -> None:
-        for site in extra:
-            site.check(model)
-        cfg, given = model.cfg, as_data(data)
-        if given.per_position:
-            raise CircuitsError("A split needs one answer per input, not one per position.")
-        self.model, self.norm = model, Norm(model, layer)
-        self.layers = range(cfg.n_layers if layer is None else layer)
-        self.writers = [Site.parse(name) for i in self.layers for name in heads(model, i)]
-        self.writers += [] if cfg.attn_only else [Site(i, None, "mlp") for i in self.layers]
-        if (size := given.tokens.numel() * cfg.d_model * (len(self.writers) + 2)) > _MAX_VALUES:
-            raise CircuitsError(
-                f"This split needs {size:,} numbers; the limit is {_MAX_VALUES:,}. "
-                "Use fewer inputs."
-            )
-        self.whole = Site(layer or 0, None, "resid_pre")
-        if layer is None:
-            self.whole = Site(cfg.n_layers - 1, None, "resid_post")
-        read = [Site(0, None, "resid_pre"), self.whole, *self.writers, *extra]
-        self.out = run(model, given, *interventions, read=read)
-
-    def read(self, site: Site) -> Tensor:
-        return self.out.activations[str(site)]
-
-    def at_answer(self, x: Tensor) -> Tensor:
-        return x[torch.arange(len(x)), self.out.data.last]
-
-    def parts(self, answer_only: bool = False) -> dict[str, Tensor]:
-        def read(site: Site) -> Tensor:
-            return self.at_answer(self.read(site)) if answer_only else self.read(site)
-
-        parts = {"embed": read(Site(0, None, "resid_pre"))}
-        for site in self.writers:
-            x = read(site)
-            parts[str(site)] = (
-                x if site.head is None else x @ matrix(self.model, "W_O", site.layer, site.head)
-            )
-        bias = self.model.b_O.detach().cpu()[: len(self.layers)].sum(0)
-        return parts | {"biases": bias.expand_as(parts["embed"])}
-
-    def to_head(self, site: Site) -> tuple[list[str], Float[Tensor, "n part pos d_head"]]:
-        parts = self.parts()
-        weight, bias = projection(self.model, site.layer, site.head or 0, site.part)
-        values = self._project(parts, self.read(self.whole), weight, bias, "biases")
-        return list(parts), _checked(values, self.read(site), str(site))
-
-    def to_logits(
-        self,
-        title: str,
-        parts: dict[str, Any],
-        of: Sequence[str | int] | None,
-        constant: str = "biases",
-    ) -> Split:
-        data, count = self.out.data, self.out.logits.shape[-1]
-        ids = [data.names.output_id(x) if isinstance(x, str) else x for x in of or range(count)]
-        if not all(0 <= i < count for i in ids):
-            raise CircuitsError(f"The model's logits have the ids 0 to {count - 1}.")
-        if len(data) * len(parts) * len(ids) > _MAX_VALUES:
-            raise CircuitsError("That is too many logits to split at once. Pick some with `of`.")
-        weight, bias = self.model.W_U.detach().cpu()[:, ids], self.model.b_U.detach().cpu()[ids]
-        values = self._project(parts, self.at_answer(self.read(self.whole)), weight, bias, constant)
-        names = [data.vocab.outputs[i] if data.vocab else str(i) for i in ids]
-        numbers = [data.vocab.values[i] for i in ids] if data.vocab and data.vocab.values else []
-        values = _checked(values, self.out.logits[:, ids], "the logits")
-        return Split(title, list(parts), values, ("logit", names), self.out.method, numbers)
-
-    def _project(
-        self, parts: dict[str, Tensor], whole: Tensor, weight: Tensor, bias: Tensor, constant: str
-    ) -> Tensor:
-        values = {name: self.norm.linear(part, whole) @ weight for name, part in parts.items()}
-        values[constant] = values[constant] + self.norm.bias.to(weight) @ weight + bias
-        return torch.stack(list(values.values()), 1)
+    values = rearrange([*shares.values()], "part answer logit -> answer part logit")
+    raw = values.sum(1, keepdim=True)
+    values = values * shrinkage(raw, capped(raw, final.cap))
+    real = stream.at_answers(out.logits) if out.data.per_position else out.logits
+    stream.check(values, working(real[:, ids]), "the logits")
+    names = [vocab.outputs[i] if vocab else str(i) for i in ids]
+    numbers = [vocab.values[i] for i in ids] if vocab and vocab.values else []
+    return Split(title, list(shares), values, ("logit", names), out.method, numbers, stream.scored)
 
 
-def _checked(values: Tensor, real: Tensor, what: str) -> Tensor:
-    if not agree(values.sum(1), real, values):
-        gap = float((values.sum(1) - real).abs().max())
-        raise CircuitsError(
-            f"The parts do not add up to {what} (off by {gap:.3g}). Something else writes to the "
-            "stream: a hook, an edit of the stream, or an architecture that is not a plain sum."
-        )
-    return values
+def _output_ids(stream: Stream, of: Array | None) -> list[int]:
+    count = stream.out.logits.shape[-1]
+    of = of.tolist() if hasattr(of, "tolist") else of
+    listed = [of] if isinstance(of, str | int) else list(of or range(count))
+    ids = [
+        stream.data.require_vocab().output_id(each) if isinstance(each, str) else as_integer(each)
+        for each in listed
+    ]
+    if not all(i is not None and 0 <= i < count for i in ids):
+        raise CircuitsError(f"The model's logits have the ids 0 to {count - 1}.")
+    return [i for i in ids if i is not None]

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from circuits.errors import CircuitsError
+from circuits.model import Adapter, Model
 from circuits.sites import Site, heads, parse_head
 from circuits.table import Table
 from circuits.vocab import Vocab
-from circuits.weights import Norm, attention_scale, matrix, projection
 
 Axis = tuple[str, Sequence[str]]
 _MAX_CELLS = 10_000_000
@@ -54,38 +54,68 @@ class TokenCircuit:
 
 
 def qk(
-    model: Any, head: str, vocab: Vocab | None = None, approximate: bool = False
+    model: Model, head: str, vocab: Vocab | None = None, approximate: bool = False
 ) -> TokenCircuit:
     """The attention score, [query token, key token], that the embeddings alone produce.
 
     In layer 0 of a model without positions this is the real score. In a later layer it is the
     term that bypasses earlier heads; `scores` has the others.
+
+    >>> decompose.qk(model, "L0H0", task.vocab).table.frame.shape
+    (22, 22)
     """
     reader = _Embeddings(model, head, vocab)
-    method = reader.method(approximate)
-    queries = reader.through("q") / attention_scale(model, reader.layer)
-    factored = _factored(queries, reader.through("k").T)
+    queries, keys = reader.through("q"), reader.through("k")
+    scorer = reader.adapter.scorer(reader.layer)
+    ignored = reader.ignored("q")
+    if scorer.rotation is not None or scorer.slopes is not None:
+        ignored.insert(0, "positions")
+    if scorer.cap is not None:
+        ignored.append("the cap on its scores")
+    queries, keys = scorer.limited("q", queries, queries), scorer.limited("k", keys, keys)
     return TokenCircuit(
-        f"{head} QK", factored, ("query", reader.names), ("key", reader.names), method
+        title=f"{head} QK",
+        factored=_factored(queries / scorer.divisor, keys.T),
+        rows=("query", reader.names),
+        columns=("key", reader.names),
+        method=reader.method(approximate, ignored),
     )
 
 
 def ov(
-    model: Any, head: str, vocab: Vocab | None = None, approximate: bool = False
+    model: Model, head: str, vocab: Vocab | None = None, approximate: bool = False
 ) -> TokenCircuit:
-    """What attending wholly to a token's embedding adds to each logit, by the direct path."""
-    reader, final = _Embeddings(model, head, vocab), Norm(model, None)
-    method = reader.method(approximate, ["the final normalisation's scale"] * bool(final.kind))
-    written = final.centre(matrix(model, "W_O", reader.layer, reader.head)) * final.gain
-    factored = _factored(reader.through("v"), written @ model.W_U.detach().cpu())
+    """What attending wholly to a token's embedding adds to each logit, by the direct path.
+
+    >>> decompose.ov(model, "L1H3", task.vocab).table.title
+    'L1H3 OV'
+    """
+    reader = _Embeddings(model, head, vocab)
+    values, weights = reader.through("v"), reader.adapter.weights
+    writer, *_ = [weights.writer(layer) for layer in range(reader.layer, model.cfg.n_layers)]
+    final, ignored = weights.unembedding, reader.ignored("v")
+    written = writer.multiplier * writer.weight[reader.head]
+    for norm, name in ((writer.attn_norm, "its own"), (final.norm, "the final")):
+        written = norm.centre(written) * norm.gain
+        if norm.scales:
+            ignored.append(f"{name} normalisation's scale")
+    if final.cap is not None:
+        ignored.append("the cap on the logits")
+    method = reader.method(approximate, ignored)
+    factored = _factored(reader.adapter.clipped(values), written @ final.weight)
     outputs = vocab.outputs if vocab else [str(i) for i in range(factored.shape[-1])]
     return TokenCircuit(f"{head} OV", factored, ("token", reader.names), ("logit", outputs), method)
 
 
-def composition(model: Any, through: str) -> Table:
+def composition(model: Model, through: str) -> Table:
     """Q-, K- or V-composition, ‖AB‖ / (‖A‖·‖B‖) in Frobenius norms, between heads of two layers.
 
     It measures how well weights line up, not whether the model uses the path: `wiring` tests that.
+    The gains of normalisations are left out, as in TransformerLens: fold them in first if they
+    should count.
+
+    >>> decompose.composition(model, "Q").frame.shape
+    (4, 4)
     """
     through = through.upper()
     if through not in ("Q", "K", "V"):
@@ -93,8 +123,14 @@ def composition(model: Any, through: str) -> Table:
     if model.cfg.n_layers < 2:
         raise CircuitsError("Composition needs at least two layers.")
 
+    weights = Adapter(model).weights
+
+    def matrix(part: str, layer: int, head: int) -> Tensor:
+        stacked = weights.outputs(layer) if part == "O" else weights.projection(layer, part.lower())
+        return stacked.weight[head]
+
     def product(name: str, first: str, second: str) -> Any:
-        left, right = (matrix(model, f"W_{m}", *parse_head(name)) for m in (first, second))
+        left, right = (matrix(m, *parse_head(name)) for m in (first, second))
         return _factored(left, right if second == "O" else right.T)
 
     names, per_layer = heads(model), model.cfg.n_heads
@@ -123,27 +159,32 @@ def _factored(left: Tensor, right: Tensor) -> Any:
 class _Embeddings:
     """The token embeddings as one head reads them."""
 
-    def __init__(self, model: Any, head: str, vocab: Vocab | None) -> None:
-        Site.parse(head).check(model)
-        self.model, (self.layer, self.head) = model, parse_head(head)
-        embed = model.W_E.detach().cpu()
-        if vocab and len(vocab.tokens) != len(embed):
-            raise CircuitsError(f"The model has {len(embed)} tokens, not {len(vocab.tokens)}.")
-        self.names = list(vocab.tokens) if vocab else [str(i) for i in range(len(embed))]
-        self.embed = Norm(model, self.layer)(embed)
+    def __init__(self, model: Model, head: str, vocab: Vocab | None) -> None:
+        self.adapter, (self.layer, self.head) = Adapter(model), parse_head(head)
+        Site.parse(head).check(self.adapter)
+        self.adapter.check_weights()
+        self.embedding = self.adapter.weights.embedding
+        for layer in range(self.layer):  # The embeddings must come through unchanged.
+            self.adapter.weights.writer(layer)
+        size = len(self.embedding.table)
+        if vocab and len(vocab.tokens) != size:
+            raise CircuitsError(f"The model has {size} tokens, not {len(vocab.tokens)}.")
+        self.names = list(vocab.tokens) if vocab else [str(i) for i in range(size)]
 
     def through(self, part: str) -> Tensor:
-        weight, bias = projection(self.model, self.layer, self.head, part)
-        return self.embed @ weight + bias
+        return self.adapter.weights.projection(self.layer, part)(self.head, self.embedding.table)
 
-    def method(self, approximate: bool, ignored: Sequence[str] = ()) -> dict[str, Any]:
-        cfg, ignored = self.model.cfg, list(ignored)
-        if cfg.positional_embedding_type != "standard" or self.model.W_pos.any():
-            ignored.append("positions")
-        if cfg.normalization_type and self.layer > 0:
-            ignored.append("what earlier layers do to the normalisation")
-        if getattr(cfg, "use_qk_norm", False) or getattr(cfg, "attn_scores_soft_cap", -1) > 0:
-            ignored.append("the limits on its scores")
+    def ignored(self, part: str) -> list[str]:
+        """What the real query or value depends on besides the token's embedding."""
+        projection, found = self.adapter.weights.projection(self.layer, part), []
+        if self.embedding.positional or projection.position_codes is not None:
+            found.append("positions")
+        if projection.norm.scales and self.layer > 0:
+            found.append("what earlier layers do to the normalisation")
+        return found
+
+    def method(self, approximate: bool, ignored: Sequence[str]) -> dict[str, Any]:
+        ignored = list(dict.fromkeys(ignored))
         if ignored and not approximate:
             raise CircuitsError(
                 f"A token table of this model would ignore {' and '.join(ignored)}. "

@@ -13,7 +13,11 @@ from circuits.table import Table
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Split:
-    """`values` is [n, part, …], and `split["L0H2"]` one part of it. `axis` labels the last axis."""
+    """`values` is [n, part, …], and `split["L0H2"]` one part of it. `axis` labels the last axis.
+
+    Where inputs have answers by position, the first axis runs over the answers, input by input,
+    as in `logits[data.answered]`.
+    """
 
     title: str
     parts: Sequence[str]
@@ -21,6 +25,8 @@ class Split:
     axis: tuple[str, Sequence[str]]
     method: Mapping[str, Any]
     answer_values: Sequence[float | None] = ()
+    scored: Tensor | None = None
+    """Which rows have an answer, if some do not."""
 
     def __getitem__(self, part: str) -> Tensor:
         if part not in self.parts:
@@ -33,8 +39,9 @@ class Split:
 
     @property
     def table(self) -> Table:
-        """Each part's mean over the inputs."""
-        means = self.values.double().mean(0)
+        """Each part's mean over the answers."""
+        values = self.values if self.scored is None else self.values[self.scored]
+        means = values.double().nanmean(0)
         return Table.of(self.title, means, ("part", self.parts), self.axis, self.method)
 
     def in_answer_units(self) -> "Split":

@@ -1,6 +1,5 @@
 """Applying an intervention to one activation, with the checks that both evaluators share."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,8 +9,11 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from circuits.data import Data
+from circuits.data.rows import Index
 from circuits.errors import CircuitsError
 from circuits.intervention import Context, Intervention, Plan
+from circuits.model import Adapter
+from circuits.model.checks import all_finite
 from circuits.sites import Site
 
 
@@ -20,7 +22,11 @@ class Batch:
     """Some rows of a run, and the work on them that several variants can share."""
 
     data: Data
-    rows: slice
+    rows: Index
+    longest: int
+    """The length of the run's longest input."""
+    columns: slice | None = None
+    """The part that the model is run on, if it cannot mask padding."""
     sources: dict["Edit", Mapping[Site, Tensor]] = field(default_factory=dict)
     chosen: dict["Edit", Tensor] = field(default_factory=dict)
     memo: dict[object, Any] = field(default_factory=dict)
@@ -32,7 +38,7 @@ class Edit:
 
     intervention: Intervention
     plan: Plan
-    cfg: Any
+    adapter: Adapter
     calls: int = 0
     positions: int = 0
     fallbacks: int | None = None
@@ -61,7 +67,8 @@ class Edit:
                 f"{list(activation.shape)}."
             )
         here = chosen[:, -activation.shape[1] :, None]
-        edited = torch.where(here, new.to(activation), activation)
+        # The dtype first, since some devices have no float64.
+        edited = torch.where(here, new.to(activation.dtype).to(activation.device), activation)
         if not all_finite(edited):
             raise CircuitsError(f"[{self.intervention}] gave NaN or infinite values.")
         if self.site.part == "pattern":
@@ -69,32 +76,22 @@ class Edit:
         return edited
 
     def _check_pattern(self, pattern: Float[Tensor, "batch pos pos"], batch: Batch) -> None:
-        chosen = batch.chosen[self]
-        if (pattern.ne(0) & ~visible(self.cfg, batch.data))[chosen].any():
+        chosen, layer = batch.chosen[self], self.site.layer
+        if (pattern.ne(0) & ~self.adapter.visible(layer, batch.data, batch.longest))[chosen].any():
             raise CircuitsError(
-                f"[{self.intervention}] attends to the future or to padding, "
-                "which the model cannot see."
+                f"[{self.intervention}] attends to the future, to padding or outside the "
+                "layer's window, which the model cannot see."
             )
         rows = pattern[chosen]
-        slack = max(1e-4, 4 * torch.finfo(rows.dtype).eps)
-        if getattr(self.cfg, "softmax", True) and (
-            (rows < 0).any() or ((rows.sum(-1) - 1).abs() > slack).any()
+        slack, total = max(1e-4, 4 * torch.finfo(rows.dtype).eps), rows.sum(-1)
+        least = 0 if self.adapter.attention(layer, batch.longest).sinks else 1 - slack
+        if self.adapter.softmax and (
+            (rows < 0).any() or ((total < least) | (total > 1 + slack)).any()
         ):
             raise CircuitsError(
                 f"[{self.intervention}] gives attention rows that are negative or do not sum "
                 "to one. To silence a head, ablate its output."
             )
-
-
-def visible(cfg: Any, data: Data) -> Bool[Tensor, "batch pos pos"]:
-    """Which keys each query may attend to."""
-    keys = data.unpadded[:, None, :].expand(-1, data.tokens.shape[1], -1)
-    return keys.tril() if getattr(cfg, "attention_dir", "causal") == "causal" else keys
-
-
-def all_finite(tensor: Tensor) -> bool:
-    # One reduction is several times faster than isfinite, and propagates NaN too.
-    return tensor.numel() == 0 or all(map(math.isfinite, torch.aminmax(tensor.detach())))
 
 
 def choose(edits: Sequence[Edit], batch: Batch) -> None:

@@ -1,24 +1,25 @@
-"""What the two evaluators have in common: batching, and fetching activations to copy."""
+"""What the evaluators have in common: batching, and fetching activations to copy."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from circuits.data import Data
+from circuits.data.alignment import Alignment
 from circuits.engine.edits import Batch, Edit
 from circuits.errors import CircuitsError
+from circuits.model import Adapter
 from circuits.sites import Site
 
 
 class Evaluator(ABC):
     name: ClassVar[str]
 
-    def __init__(self, model: Any, batch_size: int) -> None:
-        self.model, self.batch_size = model, batch_size
-        self.device = next(model.parameters()).device
+    def __init__(self, adapter: Adapter, batch_size: int) -> None:
+        self.adapter, self.model, self.batch_size = adapter, adapter.model, batch_size
 
     @abstractmethod
     def forward(
@@ -27,50 +28,70 @@ class Evaluator(ABC):
         """The logits where the batch is answered, and the edited activations at `read`."""
 
     def batches(self, data: Data) -> Iterator[Batch]:
-        check_tokens(self.model, data)
-        for start in range(0, len(data), self.batch_size):
-            rows = slice(start, min(start + self.batch_size, len(data)))
-            yield Batch(data[rows].to(self.device), rows)
+        """`data` has been through the adapter's `prepare`."""
+        longest = data.longest
+        for rows, columns in self.adapter.batches(data, self.batch_size):
+            yield Batch(data.batch(rows, self.adapter.device), rows, longest, columns)
 
     def activations(
         self, data: Data, sites: Sequence[Site]
     ) -> Iterator[tuple[Data, Mapping[Site, Tensor]]]:
-        for batch in self.batches(data):
+        for batch in self.batches(self.adapter.prepare(data)):
             yield batch.data, self.forward(batch, (), sites)[1]
 
     def fetch_sources(self, edits: Sequence[Edit], batch: Batch) -> None:
         """Run each distinct set of source inputs once, for all the edits that copy from it."""
-        groups: list[tuple[Data, list[Edit]]] = []
+        groups: list[tuple[Data, dict[Edit, Data]]] = []
         for edit in edits:
             if edit.plan.source is None:
                 continue
-            source = edit.plan.source(batch.rows).to(self.device)
-            if source.answer_at is not None and (batch.chosen[edit] & ~source.unpadded).any():
-                raise CircuitsError(f"[{edit.intervention}] would copy from padding.")
+            source = edit.plan.source(batch.rows).to(self.adapter.device)
             for other, members in groups:
-                if torch.equal(other.tokens, source.tokens):
-                    members.append(edit)
+                if other.tokens.equal(source.tokens) and other.unpadded.equal(source.unpadded):
+                    members[edit] = source
                     break
             else:
-                groups.append((source, [edit]))
-        for source, members in groups:
+                groups.append((source, {edit: source}))
+
+        for shared, members in groups:
             sites = list(dict.fromkeys(site for edit in members for site in edit.plan.copies))
-            ((_, found),) = self.activations(source, sites)
-            batch.sources.update(dict.fromkeys(members, found))
+            found = self._all_activations(shared, sites)
+            for edit, source in members.items():
+                batch.sources[edit] = _aligned(edit, batch, source, found)
+
+    def _all_activations(self, data: Data, sites: Sequence[Site]) -> dict[Site, Tensor]:
+        whole: dict[Site, Tensor] = {}
+        for batch in self.batches(data):
+            found = self.forward(batch, (), sites)[1]
+            if len(batch.data) == len(data):
+                return found
+            for site, part in found.items():
+                if site not in whole:
+                    whole[site] = part.new_empty(len(data), *part.shape[1:])
+                whole[site][batch.rows] = part
+        return whole
 
 
-def check_tokens(model: Any, data: Data) -> None:
-    real = getattr(model.cfg, "real_inputs", False)
-    if real != data.tokens.is_floating_point():
-        takes = "real numbers" if real else "integer ids"
-        raise CircuitsError(f"This model takes {takes}, not {data.tokens.dtype}.")
-    low, high = (int(end) for end in torch.aminmax(data.tokens))
-    if not real and (low < 0 or high >= model.cfg.d_vocab):
+def _aligned(
+    edit: Edit, batch: Batch, source: Data, found: Mapping[Site, Tensor]
+) -> Mapping[Site, Tensor]:
+    """The source's activations, moved to the columns of the batch that they stand for."""
+    data, alignment = batch.data, edit.plan.alignment
+    if alignment is Alignment.START and data.unpadded.equal(source.unpadded):
+        return found
+    columns, exists = alignment.columns(data, source)
+    if (batch.chosen[edit] & ~exists).any():
         raise CircuitsError(
-            f"Token id {low if low < 0 else high} is outside the model's vocabulary "
-            f"(0 to {model.cfg.d_vocab - 1})."
+            f"[{edit.intervention}] would copy from padding: a source input is too short, or has "
+            "too few answers."
         )
-    if data.tokens.shape[1] > model.cfg.n_ctx:
-        raise CircuitsError(
-            f"The inputs have {data.tokens.shape[1]} positions; the model takes {model.cfg.n_ctx}."
-        )
+    rows, aligned = torch.arange(len(data), device=columns.device)[:, None], {}
+    for site in edit.plan.copies:
+        x = found[site]
+        if x.shape[1] == source.tokens.shape[1]:  # The fast path may have the last position alone.
+            x = x[rows, columns]
+        if site.part == "pattern":
+            keys, real = Alignment.START.columns(data, source)
+            x = x.gather(2, keys[:, None].expand(-1, x.shape[1], -1)) * real[:, None]
+        aligned[site] = x
+    return aligned

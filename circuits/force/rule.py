@@ -1,24 +1,30 @@
 """The rule language: where each query attends, as a function of the tokens."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import reduce
+from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
 from circuits.data import Data
+from circuits.data.convert import Array, as_tensor
+from circuits.data.rows import Index
 from circuits.errors import CircuitsError
+from circuits.tree import Constant, Node
 from circuits.where import ANYWHERE, At, Where, as_where
+
+Pattern = Float[Tensor, "batch pos pos"]
+Choices = tuple[tuple[str, Where | None], ...]
 
 
 @dataclass(frozen=True)
-class Scene:
+class AttentionBatch:
     """One batch as a rule sees it. `natural` and `visible` are [batch, query, key]."""
 
     data: Data
-    rows: slice
+    rows: Index
     natural: Tensor
     visible: Tensor
 
@@ -28,7 +34,8 @@ class Scene:
 
     @property
     def same_token(self) -> Bool[Tensor, "batch pos pos"]:
-        return self.data.tokens[:, :, None] == self.data.tokens[:, None, :]
+        tokens = self.data.tokens
+        return (tokens[:, :, None] == tokens[:, None, :]) & self.data.unpadded[:, None, :]
 
     def meeting(self, keys: At) -> Bool[Tensor, "batch pos pos"]:
         return as_where(keys).mask(self.data)[:, None, :] & self.visible
@@ -38,105 +45,261 @@ class Scene:
         return weights / weights.sum(-1, keepdim=True).clamp(min=1)
 
 
-@dataclass(frozen=True)
-class Rule:
-    """`pattern` gives [batch, query, key] weights, with a row of zeros where it finds no key."""
+Scene = AttentionBatch  # its name in earlier releases
 
-    description: str
-    pattern: Callable[[Scene], Tensor] = field(repr=False)
-    n_inputs: int | None = None
-    """Set when the rule is tied, row by row, to that many inputs."""
-    choices: tuple[tuple[str, Where | None], ...] = (("other", None),)
-    """The rule as a priority list of the `all`, `first`, `last` or `natural` of some keys."""
+
+class Rule(Node):
+    """Where a head attends. Rules print, compare, save and simplify.
+
+    `Rule(description, pattern)` makes one from your own function of an `AttentionBatch`. That
+    kind alone cannot be saved.
+
+    >>> rule = force.priority("b", "BOS")
+    >>> rule, force.Rule.from_json(rule.to_json()) == rule
+    (<b, else BOS>, True)
+    """
+
+    _n_inputs: int | None = None
+    _choices: Choices = (("other", None),)
+
+    def __init__(
+        self,
+        description: str,
+        pattern: Callable[[AttentionBatch], Tensor],
+        n_inputs: int | None = None,
+        choices: Choices = (("other", None),),
+    ) -> None:
+        self._description, self._pattern = description, pattern
+        self._n_inputs, self._choices = n_inputs, choices
 
     def __str__(self) -> str:
-        return self.description
+        return self._description
+
+    @property
+    def description(self) -> str:
+        return str(self)
+
+    @property
+    def n_inputs(self) -> int | None:
+        """Set when the rule is tied, row by row, to that many inputs."""
+        return self._n_inputs
+
+    @property
+    def choices(self) -> Choices:
+        """The rule as a priority list of the `all`, `first`, `last` or `natural` of some keys."""
+        return self._choices
+
+    def pattern(self, batch: AttentionBatch) -> Pattern:
+        """The weights, with a row of zeros where the rule finds no key."""
+        return self._pattern(batch)
 
     def otherwise(self, other: "Rule | At") -> "Rule":
         """This rule where it finds a key, and `other` elsewhere."""
-        second = as_rule(other)
-        if len({self.n_inputs, second.n_inputs} - {None}) > 1:
+        return priority(self, other)
+
+    def simplified(self) -> "Rule":
+        """An equivalent rule without repeated or unreachable choices."""
+        return self
+
+
+@dataclass(frozen=True, repr=False)
+class Pick(Rule, kind="pick"):
+    """The `first`, the `last` or `all` of the visible keys that meet a condition."""
+
+    which: Literal["all", "evenly", "first", "last"]
+    keys: Where
+
+    def __str__(self) -> str:
+        forms = {
+            "all": "{}",
+            "evenly": "{}, evenly",
+            "first": "the first of {}",
+            "last": "the last of {}",
+        }
+        return forms[self.which].format(self.keys)
+
+    @property
+    def choices(self) -> Choices:
+        return (("all" if self.which == "evenly" else self.which, self.keys),)
+
+    def pattern(self, batch: AttentionBatch) -> Pattern:
+        found = batch.meeting(self.keys)
+        if self.which in ("first", "last"):
+            rank = found.cumsum(-1)
+            found = found & (rank == (1 if self.which == "first" else rank[..., -1:]))
+        return batch.evenly(found)
+
+    def simplified(self) -> Rule:
+        return Pick(self.which, self.keys.simplified())
+
+
+@dataclass(frozen=True, repr=False)
+class Priority(Rule, kind="priority"):
+    rules: tuple[Rule, ...]
+
+    def __post_init__(self) -> None:
+        if len({rule.n_inputs for rule in self.rules} - {None}) > 1:
             raise CircuitsError("These rules hold patterns for different numbers of inputs.")
 
-        def pattern(scene: Scene) -> Tensor:
-            ours = self.pattern(scene)
-            return torch.where(ours.ne(0).any(-1, keepdim=True), ours, second.pattern(scene))
+    def __str__(self) -> str:
+        return ", else ".join(map(str, self.rules))
 
-        return Rule(
-            f"{self}, else {second}",
-            pattern,
-            self.n_inputs or second.n_inputs,
-            self.choices + second.choices,
-        )
+    @property
+    def n_inputs(self) -> int | None:
+        return next((rule.n_inputs for rule in self.rules if rule.n_inputs), None)
+
+    @property
+    def choices(self) -> Choices:
+        return tuple(choice for rule in self.rules for choice in rule.choices)
+
+    def pattern(self, batch: AttentionBatch) -> Pattern:
+        weights = self.rules[0].pattern(batch)
+        for rule in self.rules[1:]:
+            weights = torch.where(weights.ne(0).any(-1, keepdim=True), weights, rule.pattern(batch))
+        return weights
+
+    def simplified(self) -> Rule:
+        kept = []
+        for rule in dict.fromkeys(rule.simplified() for rule in self.rules):
+            kept.append(rule)
+            if rule in (UNCHANGED, SELF, SAME_TOKEN, uniform()):  # These always find a key.
+                break
+        return priority(*kept)
+
+
+@dataclass(frozen=True, repr=False)
+class Offset(Rule, kind="offset"):
+    back: int
+
+    def __str__(self) -> str:
+        near = {0: "itself", 1: "the previous position", -1: "the next position"}
+        way = "back" if self.back > 0 else "ahead"
+        return near.get(self.back, f"the position {abs(self.back)} {way}")
+
+    def pattern(self, batch: AttentionBatch) -> Pattern:
+        columns = torch.arange(batch.visible.shape[-1], device=batch.visible.device)
+        return batch.evenly(columns == columns[:, None] - self.back)
+
+
+@dataclass(frozen=True, repr=False)
+class SameToken(Rule, kind="same token"):
+    _description = "copies of its own token"
+
+    def pattern(self, batch: AttentionBatch) -> Pattern:
+        return batch.evenly(batch.same_token)
+
+
+@dataclass(frozen=True, repr=False)
+class AfterSameToken(Rule, kind="after same token"):
+    _description = "what follows earlier copies of its token"
+
+    def pattern(self, batch: AttentionBatch) -> Pattern:
+        return batch.evenly(torch.nn.functional.pad(batch.same_token.tril(-1), (1, -1)))
+
+
+@dataclass(frozen=True, repr=False)
+class Unchanged(Rule, kind="unchanged"):
+    _description = "its own attention"
+
+    @property
+    def choices(self) -> Choices:
+        return (("natural", ANYWHERE),)
+
+    def pattern(self, batch: AttentionBatch) -> Pattern:
+        return batch.natural
+
+
+@dataclass(frozen=True, repr=False)
+class Given(Rule, kind="given"):
+    weights: Constant
+    _description = "a given pattern"
+
+    @property
+    def n_inputs(self) -> int | None:
+        return len(self.weights.tensor) if self.weights.tensor.ndim == 3 else None
+
+    def pattern(self, batch: AttentionBatch) -> Pattern:
+        stored, natural = self.weights.tensor, batch.natural
+        if (size := stored.shape[-1]) != (length := natural.shape[-1]):
+            raise CircuitsError(f"The pattern has {size} positions; the inputs have {length}.")
+        return (stored[batch.rows] if self.n_inputs else stored).to(natural).expand_as(natural)
 
 
 def as_rule(rule: Rule | At) -> Rule:
-    if rule is None or isinstance(rule, Tensor):
+    if rule is None or getattr(rule, "ndim", 0) > 1:
         raise CircuitsError("Expected a rule or a token. For a pattern, use force.given(pattern).")
     return rule if isinstance(rule, Rule) else to(rule)
 
 
 def to(keys: At) -> Rule:
-    """A token, a position or any condition. Several matches share the attention evenly."""
-    return Rule(
-        str(as_where(keys)),
-        lambda scene: scene.evenly(scene.meeting(keys)),
-        choices=(("all", as_where(keys)),),
-    )
+    """A token, a position or any condition. Several matches share the attention evenly.
+
+    >>> force.to(["a", "b"])
+    <a or b>
+    """
+    return Pick("all", as_where(keys))
 
 
 def uniform(keys: At = None) -> Rule:
-    """Evenly over every visible position, or over those that meet a condition."""
-    return replace(to(keys), description=f"{as_where(keys)}, evenly")
+    """Evenly over every visible position, or over those that meet a condition.
+
+    >>> force.uniform(where.symbol())
+    <symbols, evenly>
+    """
+    return Pick("evenly", as_where(keys))
 
 
 def first(keys: At) -> Rule:
-    """The earliest visible position that meets a condition."""
+    """The earliest visible position that meets a condition.
 
-    def pattern(scene: Scene) -> Tensor:
-        found = scene.meeting(keys)
-        return scene.evenly(found & (found.cumsum(-1) == 1))
-
-    return Rule(f"the first of {as_where(keys)}", pattern, choices=(("first", as_where(keys)),))
+    >>> force.first("a")
+    <the first of a>
+    """
+    return Pick("first", as_where(keys))
 
 
 def last(keys: At) -> Rule:
-    """The latest visible position that meets a condition, the query's own included."""
+    """The latest visible position that meets a condition, the query's own included.
 
-    def pattern(scene: Scene) -> Tensor:
-        found = scene.meeting(keys)
-        return scene.evenly(found & (found.cumsum(-1) == found.sum(-1, keepdim=True)))
-
-    return Rule(f"the last of {as_where(keys)}", pattern, choices=(("last", as_where(keys)),))
+    >>> force.last(where.symbol(but="b"))
+    <the last of symbols other than b>
+    """
+    return Pick("last", as_where(keys))
 
 
 def priority(*choices: Rule | At) -> Rule:
-    """The first choice that is present: `priority("b", "BOS")` is "b, else BOS"."""
+    """The first choice that is present.
+
+    >>> force.priority("b", "BOS")
+    <b, else BOS>
+    """
     if not choices:
         raise CircuitsError("A priority list needs at least one choice.")
-    return reduce(Rule.otherwise, map(as_rule, choices))
+    rules: list[Rule] = []
+    for rule in map(as_rule, choices):
+        rules += rule.rules if isinstance(rule, Priority) else [rule]
+    return rules[0] if len(rules) == 1 else Priority(tuple(rules))
 
 
-def given(pattern: Tensor) -> Rule:
-    """A [query, key] pattern for every input, or [n, query, key] with one for each."""
-    if pattern.ndim not in (2, 3) or pattern.shape[-1] != pattern.shape[-2]:
-        raise CircuitsError(f"A pattern is [pos, pos] or [n, pos, pos], not {list(pattern.shape)}.")
-    stored, each = pattern.detach().clone(), pattern.ndim == 3
+def given(pattern: Array) -> Rule:
+    """A [query, key] pattern for every input, or [n, query, key] with one for each.
 
-    def weights(scene: Scene) -> Tensor:
-        if (size := stored.shape[-1]) != (length := scene.natural.shape[-1]):
-            raise CircuitsError(f"The pattern has {size} positions; the inputs have {length}.")
-        return (stored[scene.rows] if each else stored).to(scene.natural).expand_as(scene.natural)
-
-    return Rule("a given pattern", weights, len(stored) if each else None)
+    >>> force.given([[1.0, 0.0], [0.5, 0.5]])
+    <a given pattern>
+    """
+    weights = as_tensor(pattern, "A pattern")
+    if weights.ndim not in (2, 3) or weights.shape[-1] != weights.shape[-2]:
+        raise CircuitsError(f"A pattern is [pos, pos] or [n, pos, pos], not {list(weights.shape)}.")
+    return Given(Constant(weights))
 
 
-def _after_same_token(scene: Scene) -> Tensor:
-    return scene.evenly(torch.nn.functional.pad(scene.same_token.tril(-1), (1, -1)))
-
-
-SELF = Rule("itself", lambda scene: scene.evenly(scene.identity))
-PREVIOUS = Rule("the previous position", lambda s: s.evenly(s.identity.roll(-1, 1).tril(-1)))
-SAME_TOKEN = Rule("copies of its own token", lambda scene: scene.evenly(scene.same_token))
-AFTER_SAME_TOKEN = Rule("what follows earlier copies of its token", _after_same_token)
-UNCHANGED = Rule("its own attention", lambda scene: scene.natural, choices=(("natural", ANYWHERE),))
+SELF: Rule = Offset(0)
+"""The query's own position."""
+PREVIOUS: Rule = Offset(1)
+"""The position before the query."""
+SAME_TOKEN: Rule = SameToken()
+"""Every visible copy of the query's token, itself included."""
+AFTER_SAME_TOKEN: Rule = AfterSameToken()
+"""What follows earlier copies of the query's token: induction."""
+UNCHANGED: Rule = Unchanged()
+"""What the head attends to anyway."""

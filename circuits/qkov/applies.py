@@ -1,10 +1,12 @@
 """Decide whether the QK/OV form computes exactly what a model computes."""
 
 import dataclasses
-from typing import Any
 
 import torch
 from torch.nn.modules import module as torch_hooks
+
+from circuits.model import Model
+from circuits.model.backend import lens_class
 
 _MAX_VOCAB = 256
 
@@ -16,10 +18,12 @@ _HARMLESS = frozenset(
 )
 
 
-def obstacle(model: Any) -> str | None:
+def obstacle(model: Model) -> str | None:
     """Why the form does not apply to `model` as it is now, or None if it does."""
-    if type(model).__name__ != "HookedTransformer":
+    if type(model) is not lens_class("HookedTransformer", "HookedTransformer"):
         return "it is not a plain HookedTransformer"
+    if getattr(model.tokenizer, "pad_token_id", None) is not None:
+        return "it has a tokenizer, whose padding would have to be masked"
     cfg = model.cfg
     if not cfg.attn_only:
         return "it has MLPs"

@@ -14,20 +14,22 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from circuits.model import Model
+
 Tokens = Int[Tensor, "batch pos"]
 HeadOutputs = Float[Tensor, "batch pos width"]
 
 _LANES = 8  # as in `simd`, which is slow to import
 
 
-class Form:
+class TokenTables:
     """The tables of one model, for token ids below `n_tokens`.
 
     Build a new one whenever the weights change. `compiled` allows the CPU loops, which cost
     a second to load and so pay off only on larger jobs. Without them, gradients flow.
     """
 
-    def __init__(self, model: Any, n_tokens: int, compiled: bool = False) -> None:
+    def __init__(self, model: Model, n_tokens: int, compiled: bool = False) -> None:
         embed = model.embed.W_E[:n_tokens]
         self.n_tokens, self.n_layers = n_tokens, len(model.blocks)
         self.compiled, features = compiled and compilable(model), embed
@@ -109,7 +111,10 @@ class Form:
         return self.stream(*self.last_layer(tokens, self.first_layer(tokens))) @ self.W_U
 
 
-def compilable(model: Any) -> bool:
+Form = TokenTables  # its name in earlier releases
+
+
+def compilable(model: Model) -> bool:
     weight = model.embed.W_E
     return weight.is_cpu and weight.dtype == torch.float32 and model.cfg.d_head % _LANES == 0
 

@@ -1,6 +1,6 @@
 """Cross-entropy and its gradients in QK/OV form, by hand: autograd would take half of a step.
 
-The forward pass is `Form`'s. Tests hold the gradients equal to the real model's.
+The forward pass is that of `TokenTables`. Tests hold the gradients equal to the real model's.
 """
 
 from collections.abc import Callable, Mapping

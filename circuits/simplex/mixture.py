@@ -1,7 +1,7 @@
 """The model's logits as a function of how one head shares its attention among a few keys."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -11,12 +11,14 @@ from torch import Tensor
 from circuits import force, where
 from circuits.attention import position_labels
 from circuits.data import Data, Task
+from circuits.data.convert import as_integer
 from circuits.errors import CircuitsError
 from circuits.intervention import edit
+from circuits.model import Adapter, Model
+from circuits.model.checks import gap, tolerance, working
 from circuits.runs import run, run_each
 from circuits.sites import Site, heads, parse_head
 from circuits.table import Table
-from circuits.weights import Norm, agree
 
 Key = str | int
 """A token's name, or a position."""
@@ -46,7 +48,7 @@ class Mixture:
 
     def sweep(self, points: int = 101) -> Table:
         """The answer (its value, if ordered) and margin, from the second corner to the first."""
-        steps, vocab = torch.linspace(0, 1, points), self.example.names
+        steps, vocab = torch.linspace(0, 1, points), self.example.require_vocab()
         top = self.logits(self._line(steps, None, None)).topk(2)
         values = [vocab.values[i] if vocab.values else i for i in top.indices[:, 0].tolist()]
         rows = [values, (top.values[:, 0] - top.values[:, 1]).tolist()]
@@ -74,7 +76,10 @@ class Mixture:
                 middle = (steps[changes] + steps[changes + 1]) / 2
                 steps, order = torch.cat([steps, middle]).sort()
                 answers = torch.cat([answers, answer(middle)])[order]
-        changes, names = (answers[1:] != answers[:-1]).nonzero()[:, 0], self.example.names.outputs
+        changes, names = (
+            (answers[1:] != answers[:-1]).nonzero()[:, 0],
+            self.example.require_vocab().outputs,
+        )
         rows = ("change", [f"{names[answers[i]]}→{names[answers[i + 1]]}" for i in changes])
         places = (steps[changes] + steps[changes + 1]) / 2
         return Table.of("Boundaries along a line", places, rows, ("", ["at"]), self.method)
@@ -93,7 +98,7 @@ class Mixture:
 
 
 def mixture(
-    model: Any,
+    model: Model,
     example: Data | Task,
     corners: str | Sequence[Key],
     query: Key | None = None,
@@ -107,14 +112,17 @@ def mixture(
     head = only_head(model) if head is None else head
     site = Site(*parse_head(head))
     site.check(model)
-    if not getattr(model.cfg, "softmax", True):
+    if not Adapter(model).softmax:
         raise CircuitsError(
             "This mixer has no softmax, so its weights do not sum to one and real inputs do not "
             "lie on the α-simplex. Probe a +sftm mixer."
         )
-    vocab = example.names if isinstance(example, Data) else example.vocab
+    vocab = example.require_vocab() if isinstance(example, Data) else example.vocab
     listed = [corners] if isinstance(corners, str) else corners
-    keys = [key for each in listed for key in ([each] if type(each) is int else vocab.split(each))]  # type: ignore[arg-type]
+    keys: list[Key] = []
+    for each in listed:
+        position = as_integer(each)
+        keys += vocab.split(str(each)) if position is None else [position]
     if isinstance(query, str):
         if len(names := vocab.split(query)) != 1:
             raise CircuitsError(f"The query is one token, which {query!r} is not.")
@@ -124,6 +132,7 @@ def mixture(
     data = example if isinstance(example, Data) else _holding(model, example, [*keys, query])
     if len(data) != 1:
         raise CircuitsError(f"A mixture is made from one input, not {len(data):,}. Use data[i].")
+    data = _without_padding(Adapter(model).prepare(data))
     masks = torch.cat([where.as_where(key).mask(data) for key in keys])
     queries = where.ANSWER if query is None else where.as_where(query)
     for key, mask in [*zip(keys, masks, strict=True), (query, queries.mask(data))]:
@@ -139,20 +148,40 @@ def mixture(
     method = {"head": head, "query": label(at if query is None else query)}
     method |= {"input": data.texts()[0]} if isinstance(example, Data) else {}
     return Mixture(
-        *(head, tuple(map(label, keys)), method["query"], data, method),
-        *(tuple(map(where.as_where, keys)), queries, _evaluator(model, data, site, keys, at)),
+        head=head,
+        corners=tuple(map(label, keys)),
+        query=method["query"],
+        example=data,
+        method=method,
+        keys=tuple(map(where.as_where, keys)),
+        queries=queries,
+        _evaluate=_evaluator(model, data, site, keys, at),
     )
 
 
-def only_head(model: Any) -> str:
+def _without_padding(example: Data) -> Data:
+    if not example.padded:
+        return example
+    real = example.unpadded[0]
+    return replace(
+        example,
+        tokens=example.tokens[:, real],
+        answers=example.truth[:, real] if example.per_position else example.answers,
+        answer_at=example.answer_column - example.first,
+        mask=example.unpadded[:, real],
+    )
+
+
+def only_head(model: Model) -> str:
     if len(names := heads(model)) > 1:
         raise CircuitsError(f"This model has {len(names)} heads. Name one, as in head='L0H0'.")
     return names[0]
 
 
-def _holding(model: Any, task: Task, keys: Sequence[Key | None]) -> Data:
+def _holding(model: Model, task: Task, keys: Sequence[Key | None]) -> Data:
     """An input that holds every key, for a model in which the rest of it does not matter."""
-    positional = any("W_pos" in name and w.any() for name, w in model.named_parameters())
+    encoding = getattr(model.cfg, "positional_embedding_type", "standard")
+    positional = encoding == "standard" and Adapter(model).weights.position_codes is not None
     if len(heads(model)) > 1 or positional or any(type(key) is int for key in keys):
         raise CircuitsError(
             "Here the result depends on the whole input, so give one: task.parse('…')."
@@ -167,36 +196,34 @@ def _holding(model: Any, task: Task, keys: Sequence[Key | None]) -> Data:
 
 
 def _evaluator(
-    model: Any, data: Data, head: Site, keys: Sequence[Key], at: int
+    model: Model, data: Data, head: Site, keys: Sequence[Key], at: int
 ) -> Callable[[Tensor], Tensor]:
     def answered(logits: Tensor) -> Tensor:
         return logits[:, at] if data.per_position else logits
 
-    readout = _readout(model) if data.per_position or at == int(data.last) else None
-    direct = readout is not None and head.layer == model.cfg.n_layers - 1
-    stream = Site(head.layer, None, "resid_mid" if hasattr(model, "readout") else "resid_post")
+    adapter = Adapter(model)
+    at_answer = data.per_position or at == int(data.answer_column)
+    shortcut = adapter.readout() if at_answer and head.layer == model.cfg.n_layers - 1 else None
+    stream = Site(head.layer, None, shortcut[0] if shortcut else "resid_pre")
     forced = {key: force.attention(head, force.to(key), at) for key in keys}
     runs = run_each(model, data, forced, read=[head, stream]).values()
     outputs, streams = (
-        torch.cat([out.activations[str(site)][:, at] for out in runs]) for site in (head, stream)
+        working(torch.cat([out.activations[str(site)][:, at] for out in runs]))
+        for site in (head, stream)
     )
-    # From the last layer, the stream is affine in α, and only the readout remains to be run.
-    corners = torch.cat([answered(out.logits) for out in runs])
-    if readout and direct and agree(readout(streams), corners):
-        return lambda alpha: readout(alpha.to(streams) @ streams)
 
     def by_hooks(alpha: Tensor) -> Tensor:
         mixed = edit(head, lambda z, ctx: (alpha[ctx.rows].to(outputs) @ outputs)[:, None], at)
         return answered(run(model, data[[0] * len(alpha)], mixed).logits)
 
-    return by_hooks
+    if shortcut is None:
+        return by_hooks
 
+    # From the last layer, the stream is affine in α, and only the readout remains to be run.
+    def directly(alpha: Tensor) -> Tensor:
+        return shortcut[1](alpha.to(streams) @ streams)
 
-def _readout(model: Any) -> Callable[[Tensor], Tensor] | None:
-    device = next(model.parameters()).device
-    if hasattr(model, "readout"):
-        return lambda stream: model.readout(stream.to(device)).detach().cpu()
-    if not getattr(model.cfg, "attn_only", False):
-        return None
-    norm, W_U, b_U = Norm(model, None), model.W_U.detach().cpu(), model.b_U.detach().cpu()
-    return lambda stream: norm(stream) @ W_U + b_U
+    trial = torch.cat([torch.eye(len(keys)), torch.full((1, len(keys)), 1 / len(keys))])
+    with torch.no_grad():
+        error = gap(working(directly(trial)), working(by_hooks(trial)))
+    return directly if error <= tolerance(adapter.dtype) else by_hooks

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
-from circuits import attention
+from circuits import attention, targets
 from circuits.data import Data, Task
 from circuits.errors import CircuitsError
+from circuits.model import Model
 from circuits.simplex.mixture import Key, Mixture, mixture
 from circuits.table import Table, describe_method
 
@@ -52,7 +53,7 @@ class Probe:
 
 
 def probe(
-    model: Any,
+    model: Model,
     example: Data | Task,
     corners: str | Sequence[Key],
     query: Key | None = None,
@@ -85,15 +86,16 @@ def probe(
     method = mix.method | {"grid": f"{resolution} × {resolution}"}
     return Probe(
         mix.corners,
-        mix.example.names.outputs,
+        mix.example.require_vocab().outputs,
         Table.of(f"query {mix.query}", grids[0], *axes, method),
         Table.of(f"Margin, query {mix.query}", grids[1], *axes, method),
         None if observe is None else _observed(model, mix, observe),
     )
 
 
-def _observed(model: Any, mix: Mixture, data: Data) -> Table:
-    (pattern,) = attention.record(model, data, of=mix.head).activations.values()
+def _observed(model: Model, mix: Mixture, data: Data) -> Table:
+    out = attention.record(model, data, of=mix.head)
+    data, (pattern,) = out.data, out.activations.values()
     alpha = pattern @ torch.stack([key.mask(data) for key in mix.keys], -1).to(pattern)
     kept = mix.queries.mask(data) & (alpha.sum(-1) >= 1 - _ELSEWHERE)
     if not kept.any():
@@ -101,7 +103,12 @@ def _observed(model: Any, mix: Mixture, data: Data) -> Table:
             f"In {data.describe()}, no query at {mix.query} attends to {', '.join(mix.corners)} "
             "alone, so none lies on this simplex. Observe inputs written in those symbols."
         )
+    if data.target != targets.CLASS:
+        raise CircuitsError(
+            "Real inputs are marked by their answers, which must be single outputs."
+        )
     truth = data.truth if data.per_position else data.truth[:, None].expand_as(kept)
+    kept &= truth != targets.NO_ANSWER
     points = torch.cat([alpha, truth[..., None]], -1)[kept].round(decimals=4).unique(dim=0)
-    rows = ("true answer", [data.names.outputs[int(i)] for i in points[:, -1]])
+    rows = ("true answer", [data.require_vocab().outputs[int(i)] for i in points[:, -1]])
     return Table.of("α of real inputs", points[:, :3], rows, ("", mix.corners), data.method)

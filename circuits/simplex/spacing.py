@@ -10,6 +10,7 @@ from torch import Tensor
 from circuits import attention
 from circuits.data import Task
 from circuits.errors import CircuitsError
+from circuits.model import Model
 from circuits.simplex.mixture import mixture, only_head
 from circuits.table import Table
 
@@ -35,7 +36,7 @@ class Spacing:
         return f"r = {self.ratio:.2f}, unevenness {self.unevenness:.3f}\n{self.table!r}"
 
 
-def spacing(model: Any, task: Task, n: int = 5000, seed: int = 0) -> Spacing:
+def spacing(model: Model, task: Task, n: int = 5000, seed: int = 0) -> Spacing:
     """Boundaries lie on the edge from the next symbol to the query's, averaged over queries.
 
     A boundary that some query never crosses is NaN.

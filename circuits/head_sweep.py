@@ -1,7 +1,6 @@
 """Patch each last-layer head at the answer position, from several sets of twins of one sample."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import torch
 from jaxtyping import Bool
@@ -9,8 +8,8 @@ from torch import Tensor
 
 from circuits import patch
 from circuits.data import Data
-from circuits.engine import fast
-from circuits.qkov import Form
+from circuits.model import Model
+from circuits.qkov import TokenTables, obstacle
 from circuits.result import Result
 from circuits.runs import run, run_each
 from circuits.sites import heads
@@ -24,38 +23,38 @@ class HeadSweep:
     the whole sweep, and each set of twins once for all heads.
     """
 
-    def __init__(self, model: Any, data: Data) -> None:
+    def __init__(self, model: Model, data: Data) -> None:
         self.model, self.data, self.names = model, data, heads(model, -1)
         self.method = {**run(model, data[:1]).method, **data.method}  # and a run's checks
-        self.form = None
-        if fast.applies(model, data, ()):
+        self.tables = None
+        if data.plain and obstacle(model) is None:
             with torch.no_grad():
-                self.form = Form(model, int(data.tokens.max()) + 1, compiled=True)
-            self.outputs, self.logits = self._pass(self.form, data)
+                self.tables = TokenTables(model, int(data.tokens.max()) + 1, compiled=True)
+            self.outputs, self.logits = self._pass(self.tables, data)
 
     def runs(self, rows: Bool[Tensor, " n"], originals: Data, twins: Data) -> Mapping[str, Result]:
         """The `clean` run on `originals`, which are these rows; the `twin`; and one per head."""
-        if self.form is None or twins.tokens.max() >= self.form.n_tokens:
+        if self.tables is None or twins.tokens.max() >= self.tables.n_tokens:
             patches = {name: patch.activation(name, twins, at=ANSWER) for name in self.names}
             runs = run_each(self.model, originals, {"clean": [], **patches})
             return runs | {"twin": run(self.model, twins)}
-        (outputs, twin), index = self._pass(self.form, twins), rows.nonzero()[:, 0]
+        (outputs, twin), index = self._pass(self.tables, twins), rows.nonzero()[:, 0]
         clean, change = (
             self.logits.index_select(0, index),
             outputs - self.outputs.index_select(0, index),
         )
         to_logits = (
-            (self.form.from_heads @ self.form.W_U).detach().cpu().unflatten(0, change.shape[1:])
+            (self.tables.from_heads @ self.tables.W_U).detach().cpu().unflatten(0, change.shape[1:])
         )
         logits = {n: clean.addmm(change[:, h], to_logits[h]) for h, n in enumerate(self.names)}
         logits |= {"clean": clean, "twin": twin}
         return {key: Result(each, originals, self.method, {}, {}) for key, each in logits.items()}
 
     @torch.no_grad()
-    def _pass(self, form: Form, data: Data) -> tuple[Tensor, Tensor]:
+    def _pass(self, tables: TokenTables, data: Data) -> tuple[Tensor, Tensor]:
         outputs, logits = [], []
-        for tokens in data.tokens.to(form.W_U.device).split(_BATCH):
-            each, before = form.last_layer(tokens, form.first_layer(tokens))
+        for tokens in data.tokens.to(tables.W_U.device).split(_BATCH):
+            each, before = tables.last_layer(tokens, tables.first_layer(tokens))
             outputs.append(each)
-            logits.append(form.stream(each, before) @ form.W_U)
+            logits.append(tables.stream(each, before) @ tables.W_U)
         return torch.cat(outputs).cpu(), torch.cat(logits).cpu()

@@ -1,0 +1,169 @@
+"""A model as the rest of the library sees it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+from torch.nn.functional import pad
+
+from circuits.data import Data, Inputs, as_data
+from circuits.data.rows import Index
+from circuits.errors import CircuitsError
+from circuits.model.backend import Backend, Hooks, Model
+from circuits.model.checks import all_finite
+from circuits.model.norms import setting
+from circuits.model.padding import recognise
+from circuits.model.probes import Survey, Trace, survey
+from circuits.model.scoring import Scorer, checked_scorer
+from circuits.model.weights import Weights
+
+# With these, a position's result depends on how many columns the batch has.
+_COUNTS_COLUMNS = ("use_dynamic_ntk_rope", "use_logn_attn")
+
+
+class Adapter(Backend):
+    """Runs a model on padded inputs, and knows its true mask and its checked `weights`.
+
+    Make one for each call: it remembers what it has measured, and the model may change.
+    """
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self.weights = Weights(self)
+        self._surveys: dict[int, list[Survey | None]] = {}
+        self._scorers: dict[int, Scorer] = {}
+
+    def check_weights(self) -> None:
+        # TransformerLens turns NaN attention into zeros, so the logits alone would not show this.
+        for name, weight in self.model.named_parameters():
+            if not all_finite(weight):
+                raise CircuitsError(f"The model's {name} holds NaN or infinite values.")
+
+    def prepare(self, inputs: Inputs) -> Data:
+        """The inputs with their padding recognised, or an error if the model cannot take them."""
+        data, cfg = as_data(inputs), self.cfg
+        if self.real_inputs != data.tokens.is_floating_point():
+            takes = "real numbers" if self.real_inputs else "integer ids"
+            raise CircuitsError(f"This model takes {takes}, not {data.tokens.dtype}.")
+        data = recognise(self, data)
+        low, high = (int(end) for end in torch.aminmax(data.tokens))
+        if not self.real_inputs and (low < 0 or high >= cfg.d_vocab):
+            if data.padded and data.tokens[~data.unpadded].any():  # Any number may mark padding.
+                return self.prepare(replace(data, tokens=data.tokens * data.unpadded))
+            raise CircuitsError(
+                f"Token id {low if low < 0 else high} is outside the model's vocabulary "
+                f"(0 to {cfg.d_vocab - 1})."
+            )
+        if data.longest > cfg.n_ctx:
+            raise CircuitsError(
+                f"The inputs have {data.longest} positions; the model takes {cfg.n_ctx}."
+            )
+        return data
+
+    def attention(self, layer: int, length: int) -> Survey:
+        """How the layer attends on inputs of this length."""
+        if (found := self._survey(length)[layer]) is None:
+            raise CircuitsError(
+                f"The hook blocks.{layer}.attn.hook_pattern never fired: this model's forward "
+                "pass does not use it."
+            )
+        return found
+
+    def _survey(self, length: int) -> list[Survey | None]:
+        if length not in self._surveys:
+            self._surveys[length] = survey(self, length)
+        return self._surveys[length]
+
+    def visible(self, layer: int, data: Data, length: int) -> Bool[Tensor, "batch pos pos"]:
+        """Which keys each query can attend to. `length` is that of the run's longest input."""
+        mask, real = self.attention(layer, length).mask.to(data.tokens.device), data.unpadded
+        if not data.padded:
+            width = real.shape[1]
+            return mask[:width, :width].expand(len(data), -1, -1)
+        places = data.positions.clamp(0, length - 1)
+        return mask[places[:, :, None], places[:, None, :]] & real[:, :, None] & real[:, None, :]
+
+    @cached_property
+    def _stirred(self) -> Trace:
+        return Trace(self, stir=True)
+
+    def scorer(self, layer: int, length: int = 1) -> Scorer:
+        """How the layer turns queries and keys into attention, on inputs up to this length."""
+        short = self.example_length
+        if layer not in self._scorers:
+            seen = self._survey(short)[layer]
+            self._scorers[layer] = checked_scorer(self, layer, self._stirred, seen)
+        scorer = self._scorers[layer]
+        if scorer.rotation is None or length == short:
+            return scorer
+        return replace(scorer, rotation=self.attention(layer, length).rotation)
+
+    def clipped(self, values: Float[Tensor, "*any"]) -> Float[Tensor, "*any"]:
+        """A head's values as its pattern mixes them."""
+        clip = setting(self.cfg, "clip_qkv")
+        return values if clip is None else values.clamp(-clip, clip)
+
+    def masks_padding(self, data: Data) -> bool:
+        """Whether inputs of different lengths can share a pass, each as if it were alone."""
+        if not data.padded:
+            return True
+        if data.tokens.shape[1] > self.cfg.n_ctx:
+            return False
+        if any(getattr(self.cfg, name, False) for name in _COUNTS_COLUMNS):
+            return False
+        if data.first.any() and not self.is_hooked_transformer:
+            return False
+        return self._causal
+
+    @cached_property
+    def _causal(self) -> bool:
+        layers = self._survey(self.example_length)
+        return all(each and not each.mask.triu(1).any() for each in layers)
+
+    def batches(self, data: Data, size: int) -> Iterator[tuple[Index, slice | None]]:
+        """Rows for one pass each. Where padding cannot be masked, it is cut off: the rows then
+        have one length, and come with the columns that they fill.
+        """
+        if self.masks_padding(data):
+            for start in range(0, len(data), size):
+                yield slice(start, min(start + size, len(data))), None
+            return
+        spans, groups = torch.stack([data.first, data.last], 1).unique(dim=0, return_inverse=True)
+        for group, (first, last) in enumerate(spans.tolist()):
+            for rows in (groups == group).nonzero()[:, 0].cpu().split(size):
+                yield rows, slice(first, last + 1)
+
+    def forward(
+        self, batch: Data, hooks: Hooks, columns: slice | None = None
+    ) -> Float[Tensor, "batch pos output"]:
+        """One of the `batches`. The hooks and the logits always have the padded width."""
+        if columns is None:
+            return self.call(batch.tokens, hooks, batch.unpadded if batch.first.any() else None)
+        margins = columns.start, batch.tokens.shape[1] - columns.stop
+
+        def padded(name: str, visit: Callable[[Tensor], Tensor | None], x: Tensor) -> Tensor | None:
+            square = name.endswith("hook_pattern")
+            new = visit(pad(x, margins * 2 if square else (0, 0) * (x.ndim - 2) + margins))
+            if new is None:
+                return None
+            return (new[..., columns, columns] if square else new[:, columns]).contiguous()
+
+        widened = {name: partial(padded, name, visit) for name, visit in hooks.items()}
+        return pad(self.call(batch.tokens[:, columns], widened), (0, 0, *margins))
+
+    def readout(self) -> tuple[str, Callable[[Tensor], Tensor]] | None:
+        """A part of the last layer that follows its attention with nothing nonlinear between,
+        and the function from there to the logits; or None if there is no such shortcut.
+        """
+        if (own := self.part("readout")) is not None:
+            return "resid_mid", lambda stream: own(stream.to(self.device)).detach().cpu()
+        if self.has_mlps:
+            return None
+        try:
+            linear = not self.weights.writer(self.cfg.n_layers - 1).attn_norm.scales
+            return ("resid_post", self.weights.unembedding) if linear else None
+        except CircuitsError:
+            return None

@@ -1,0 +1,152 @@
+"""What a model must have, and how to call it without leaving a trace on it."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from typing import Any, Protocol, runtime_checkable
+
+import torch
+from jaxtyping import Bool, Float, Real
+from torch import Tensor
+
+from circuits.errors import CircuitsError
+
+Hooks = Mapping[str, Callable[[Tensor], Tensor | None]]
+
+
+@runtime_checkable
+class Model(Protocol):
+    """A HookedTransformer, an encoder, a TransformerBridge, or a module with their hook names."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    def __getattr__(self, name: str) -> Any: ...
+
+
+def lens_class(module: str, name: str) -> Any:
+    """A class of TransformerLens, or no class at all if it is not loaded: nothing is one then."""
+    return getattr(sys.modules.get(f"transformer_lens.{module}"), name, ())
+
+
+class Backend:
+    def __init__(self, model: Model) -> None:
+        # Hooks do not fire inside a compiled graph, so the module behind it is run.
+        self.model: Model = getattr(model, "_orig_mod", model)
+        if not all(hasattr(self.model, name) for name in ("cfg", "hooks", "hook_dict")):
+            raise CircuitsError(
+                f"Expected a TransformerLens model, not {type(model).__name__}. "
+                "Note that models.load returns (model, task)."
+            )
+        self.cfg, weight = self.model.cfg, next(self.model.parameters())
+        self.device, self.dtype = weight.device, weight.dtype
+
+    @cached_property
+    def hook_dict(self) -> Mapping[str, Any]:
+        return self.model.hook_dict  # A bridge builds it anew each time.
+
+    @property
+    def real_inputs(self) -> bool:
+        return getattr(self.cfg, "real_inputs", False)
+
+    @property
+    def softmax(self) -> bool:
+        return getattr(self.cfg, "softmax", True)
+
+    @property
+    def n_outputs(self) -> int:
+        declared = getattr(self.cfg, "d_vocab_out", None) or 0
+        return declared if declared > 0 else self.cfg.d_vocab
+
+    @property
+    def has_mlps(self) -> bool:
+        return not getattr(self.cfg, "attn_only", False)
+
+    @property
+    def shares_keys(self) -> bool:
+        """Whether one key and value serve several heads (grouped-query attention)."""
+        groups = getattr(self.cfg, "n_key_value_heads", None) or self.cfg.n_heads
+        ungrouped = getattr(self.cfg, "ungroup_grouped_query_attention", False)
+        return groups < self.cfg.n_heads and not ungrouped
+
+    @property
+    def tokenizer(self) -> Any:
+        return getattr(self.model, "tokenizer", None)
+
+    @property
+    def is_hooked_transformer(self) -> bool:
+        return isinstance(self.model, lens_class("HookedTransformer", "HookedTransformer"))
+
+    def obeys_pattern_hook(self, layer: int) -> bool:
+        """Whether an edited pattern is certain to be used. Some bridges only display theirs."""
+        attention = lens_class("components.abstract_attention", "AbstractAttention")
+        return isinstance(self.part(f"blocks.{layer}.attn"), attention)
+
+    def part(self, path: str) -> Any:
+        """The module or weight at a dotted path, or None."""
+        found: Any = self.model
+        for name in path.split("."):
+            found = found[int(name)] if name.isdigit() else getattr(found, name, None)
+            if found is None:
+                break
+        return found
+
+    def call(
+        self,
+        tokens: Real[Tensor, "batch pos"],
+        hooks: Hooks,
+        mask: Bool[Tensor, "batch pos"] | None = None,
+    ) -> Float[Tensor, "batch pos output"]:
+        """One forward pass. Only a HookedTransformer is given a `mask`."""
+        options = {}
+        if mask is not None:
+            options["attention_mask"] = mask.long()
+        elif self.is_hooked_transformer and getattr(self.tokenizer, "padding_side", "") == "left":
+            options["attention_mask"] = torch.ones_like(tokens)  # It would guess one otherwise.
+        named = [(name, lambda x, hook, visit=visit: visit(x)) for name, visit in hooks.items()]
+        with self.model.hooks(fwd_hooks=named):
+            return self.model(tokens, **options)
+
+    @property
+    def example_length(self) -> int:
+        return self.cfg.n_ctx if self.real_inputs else min(self.cfg.n_ctx, 8)
+
+    def example(self, rows: int, length: int) -> Real[Tensor, "rows length"]:
+        """Inputs to try the model on: always the same ones, and no two rows alike anywhere."""
+        size = max(self.cfg.d_vocab, 1)
+        start = torch.randint(size, (length,), generator=torch.Generator().manual_seed(0))
+        tokens = (start + torch.arange(rows)[:, None] * max(1, size // (rows + 1))) % size
+        return tokens.to(self.device, self.dtype if self.real_inputs else torch.long)
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """No gradients, no dropout and no compiled graphs. Every mode is put back afterwards."""
+        roots = [self.model, getattr(self.model, "original_model", None)]
+        training = [m for root in roots if root is not None for m in root.modules() if m.training]
+        with ExitStack() as stack:
+            stack.enter_context(torch.no_grad())
+            if "torch._dynamo" in sys.modules:
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            try:
+                for module in training:
+                    vars(module)["training"] = False  # A bridge would pass an assignment on.
+                yield
+            finally:
+                for module in training:
+                    vars(module)["training"] = True
+
+    @contextmanager
+    def without_hooks(self) -> Iterator[None]:
+        """Set the caller's hooks aside. Permanent ones stay: they are part of the architecture."""
+        kept = {}
+        for point in self.hook_dict.values():
+            if temporary := {h.hook.id for h in point.fwd_hooks if not h.is_permanent}:
+                kept.setdefault(point, dict(point._forward_hooks))
+                for key in temporary:
+                    point._forward_hooks.pop(key, None)
+        try:
+            yield
+        finally:
+            for point, hooks in kept.items():
+                point._forward_hooks.clear()
+                point._forward_hooks.update(hooks)

@@ -1,0 +1,46 @@
+"""Recognise a tokenizer's padding in tokens that came without their lengths."""
+
+from dataclasses import replace
+
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+from circuits.data import Data
+from circuits.model.backend import Backend
+
+
+def recognise(backend: Backend, data: Data) -> Data:
+    """The same inputs, with a mask if they hold padding. Given lengths are never overruled."""
+    tokenizer, tokens = backend.tokenizer, data.tokens
+    pad = getattr(tokenizer, "pad_token_id", None)
+    if pad is None or data.mask is not None or not (is_pad := tokens == pad).any():
+        return data
+
+    width = tokens.shape[1]
+    leading, trailing = is_pad.cumprod(1).sum(1), is_pad.flip(1).cumprod(1).sum(1)
+    if pad == tokenizer.bos_token_id and getattr(backend.cfg, "default_prepend_bos", True):
+        leading = (leading - 1).clamp(min=0)  # The last of them is BOS.
+    if pad == tokenizer.eos_token_id and (trailing == 1).all():
+        trailing = torch.zeros_like(trailing)  # Every input ends in a real EOS.
+    # An input of nothing else keeps one token.
+    leading, trailing = leading.clamp(max=width - 1), trailing.clamp(max=width - 1)
+
+    on_left = tokenizer.padding_side == "left"
+    usual, other = (leading, trailing) if on_left else (trailing, leading)
+    mixed = ~is_pad.all(1)
+    if not usual[mixed].any() and _is_a_padded_batch(other[mixed]):
+        on_left = not on_left  # `to_tokens` was asked for the other side.
+
+    columns = torch.arange(width, device=tokens.device)
+    if on_left:
+        mask = data.unpadded & (columns >= torch.minimum(leading, data.last)[:, None])
+    elif data.answer_at is None:
+        mask = columns < width - trailing[:, None]
+    else:
+        return data
+    return data if mask.equal(data.unpadded) else replace(data, mask=mask)
+
+
+def _is_a_padded_batch(pads: Int[Tensor, " n"]) -> bool:
+    return bool(pads.any()) and not pads.all()

@@ -1,0 +1,122 @@
+"""Small forward passes that show how a model behaves."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from circuits.errors import CircuitsError
+from circuits.model.backend import Backend
+from circuits.model.checks import tolerance, working
+from circuits.sites import Site
+
+_ROWS = 3
+_PARTS = ("q", "k", "v", "pattern", "z")
+_LAYER_PARTS = ("resid_pre", "attn", "mlp", "resid_post")
+
+
+class Trace:
+    """Every site's activation on a few short inputs, with a layer's heads side by side.
+
+    The caller's hooks stay on, since they may change what the weights mean. With `stir`, queries
+    and keys are random, so that patterns are telling however flat or saturated the model's are.
+    """
+
+    def __init__(self, backend: Backend, stir: bool = False) -> None:
+        self.tokens, self._seen = (
+            backend.example(_ROWS, backend.example_length),
+            dict[str, Tensor](),
+        )
+        generator = torch.Generator().manual_seed(0)
+
+        def visit(name: str, x: Tensor) -> Tensor:
+            if stir and name.endswith(("hook_q", "hook_k")):
+                x = torch.randn(x.shape, generator=generator).to(x)
+            self._seen[name] = working(x).clone()
+            return x
+
+        layers = range(backend.cfg.n_layers)
+        names = [Site(i, 0, part).hook for i in layers for part in _PARTS]
+        names += [Site(i, None, part).hook for i in layers for part in _LAYER_PARTS]
+        hooks = {name: partial(visit, name) for name in names if name in backend.hook_dict}
+        with backend.evaluating():
+            try:
+                logits = backend.call(self.tokens, hooks)
+            except (RuntimeError, LookupError):  # A hook that is written for one batch of inputs.
+                with backend.without_hooks():
+                    logits = backend.call(self.tokens, hooks)
+        self.logits = working(logits)
+
+    def __call__(self, layer: int, part: str) -> Float[Tensor, "row ..."]:
+        hook = Site(layer, 0 if part in _PARTS else None, part).hook
+        if hook not in self._seen:
+            raise CircuitsError(
+                f"This model's forward pass does not use {hook}, so what its weights give "
+                "cannot be checked. Ablation and activation patching still work."
+            )
+        return self._seen[hook]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """One layer's attention on inputs of one length, seen with its queries at zero.
+
+    Every key that the layer can see then gets some weight, so this is its true mask, whatever
+    its configuration says.
+    """
+
+    mask: Bool[Tensor, "pos pos"]
+    sinks: bool = False
+    """Whether a row can sum to less than one."""
+    pattern_first: bool = True
+    """Whether the pattern's hook fires before the output's."""
+    rotation: tuple[Tensor, Tensor] | None = None
+    """The rotary cosines and sines, each [pos, width]."""
+
+
+def survey(backend: Backend, length: int) -> list[Survey | None]:
+    """For each layer; None where the model does not show its pattern."""
+    layers = range(backend.cfg.n_layers)
+    if not backend.softmax or Site(0, 0, "q").hook not in backend.hook_dict:
+        every = torch.ones(length, length, dtype=torch.bool)
+        causal = getattr(backend.cfg, "attention_dir", "causal") == "causal"
+        return [Survey(every.tril() if causal else every) for _ in layers]
+
+    seen: dict[str, Tensor] = {}
+
+    def visit(name: str, x: Tensor) -> Tensor | None:
+        if name.endswith("hook_q"):
+            return torch.zeros_like(x)
+        # A copy of each layer's whole pattern would be the largest thing in memory.
+        if name.endswith("hook_pattern"):
+            seen[name], seen[f"{name}.least"] = x[0].gt(0).any(0), x.float().sum(-1).min()
+        else:
+            seen[name] = x[0]
+        return None
+
+    parts = ("q", "pattern", "z", "cos", "sin")
+    names = [f"blocks.{i}.attn.hook_{part}" for i in layers for part in parts]
+    hooks = {name: partial(visit, name) for name in names if name in backend.hook_dict}
+    with backend.evaluating(), backend.without_hooks():
+        backend.call(backend.example(1, length), hooks)
+
+    def of(layer: int) -> Survey | None:
+        attn, order = f"blocks.{layer}.attn", [*seen]
+        pattern, z = f"{attn}.hook_pattern", f"{attn}.hook_z"
+        if pattern not in seen:
+            return None
+        cos, sin = (
+            seen.get(f"{attn}.hook_{name}", backend.part(f"{attn}.rotary_{name}"))
+            for name in ("cos", "sin")
+        )
+        short = float(seen[f"{pattern}.least"]) < 1 - tolerance(backend.dtype)
+        return Survey(
+            mask=seen[pattern],
+            sinks=short or backend.part(f"{attn}.sinks") is not None,
+            pattern_first=z not in seen or order.index(pattern) < order.index(z),
+            rotation=None if cos is None else (working(cos[:length]), working(sin[:length])),
+        )
+
+    return [of(layer) for layer in layers]

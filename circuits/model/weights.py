@@ -1,0 +1,171 @@
+"""Weights that have been shown to give the model's own activations.
+
+Each piece tries the few ways in which transformers arrange their norms and multipliers, and keeps
+the one that reproduces a small forward pass. If none does, it names the place that differs.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+from itertools import product
+
+import torch
+from einops import einsum
+from jaxtyping import Float
+from torch import Tensor
+
+from circuits.errors import CircuitsError
+from circuits.model.backend import Backend
+from circuits.model.checks import best, factor, gap, tolerance, working
+from circuits.model.norms import Norm, setting
+from circuits.model.parts import Embedding, Projection, Unembedding, Writer
+from circuits.model.probes import Trace
+
+
+class Weights:
+    """Lives no longer than one call of the library, so it is never older than the weights."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend, self.cfg, self.dtype = backend, backend.cfg, backend.dtype
+        self._projections: dict[tuple[int, str], Projection] = {}
+        self._writers: dict[int, Writer] = {}
+
+    @cached_property
+    def _trace(self) -> Trace:
+        return Trace(self.backend)
+
+    def stored(self, path: str) -> Float[Tensor, "..."]:
+        """A weight as the model stores it, unchecked."""
+        if (found := self.backend.part(path)) is None:
+            raise CircuitsError(f"This model has no {path}, so it cannot be decomposed there.")
+        return working(found)
+
+    def _bias(self, path: str, like: Tensor) -> Float[Tensor, "..."]:
+        found = self.backend.part(path)
+        return torch.zeros_like(like) if found is None else working(found)
+
+    def _norms(self, *paths: str) -> list[Norm]:
+        found = (Norm.of(self.backend, path, self.cfg.d_model) for path in paths)
+        return [Norm(), *(norm for norm in found if norm)]
+
+    @cached_property
+    def position_codes(self) -> Float[Tensor, "context d_model"] | None:
+        """The learned positions, if there are any that are not zero."""
+        for path in ("pos_embed.W_pos", "pos_embed.weight"):
+            if (codes := self.backend.part(path)) is not None and codes.any():
+                return working(codes)
+        return None
+
+    @cached_property
+    def embedding(self) -> Embedding:
+        if self.backend.real_inputs:
+            raise CircuitsError("This model takes real numbers, so it has no table of tokens.")
+        if (module := self.backend.part("embed")) is None:
+            table = self.stored("W_E")
+        else:
+            ids = torch.arange(self.cfg.d_vocab, device=self.backend.device)
+            with self.backend.evaluating(), self.backend.without_hooks():
+                table = working(module(ids[:, None]))[:, 0]
+        ours, real = table[self._trace.tokens.cpu()], self._trace(0, "resid_pre")
+        # Differences between inputs leave the positions out.
+        change, real_change = ours.diff(dim=0), real.diff(dim=0)
+        fits = [
+            (m, gap(m * change, real_change, real[1:])) for m in (1.0, factor(change, real_change))
+        ]
+        times = best(fits, self.dtype, "L0.resid_pre", "a token's embedding plus its position's")
+        in_stream = getattr(self.cfg, "positional_embedding_type", "standard") == "standard"
+        positional = in_stream and self.position_codes is not None
+        return Embedding(
+            times * table, positional or gap(times * ours, real) > tolerance(self.dtype)
+        )
+
+    def projection(self, layer: int, part: str) -> Projection:
+        """How the layer makes its `q`, `k` or `v`."""
+        if (layer, part) not in self._projections:
+            self._projections[layer, part] = self._projection(layer, part)
+        return self._projections[layer, part]
+
+    def _projection(self, layer: int, part: str) -> Projection:
+        attn, heads = f"blocks.{layer}.attn", self.cfg.n_heads
+        weight = self.stored(f"{attn}.W_{part.upper()}")
+        bias = self._bias(f"{attn}.b_{part.upper()}", weight[:, 0])
+        stream, real = self._trace(layer, "resid_pre"), self._trace(layer, part)
+        weight, bias = (w.repeat_interleave(heads // len(w), 0) for w in (weight, bias))
+        real = real.repeat_interleave(heads // real.shape[2], 2)
+        shortformer = getattr(self.cfg, "positional_embedding_type", None) == "shortformer"
+        codes = self.position_codes if shortformer and part != "v" else None
+
+        def error(each: Projection, head: int) -> float:
+            if weight.shape[1] != stream.shape[-1]:
+                return torch.inf
+            ours = each(head, stream, torch.arange(stream.shape[1]))
+            return gap(ours, real[:, :, head], real.flatten(2))
+
+        options = [Projection(n, weight, bias, codes) for n in self._norms(f"blocks.{layer}.ln1")]
+        errors = [[error(each, head) for head in range(heads)] for each in options]
+        wrong = [h for h, e in enumerate(min(errors, key=max)) if e > tolerance(self.dtype)]
+        place = f"L{layer}H{min(wrong, default=0)}.{part}"
+        fits = zip(options, map(max, errors), strict=True)
+        return best(fits, self.dtype, place, "a projection of the stream, normalised or not")
+
+    def outputs(self, layer: int) -> Writer:
+        """The layer's `W_O`, checked as far as the site `L.attn`."""
+        block = f"blocks.{layer}"
+        weight = self.stored(f"{block}.attn.W_O")
+        plain = Writer(weight, self._bias(f"{block}.attn.b_O", weight[0, 0]), Norm(), Norm())
+        total, real = self._total(layer, plain), self._trace(layer, "attn")
+        fits = [
+            (replace(plain, attn_norm=norm, multiplier=m), gap(m * norm(total), real))
+            for norm in self._norms(f"{block}.ln1_post", f"{block}.ln1")
+            for m in (1.0, factor(norm(total), real))
+        ]
+        return best(fits, self.dtype, f"L{layer}.attn", "the sum of its heads' outputs")
+
+    def _total(self, layer: int, writer: Writer) -> Float[Tensor, "row pos d_model"]:
+        z = self._trace(layer, "z")
+        return einsum(z, writer.weight, "n pos head d, head d model -> n pos model") + writer.bias
+
+    def writer(self, layer: int) -> Writer:
+        """How the layer adds to the stream, which must then reach the next layer unchanged."""
+        if layer not in self._writers:
+            self._writers[layer] = self._writer(layer)
+        return self._writers[layer]
+
+    def _writer(self, layer: int) -> Writer:
+        block, shown = f"blocks.{layer}", self.outputs(layer)
+        total, after = self._total(layer, shown), self._trace(layer, "resid_post")
+        mlp = self._trace(layer, "mlp") if self.backend.has_mlps else torch.zeros_like(total)
+        # Differences between inputs, so that a hook which adds a constant does no harm.
+        real = (after - self._trace(layer, "resid_pre")).diff(dim=0)
+        size = torch.maximum(after[1:].abs(), after[:-1].abs())
+
+        fits = []
+        attn_norms = self._norms(f"{block}.ln1_post", f"{block}.ln1")
+        mlp_norms = self._norms(f"{block}.ln2_post", f"{block}.ln2")
+        for attn_norm, mlp_norm in product(attn_norms, mlp_norms):
+            ours = (attn_norm(total) + mlp_norm(mlp)).diff(dim=0)
+            for m in (1.0, factor(ours, real)):
+                each = Writer(shown.weight, shown.bias, attn_norm, mlp_norm, m)
+                fits.append((each, gap(m * ours, real, size)))
+        what = "the stream plus what its sublayers write (is the stream itself normalised?)"
+        found = best(fits, self.dtype, f"L{layer}.resid_post", what)
+
+        if layer + 1 < self.cfg.n_layers:
+            later = self._trace(layer + 1, "resid_pre").diff(dim=0)
+            fits = [(found, gap(after.diff(dim=0), later, size))]
+            best(fits, self.dtype, f"L{layer + 1}.resid_pre", f"L{layer}.resid_post")
+        return found
+
+    @cached_property
+    def unembedding(self) -> Unembedding:
+        weight = self.stored("W_U")
+        bias, cap = self._bias("b_U", weight[0]), setting(self.cfg, "output_logits_soft_cap")
+        stream, real = self._trace(self.cfg.n_layers - 1, "resid_post"), self._trace.logits
+        fits = []
+        for norm in self._norms("ln_final"):
+            plain = Unembedding(norm, weight, bias, cap)
+            ours = plain(stream)
+            fits.append((plain, gap(ours, real)))
+        if cap is None and min(error for _, error in fits) > tolerance(self.dtype):
+            m = factor(ours, real)
+            fits.append((Unembedding(norm, m * weight, m * bias, None), gap(m * ours, real)))
+        return best(fits, self.dtype, "the logits", "the unembedding of the final stream")
