@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from circuits import CircuitsError, Table, attention, force, heads, metrics, run
 from models import Lists
 from models.tasks.numeric import NumericTask
@@ -64,23 +66,11 @@ def cause(
         patterns = map(force.given, unscaled.activations.values())
         forced = run(model, data, list(map(force.attention, names, patterns)))
         mses.append([metrics.mse(free), metrics.mse(forced)])
-    across, method = (
-        ("scale", [str(scale) for scale in scales]),
-        {"kind": "sampled", "n": n, "seed": seed},
-    )
+    by_scale = "scale", [str(scale) for scale in scales]
+    method = {"kind": "sampled", "n": n, "seed": seed}
+    by_head, by_attention = ("head", names), ("attention", ["free", "forced"])
+    titles = "Drift of attention with scale", "MSE with attention forced to the unscaled list's"
     return Cause(
-        Table.of(
-            "Drift of attention with scale",
-            [*zip(*drifts, strict=True)],
-            ("head", names),
-            across,
-            method,
-        ),
-        Table.of(
-            "MSE with attention forced to the unscaled list's",
-            [*zip(*mses, strict=True)],
-            ("attention", ["free", "forced"]),
-            across,
-            method,
-        ),
+        drift=Table.of(titles[0], np.transpose(drifts), by_head, by_scale, method),
+        mse=Table.of(titles[1], np.transpose(mses), by_attention, by_scale, method),
     )

@@ -1,19 +1,32 @@
 """From weights to a tested explanation."""
 
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from circuits import CircuitsError, heads
+from circuits import CircuitsError, heads, run
+from circuits.progress import notice
 from interp.explain import behaviour, groups, histogram, mechanisms, numeric
-from interp.explain.stage import Case, Part
+from interp.explain.stage import Experiment, Stage
 from interp.report import Report, fingerprint
-from models import Mixer, Task, UniqueCount, count_parameters
+from models import Task, count_parameters
 from models.checkpoint import check_fit, describe
-from models.tasks.numeric import NumericTask
 
 __all__ = ["explain"]
 
 MAX_HEADS, MAX_WORK = 128, 100_000_000
+_TIMED_WORK, _WORTH_ANNOUNCING = 2e8, 10  # as in Experiment.forward_work; seconds
+_STAGES = (
+    behaviour.ACCURACY,
+    groups.GROUPS,
+    behaviour.MISTAKES,
+    histogram.COUNTING,
+    histogram.MIXTURES,
+    mechanisms.CIRCUIT,
+    mechanisms.EACH_HEAD,
+    behaviour.EXAMPLES,
+    numeric.GENERALISATION,
+)
 
 
 def explain(
@@ -24,16 +37,17 @@ def explain(
     seed: int = 0,
     about: Mapping[str, Any] | None = None,
 ) -> Report:
-    """Run every analysis that applies, on `n` inputs each. `about` is the checkpoint's record."""
+    """Run every analysis that applies, on up to `n` inputs. `about` is the checkpoint's record."""
     check_fit(model, task, "Cannot explain")
-    parameters, n_heads = sum(w.numel() for w in model.parameters()), len(heads(model))
-    if n_heads > MAX_HEADS or parameters * task.n_positions > MAX_WORK:
+    experiment, n_heads = Experiment(model, task, n, seed), len(heads(model))
+    if n_heads > MAX_HEADS or experiment.forward_work > MAX_WORK:
         raise CircuitsError(
             f"explain takes up to {MAX_HEADS} heads and {MAX_WORK:,} parameters × positions; this "
-            f"model has {n_heads} and {parameters * task.n_positions:,}. Use circuits directly."
+            f"model has {n_heads} and {experiment.forward_work:,}. Use circuits directly."
         )
-    case = Case(model, task, n, seed)
-    parts = [stage(case) for stage in _stages(case)]
+    stages = [stage for stage in _STAGES if stage.applies(experiment)]
+    _announce(experiment, stages)
+    parts = [stage.run(experiment) for stage in stages]
     name = name.removeprefix("bundled:")
     results = {"model": name, "task": describe(task), "parameters": count_parameters(model)}
     results |= {"partition": {}, "unassigned": []}
@@ -46,20 +60,17 @@ def explain(
     )
 
 
-def _stages(case: Case) -> list[Callable[[Case], Part]]:
-    if isinstance(getattr(case.model, "architecture", None), Mixer):
-        return [
-            behaviour.accuracy,
-            behaviour.mistakes,
-            histogram.counting,
-            histogram.mixtures,
-            behaviour.examples,
-        ]
-    if isinstance(case.task, NumericTask):
-        return [numeric.generalisation]
-    partition = [groups.groups] if isinstance(case.task, UniqueCount) else []
-    wiring = [mechanisms.circuit, mechanisms.each_head]
-    return [behaviour.accuracy, *partition, behaviour.mistakes, *wiring, behaviour.examples]
+def _announce(experiment: Experiment, stages: Sequence[Stage]) -> None:
+    """Time the model on a few inputs, and say how long the stages take if that is long."""
+    data = experiment.task.sample(experiment.affordable(_TIMED_WORK, least=2, most=200))
+    run(experiment.model, data[0], fast=False)  # The first call also sets things up.
+    start = time.perf_counter()
+    run(experiment.model, data, fast=False)
+    passes = sum(stage.passes(experiment) for stage in stages)
+    seconds = passes * (time.perf_counter() - start) / len(data)
+    if seconds >= _WORTH_ANNOUNCING:
+        duration = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} minutes"
+        notice(f"Explaining takes up to about {duration} here.")
 
 
 def subject(model: Any, n: int, seed: int) -> dict[str, Any]:
@@ -69,4 +80,6 @@ def subject(model: Any, n: int, seed: int) -> dict[str, Any]:
 def caveats(about: Mapping[str, Any]) -> list[str]:
     """What a reader must know about a checkpoint before reading any number."""
     notes = [str(about["caveat"])] if "caveat" in about else []
-    return notes + ["This checkpoint is from an unfinished training run."] * ("unfinished" in about)
+    if "unfinished" in about:
+        notes.append("This checkpoint is from an unfinished training run.")
+    return notes

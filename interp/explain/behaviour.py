@@ -5,15 +5,18 @@ from typing import Any
 
 from circuits import CircuitsError, Table, attention, run, verify
 from circuits.table import percent
-from interp.explain.stage import Case, Part
+from interp.explain.stage import Evidence, Experiment, Stage, on_symbols
 from interp.report import Report, figure, section, table
 
 _LONGEST_EXAMPLE = 32
+_SEARCH_WORK = 2e10
 
 
-def accuracy(case: Case) -> Part:
-    data = case.task.sample(case.n, case.seed, case.task.training_distribution)
-    out = run(case.model, data)
+def accuracy(experiment: Experiment) -> Evidence:
+    data = experiment.task.sample(
+        experiment.n, experiment.seed, experiment.task.training_distribution
+    )
+    out = run(experiment.model, data)
     low, high = (percent(end, 2) for end in out.interval)
     finding = (
         f"The model answers {int(out.correct.sum()):,} of {len(out.correct):,} correctly "
@@ -24,16 +27,23 @@ def accuracy(case: Case) -> Part:
         "accuracy": out.accuracy,
         "accuracy_method": {**out.method, "interval": out.interval},
     }
-    return Part(results, [finding], [section("Accuracy by answer", chart)])
+    return Evidence(results, [finding], [section("Accuracy by answer", chart)])
 
 
-def mistakes(case: Case) -> Part:
-    n = max(100, min(5 * case.n, 50_000))
+def _searched(experiment: Experiment) -> int:
+    wanted = max(100, min(5 * experiment.n, 50_000))
+    return experiment.affordable(_SEARCH_WORK, least=2000, most=wanted)
+
+
+def mistakes(experiment: Experiment) -> Evidence:
+    n = _searched(experiment)
     try:
-        found = verify.search(case.model, case.task, n=n, seed=case.seed)
+        found = verify.search(experiment.model, experiment.task, n=n, seed=experiment.seed)
     except CircuitsError as error:
-        return Part(findings=[f"There was no search for wrong answers. {error}"])
-    return Part({"search": found.to_json()}, [found.summary], _counterexamples(found, brief=False))
+        return Evidence(findings=[f"There was no search for wrong answers. {error}"])
+    return Evidence(
+        {"search": found.to_json()}, [found.summary], _counterexamples(found, brief=False)
+    )
 
 
 def verification_report(
@@ -57,12 +67,19 @@ def _counterexamples(found: verify.Verification, brief: bool) -> list[dict[str, 
     return [section("The worst counterexamples", note, table(rows, brief))] if rows else []
 
 
-def examples(case: Case) -> Part:
-    if case.task.n_positions > _LONGEST_EXAMPLE:
-        return Part()
-    data, charts = case.task.sample(2, case.seed), []
+def examples(experiment: Experiment) -> Evidence:
+    data, charts = experiment.task.sample(2, experiment.seed), []
     for row, text in enumerate(data.texts()):
-        patterns = list(attention.patterns(case.model, data[row]).values())
+        patterns = list(attention.patterns(experiment.model, data[row]).values())
         charts.append(figure("attention", patterns, title=f"Attention on {text}"))
     intro = "Each row of a panel is a query position, and shows the keys that it attends to."
-    return Part(sections=[section("Attention on examples", intro, *charts)])
+    return Evidence(sections=[section("Attention on examples", intro, *charts)])
+
+
+def _has_short_words(experiment: Experiment) -> bool:
+    return on_symbols(experiment) and experiment.task.n_positions <= _LONGEST_EXAMPLE
+
+
+ACCURACY = Stage(accuracy, applies=on_symbols)
+MISTAKES = Stage(mistakes, applies=on_symbols, passes=_searched)
+EXAMPLES = Stage(examples, applies=_has_short_words, passes=lambda experiment: 2)

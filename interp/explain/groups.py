@@ -4,9 +4,11 @@ import math
 
 from circuits import partition
 from circuits.table import number
-from interp.explain.stage import Case, Part, listing
+from interp.explain.stage import Evidence, Experiment, Stage, listing, on_transformer
 from interp.report import figure, section, table
+from models import UniqueCount
 
+_WORK_PER_SAMPLE = 8e6  # for each of the `n` inputs that were asked for
 _DISCOVERY = (
     "Each cell takes inputs that hold the symbol, and patches one head's output at the answer "
     "position from a twin in which another of the input's symbols stands in its place. "
@@ -19,9 +21,10 @@ _ABLATION = (
 )
 
 
-def groups(case: Case) -> Part:
-    found = partition.discover(case.model, case.task, case.n, case.seed)
-    checked = partition.confirm(case.model, case.task, found.groups, case.n, case.seed + 1)
+def groups(experiment: Experiment) -> Evidence:
+    model, task, n, seed = experiment.model, experiment.task, _inputs(experiment), experiment.seed
+    found = partition.discover(model, task, n, seed)
+    checked = partition.confirm(model, task, found.groups, n, seed + 1)
     sections = [
         section("Which head counts which symbol", _DISCOVERY, figure("heatmap", found.shift))
     ]
@@ -39,7 +42,7 @@ def groups(case: Case) -> Part:
         "shared": found.shared,
         "confirmed": checked.confirmed,
     }
-    return Part(results, _findings(found, checked), sections)
+    return Evidence(results, _findings(found, checked), sections)
 
 
 def _findings(found: partition.Partition, checked: partition.Confirmation) -> list[str]:
@@ -66,3 +69,27 @@ def _findings(found: partition.Partition, checked: partition.Confirmation) -> li
             "miscounts there, or an earlier layer writes the count directly."
         )
     return sentences
+
+
+def _passes_per_input(experiment: Experiment) -> int:
+    """For each symbol of an input: its own run, its twin's, and one for each patched head."""
+    task = experiment.task
+    return min(len(task.vocab.symbols), task.length) * (experiment.model.cfg.n_heads + 2)
+
+
+def _inputs(experiment: Experiment) -> int:
+    """Fewer for a large model, but enough for each symbol to occur about 200 times."""
+    task, work = experiment.task, experiment.n * _WORK_PER_SAMPLE / _passes_per_input(experiment)
+    least = max(1000, 200 * len(task.vocab.symbols) // task.length)
+    return experiment.affordable(work, least, most=experiment.n)
+
+
+def _counts_symbols(experiment: Experiment) -> bool:
+    return on_transformer(experiment) and isinstance(experiment.task, UniqueCount)
+
+
+GROUPS = Stage(
+    groups,
+    applies=_counts_symbols,
+    passes=lambda experiment: _inputs(experiment) * _passes_per_input(experiment),
+)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from circuits import Table, attention, simplex
-from interp.explain.stage import Case, Part
+from interp.explain.stage import Evidence, Experiment, Stage, on_mixer
 from interp.histogram import diagnose
 from interp.report import figure, section, table
 from models import Histogram
@@ -17,41 +17,45 @@ _SIMPLEX = (
 _PAPER_WORD = (0, 0, 1, 0, 0, 0, 2, 3, 3, 3)  # BBCBBBDEEE
 
 
-def counting(case: Case) -> Part:
-    model, task = case.model, case.task
+def counting(experiment: Experiment) -> Evidence:
+    model, task = experiment.model, experiment.task
     if model.cfg.n_layers > 1 or not isinstance(task, Histogram):
-        return Part({"diagnosis": None}, ["The counting diagnosis applies to one layer only."])
-    found = diagnose(model, task, min(case.n, 2000), case.seed)
+        return Evidence({"diagnosis": None}, ["The counting diagnosis applies to one layer only."])
+    found = diagnose(model, task, min(experiment.n, 2000), experiment.seed)
     chart = figure("lines", found.spectrum, y_title="singular value")
-    return Part({"diagnosis": found.to_json()}, [repr(found)], [section("W₁'s spectrum", chart)])
+    return Evidence(
+        {"diagnosis": found.to_json()}, [repr(found)], [section("W₁'s spectrum", chart)]
+    )
 
 
-def mixtures(case: Case) -> Part:
-    model, task = case.model, case.task
+def mixtures(experiment: Experiment) -> Evidence:
+    model, task = experiment.model, experiment.task
     if not model.cfg.softmax:
-        return Part(findings=["There is no α-simplex: this mixer's weights do not sum to one."])
+        return Evidence(findings=["There is no α-simplex: this mixer's weights do not sum to one."])
     if model.cfg.n_layers * model.cfg.n_heads > 1 or task.length < 3:
-        return Part(findings=["The α-simplex is drawn for one head, and words of three or more."])
+        return Evidence(
+            findings=["The α-simplex is drawn for one head, and words of three or more."]
+        )
     assert isinstance(task, Histogram)
-    sections = [section("The α-simplex", _SIMPLEX, figure_four(model, task, case.seed))]
+    sections = [section("The α-simplex", _SIMPLEX, figure_four(model, task, experiment.seed))]
     if task.bos:
         query, other = task.vocab.symbols[:2]
         sweep = simplex.mixture(model, task, ["BOS", other], query).sweep(201)
         answers = Table(sweep.title, sweep.frame.loc[["answer"]], sweep.method)
-        return Part(sections=[*sections, section("The BOS sweep", figure("lines", answers))])
-    found = simplex.spacing(model, task, min(case.n, 5000), case.seed)
+        return Evidence(sections=[*sections, section("The BOS sweep", figure("lines", answers))])
+    found = simplex.spacing(model, task, min(experiment.n, 5000), experiment.seed)
     finding = "Some boundaries between counts are missing for some letters."
     if not math.isnan(found.unevenness):
         finding = f"Its boundaries lie up to {found.unevenness:.3f} from even spacing."
     sections.append(section("Boundaries", figure("lines", found.table), table(found.table)))
     weight = f"It gives a copy of the query's letter {found.ratio:.2f} times another's weight."
-    return Part({"ratio": found.ratio}, [f"{weight} {finding}"], sections)
+    return Evidence({"ratio": found.ratio}, [f"{weight} {finding}"], sections)
 
 
 def figure_four(model: Any, task: Histogram, seed: int, **options: Any) -> dict[str, Any]:
     """A panel for each query letter, beside the mixing matrix. BOS, if any, is the third corner."""
     symbols = task.vocab.symbols
-    letters = (symbols[1:] + symbols[:1])[: 3 - task.bos]
+    letters = (symbols[1:] + symbols[:1])[: 2 if task.bos else 3]
     words = task.sample(300, seed, "uniform-label", symbols=letters)
     probes = [
         simplex.probe(model, task, [*letters, *task.prefix], query, None, 120, words)
@@ -60,3 +64,7 @@ def figure_four(model: Any, task: Histogram, seed: int, **options: Any) -> dict[
     word = [symbols[(1 + _PAPER_WORD[i % 10]) % len(symbols)] for i in range(task.length)]
     (mixing,) = attention.patterns(model, task.parse(" ".join(word))).values()
     return figure("simplex", [*probes, Table("mixing matrix", mixing.frame)], **options)
+
+
+COUNTING = Stage(counting, applies=on_mixer)
+MIXTURES = Stage(mixtures, applies=on_mixer)

@@ -1,11 +1,13 @@
 """How each head works: its attention rules, its token tables, and which heads feed it."""
 
-from circuits import CircuitsError, Table, decompose, rules, wiring
+import torch
+
+from circuits import CircuitsError, Data, Table, decompose, rules, wiring
 from circuits.sites import parse_head
-from interp.explain.stage import Case, Part, listing
+from interp.explain import budget
+from interp.explain.stage import Evidence, Experiment, Stage, listing, on_transformer
 from interp.report import figure, section, table
 
-_WORK = 6e9  # inputs × positions × paths × parameters, which keeps the circuit to seconds
 _LARGEST_TABLE = 40
 _EDGE = 0.05
 _RULES = (
@@ -20,35 +22,42 @@ _CIRCUIT = (
 )
 
 
-def each_head(case: Case) -> Part:
-    found = rules.discover(case.model, case.task, min(case.n, 2000), case.seed)
+def each_head(experiment: Experiment) -> Evidence:
+    found = rules.discover(
+        experiment.model, experiment.task, budget.rule_inputs(experiment), experiment.seed
+    )
     sentences = [(head, repr(finding)) for head, its in found.items() for finding in its]
     overview = table([{"head": head, "attention": text} for head, text in sentences], brief=True)
     method = "; ".join(f"{k} {v}" for k, v in (next(iter(found.values()))[0].method or {}).items())
     sections = [section("What each head attends to", f"{_RULES} Rules were {method}.", overview)]
     for head, its in found.items():
         text = [f"{sentence[0].upper()}{sentence[1:]}." for sentence in map(repr, its)]
-        sections.append(section(head, *text, *_token_tables(case, head)))
-    return Part(
+        sections.append(section(head, *text, *_token_tables(experiment, head)))
+    return Evidence(
         {"rules": {h: [f.to_json() for f in its] for h, its in found.items()}}, [], sections
     )
 
 
-def _token_tables(case: Case, head: str) -> list[dict[str, object]]:
+def _token_tables(experiment: Experiment, head: str) -> list[dict[str, object]]:
     """QK where the head reads the embeddings alone, and OV where it writes to the logits."""
-    vocab, layer, data = case.task.vocab, parse_head(head)[0], case.task.sample(2000, case.seed)
+    vocab, layer, data = (
+        experiment.task.vocab,
+        parse_head(head)[0],
+        experiment.task.sample(2000, experiment.seed),
+    )
     used = [vocab.tokens[i] for i in data.tokens.unique().tolist()]
     answers = [vocab.outputs[i] for i in data.truth[data.answered].unique().tolist()]
     if vocab.values:
         answers = [
             name for name, v in zip(vocab.outputs, vocab.values, strict=True) if v is not None
         ]
-    wanted = [(decompose.qk, used)] * (layer == 0)
-    wanted += [(decompose.ov, answers)] * (layer == case.model.cfg.n_layers - 1)
+    wanted = [(decompose.qk, used)] if layer == 0 else []
+    if layer == experiment.model.cfg.n_layers - 1:
+        wanted.append((decompose.ov, answers))
     charts = []
     for analysis, columns in wanted if len(used) <= _LARGEST_TABLE else []:
         try:
-            whole = analysis(case.model, head, vocab, approximate=True).table
+            whole = analysis(experiment.model, head, vocab, approximate=True).table
         except CircuitsError as error:
             return [{"text": f"No token tables. {error}"}]
         shown = Table(whole.title, whole.frame.loc[used, columns], whole.method)
@@ -56,21 +65,21 @@ def _token_tables(case: Case, head: str) -> list[dict[str, object]]:
     return charts
 
 
-def circuit(case: Case) -> Part:
-    size = sum(weight.numel() for weight in case.model.parameters()) * case.task.n_positions
-    n = max(100, min(case.n, 1000, int(_WORK) // (size * max(1, wiring.count_edges(case.model)))))
-    data, other = (case.task.sample(n, case.seed + i) for i in (0, 1))
-    importance = wiring.importance(case.model, data, other)
+def circuit(experiment: Experiment) -> Evidence:
+    n = budget.circuit_inputs(experiment)
+    data, other = (experiment.task.sample(n, experiment.seed + i) for i in (0, 1))
+    importance = wiring.importance(experiment.model, data, other)
     results = {"importance": importance.frame.iloc[:, 0].to_dict(), "circuit": []}
     sections = [
         section("Which heads matter", figure("bars", importance, y_title="share of answers"))
     ]
-    if case.model.cfg.n_layers == 1:
-        return Part(results, [], sections)
+    if experiment.model.cfg.n_layers == 1:
+        return Evidence(results, [], sections)
+    among = budget.traced_heads(experiment, results["importance"])
     try:
-        edges = wiring.edges(case.model, data, other)
+        edges = wiring.edges(experiment.model, data, _aligned(data, other), among)
     except CircuitsError as error:
-        return Part(results, [], [*sections, section("The circuit", f"Not drawn. {error}")])
+        return Evidence(results, [], [*sections, section("The circuit", f"Not drawn. {error}")])
     strong = {path: effect for path, effect in edges.frame.stack().items() if effect >= _EDGE}
     results["circuit"] = [
         {"from": sender, "to": receiver[:-2], "through": receiver[-1].upper(), "effect": effect}
@@ -79,8 +88,27 @@ def circuit(case: Case) -> Part:
     feeds = {r: [s for s, to in strong if to == r] for r in edges.frame.columns}
     text = " ".join(f"{r} reads {listing(senders)}." for r, senders in feeds.items() if senders)
     drawn = figure("circuit", edges, threshold=_EDGE), figure("heatmap", edges)
-    return Part(
-        results,
-        [],
-        [*sections, section("The circuit", _CIRCUIT, text or "No single path matters.", *drawn)],
-    )
+    limits = []
+    if len(among) < len(results["importance"]):
+        limits.append(
+            f"Paths were tested only among the {len(among)} of {len(results['importance'])} heads "
+            "whose resampling changes most answers; circuits.wiring.edges tests others."
+        )
+    text = text or ("No single tested path matters." if limits else "No single path matters.")
+    drawing = section("The circuit", _CIRCUIT, *limits, text, *drawn)
+    return Evidence(results, limits, [*sections, drawing])
+
+
+def _aligned(data: Data, other: Data) -> Data:
+    """`other`, or where lengths vary, for each input the next one of the same length."""
+    if data.last.equal(other.last):
+        return other
+    rows = torch.arange(len(data))
+    for last in data.last.unique():
+        alike = (data.last == last).nonzero()[:, 0]
+        rows[alike] = alike.roll(1)
+    return data[rows]
+
+
+CIRCUIT = Stage(circuit, applies=on_transformer, passes=budget.circuit_passes)
+EACH_HEAD = Stage(each_head, applies=on_transformer, passes=budget.rule_passes)

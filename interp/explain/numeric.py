@@ -2,17 +2,19 @@
 
 from circuits import attention, metrics, run
 from interp import scaling
-from interp.explain.stage import Case, Part
+from interp.explain.stage import Evidence, Experiment, Stage, on_numbers
 from interp.report import figure, section, table
 from models import Lists
 from models.tasks.numeric import NumericTask
 
+_RUNS = 26  # one in range, ten scales, and three at each of five scales for the cause
 
-def generalisation(case: Case) -> Part:
-    model, task, n = case.model, case.task, min(case.n, 2000)
+
+def generalisation(experiment: Experiment) -> Evidence:
+    model, task, n = experiment.model, experiment.task, min(experiment.n, 2000)
     assert isinstance(task, NumericTask)
-    out = run(model, task.sample(n, case.seed))
-    found = scaling.errors({"model": model}, task, n=n, seed=case.seed)
+    out = run(model, task.sample(n, experiment.seed))
+    found = scaling.errors({"model": model}, task, n=n, seed=experiment.seed)
     findings = [
         f"In its training range, the model's MSE is {metrics.mse(out):.2g}, its MAPE "
         f"{metrics.mape(out):.2g}%, and {out.accuracy:.1%} of inputs are answered closely "
@@ -22,7 +24,7 @@ def generalisation(case: Case) -> Part:
     chart = figure("lines", found, y_title="MSE", log_y=True)
     sections = [section("Error against scale", chart, table(found, brief=True))]
     if isinstance(task, Lists):
-        why = scaling.cause(model, task, (1, 2, 3, 5, 10), n, case.seed)
+        why = scaling.cause(model, task, (1, 2, 3, 5, 10), n, experiment.seed)
         findings.append(
             f"At scale 3 its attention drifts by up to {why.drift.frame['3'].max():.2f}; forced to "
             f"the unscaled list's patterns, its MSE is {why.mse['forced', '3']:.2g}."
@@ -37,4 +39,9 @@ def generalisation(case: Case) -> Part:
             section("Attention on an example", figure("attention", patterns)),
         ]
     results = {"accuracy": out.accuracy, "accuracy_method": out.method}
-    return Part(results | {"mse": found.frame.loc["model"].to_dict()}, findings, sections)
+    return Evidence(results | {"mse": found.frame.loc["model"].to_dict()}, findings, sections)
+
+
+GENERALISATION = Stage(
+    generalisation, applies=on_numbers, passes=lambda experiment: _RUNS * min(experiment.n, 2000)
+)

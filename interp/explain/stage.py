@@ -1,24 +1,71 @@
-"""What each stage of an explanation is given, and what it adds."""
+"""A stage of an explanation: when it applies, what it is given, and what it adds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from models import Task
+from models import Mixer, Task
+from models.tasks.numeric import NumericTask
 
 
 @dataclass(frozen=True)
-class Case:
+class Experiment:
+    """A model, its task, and how many inputs each test may draw with which seed."""
+
     model: Any
     task: Task
     n: int
     seed: int
 
+    @property
+    def forward_work(self) -> int:
+        """Parameters × positions, to which the time of one input's forward pass is proportional."""
+        return sum(weight.numel() for weight in self.model.parameters()) * self.task.n_positions
+
+    def affordable(self, work: float, least: int, most: int) -> int:
+        """How many forward passes that much work buys; `most` wins if the limits cross."""
+        return min(most, max(least, int(work / self.forward_work)))
+
 
 @dataclass(frozen=True)
-class Part:
+class Evidence:
+    """What a stage adds to a report: JSON keys, summary sentences and sections."""
+
     results: dict[str, Any] = field(default_factory=dict)
     findings: list[str] = field(default_factory=list)
     sections: list[dict[str, Any]] = field(default_factory=list)
+
+
+Case, Part = Experiment, Evidence  # Their released names.
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`passes` is about how many inputs `run` puts through the model, for the time estimate."""
+
+    run: Callable[[Experiment], Evidence]
+    applies: Callable[[Experiment], bool]
+    passes: Callable[[Experiment], int] = lambda experiment: experiment.n
+
+
+def on_numbers(experiment: Experiment) -> bool:
+    """Whether inputs and answers are real numbers."""
+    return isinstance(experiment.task, NumericTask)
+
+
+def on_symbols(experiment: Experiment) -> bool:
+    """Whether inputs are words of symbols."""
+    return not on_numbers(experiment)
+
+
+def on_mixer(experiment: Experiment) -> bool:
+    """Whether the model is one of the histogram paper's token mixers."""
+    return isinstance(getattr(experiment.model, "architecture", None), Mixer)
+
+
+def on_transformer(experiment: Experiment) -> bool:
+    """Whether heads read symbols and write to a residual stream."""
+    return on_symbols(experiment) and not on_mixer(experiment)
 
 
 def listing(names: Any) -> str:

@@ -41,11 +41,10 @@ def _load(sources: list[str] | list[Path], device: str) -> Trained:
     trained: Trained = {}
     for source in sources:
         model, task = models.load(source, device)
-        if not isinstance(task, models.Lists | models.Prices) or "unfinished" in models.about(
-            source
-        ):
+        finished = "unfinished" not in models.about(source)
+        if not finished or not isinstance(task, models.Lists | models.Prices):
             raise CircuitsError(f"{source} is not a finished model of a list or price task.")
-        name = "price-" * isinstance(task, models.Prices) + task.operation
+        name = f"price-{task.operation}" if isinstance(task, models.Prices) else task.operation
         known, variants = trained.setdefault(name, (task, {}))
         if known != task or variants.setdefault(model.architecture.variant, model) is not model:
             raise CircuitsError(

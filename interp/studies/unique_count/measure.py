@@ -31,19 +31,19 @@ _PLAIN = where.symbol(but=["b", "f"])
 
 
 def measure(model: Any, task: Task, seed: int) -> Outcome:
-    lab = _Lab(model, task, seed)
-    verdicts = [*lab.any_counter()]
+    experiments = _Experiments(model, task, seed)
+    verdicts = [*experiments.any_counter()]
     reason = "these claims are about heads with the post's groups, which this model does not have."
-    if task == UniqueCount() and lab.groups == GROUPS:
-        verdicts += [*lab.b_and_f(), *lab.anchors(), *lab.cancellation()]
+    if task == UniqueCount() and experiments.groups == GROUPS:
+        verdicts += [*experiments.b_and_f(), *experiments.anchors(), *experiments.cancellation()]
     found = {verdict.claim.id: verdict for verdict in verdicts}
     ordered = [
         found[k] if k in found else claim.not_applicable(reason) for k, claim in CLAIMS.items()
     ]
-    return Outcome(ordered, lab.sections)
+    return Outcome(ordered, experiments.sections)
 
 
-class _Lab:
+class _Experiments:
     def __init__(self, model: Any, task: Task, seed: int) -> None:
         self.model, self.task, self.seed = model, task, seed
         self.data = task.sample(N, seed)
