@@ -1,8 +1,6 @@
 """How each head works: its attention rules, its token tables, and which heads feed it."""
 
-import torch
-
-from circuits import CircuitsError, Data, Table, decompose, rules, wiring
+from circuits import CircuitsError, Table, decompose, rules, wiring
 from circuits.sites import parse_head
 from interp.explain import budget
 from interp.explain.stage import Evidence, Experiment, Stage, listing, on_transformer
@@ -77,7 +75,7 @@ def circuit(experiment: Experiment) -> Evidence:
         return Evidence(results, [], sections)
     among = budget.traced_heads(experiment, results["importance"])
     try:
-        edges = wiring.edges(experiment.model, data, _aligned(data, other), among)
+        edges = wiring.edges(experiment.model, data, other, among)
     except CircuitsError as error:
         return Evidence(results, [], [*sections, section("The circuit", f"Not drawn. {error}")])
     strong = {path: effect for path, effect in edges.frame.stack().items() if effect >= _EDGE}
@@ -97,17 +95,6 @@ def circuit(experiment: Experiment) -> Evidence:
     text = text or ("No single tested path matters." if limits else "No single path matters.")
     drawing = section("The circuit", _CIRCUIT, *limits, text, *drawn)
     return Evidence(results, limits, [*sections, drawing])
-
-
-def _aligned(data: Data, other: Data) -> Data:
-    """`other`, or where lengths vary, for each input the next one of the same length."""
-    if data.last.equal(other.last):
-        return other
-    rows = torch.arange(len(data))
-    for last in data.last.unique():
-        alike = (data.last == last).nonzero()[:, 0]
-        rows[alike] = alike.roll(1)
-    return data[rows]
 
 
 CIRCUIT = Stage(circuit, applies=on_transformer, passes=budget.circuit_passes)

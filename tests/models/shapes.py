@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 import models
-from circuits import Vocab
+from circuits import Vocab, targets
 from circuits.data import NO_ANSWER
 from models import Layout, Reply, Symbols
 
@@ -129,3 +129,42 @@ class Listed(models.Task):
     def expected(self, word):
         if answers := self.rows.get(tuple("xyz".index(s) for s in word)):
             return list(word), [["no", "yes"][i] for i in answers]
+
+
+class Unread(models.Task):
+    """From a separator on, the set of symbols that have not been read again."""
+
+    vocab = Vocab.of("abc", special=("BOS", "SEP", "EOS"))
+    layout = Layout("BOS", Symbols(range(1, 3)), "SEP", Symbols(range(1, 3)), answers_from="SEP")
+    set_target = targets.LIKELY_SET
+    architecture = SMALL
+
+    def admits(self, words):
+        x, y = words.chunk(2, 1)
+        return distinct(x) & (x.sort(1).values == y.sort(1).values).all(1)
+
+    def answer(self, words):
+        x, y = torch.nn.functional.one_hot(words, len(self.vocab.outputs)).chunk(2, 1)
+        left = x.sum(1, keepdim=True) - torch.nn.functional.pad(y.cumsum(1), (0, 0, 1, 0))
+        left[:, -1, self.vocab.output_id("EOS")] = 1
+        return left.bool()
+
+    def expected(self, word):
+        x, y = word[: len(word) // 2], word[len(word) // 2 :]
+        if len(x) <= 2 and sorted(x) == sorted(y) == sorted(set(x)):
+            return ["BOS", *x, "SEP", *y], [*(sorted(y[i:]) for i in range(len(y))), ["EOS"]]
+
+
+class Present(models.Task):
+    """One set for each word."""
+
+    length, set_target = 3, targets.POSITIVE_SET
+    vocab = Vocab.of("abc", answers="abc")
+    architecture = SMALL
+
+    def answer(self, words):
+        return torch.nn.functional.one_hot(words, 3).bool().any(1)
+
+    def expected(self, word):
+        if len(word) == 3:
+            return ["BOS", *word, "ANS"], sorted(set(word))

@@ -2,11 +2,12 @@
 
 import itertools
 
+import numpy as np
 import pytest
 import torch
 
 import models
-from circuits import CircuitsError, verify
+from circuits import CircuitsError, targets, verify
 from models.training.defaults import default_architecture
 from tests.models import shapes
 
@@ -17,6 +18,8 @@ SHAPES = [
     shapes.DropA,
     shapes.Commonest,
     shapes.Listed,
+    shapes.Unread,
+    shapes.Present,
 ]
 
 
@@ -34,10 +37,19 @@ def named(task, data, row):
     """A row's tokens and its answers, which in all these tasks are at its last positions."""
     end = int(data.last[row]) + 1
     tokens = [task.vocab.tokens[i] for i in data.tokens[row, :end]]
-    if data.per_position:
+    if data.tokens.shape == data.answered.shape:
         assert data.answered[row, end - 1] and not data.answered[row, end:].any()
     answers = task.decode(data.truth[row])
     return tokens, answers if isinstance(answers, list) else [answers]
+
+
+def said(task, logits):
+    names = np.array(task.vocab.outputs)
+    if task.set_target is targets.POSITIVE_SET:
+        return names[(logits[-1] > 0).numpy()].tolist()
+    if task.set_target is targets.LIKELY_SET:
+        return [names[(p >= p.max() / 2).numpy()].tolist() for p in logits.softmax(-1)]
+    return names[logits.argmax(-1).numpy()].tolist()
 
 
 def wrong_words(model, task):
@@ -45,7 +57,7 @@ def wrong_words(model, task):
     wrong = set()
     for word, (tokens, answers) in valid_words(task).items():
         logits = model(torch.tensor([task.vocab.ids(tokens)]))[0, -len(answers) :]
-        if [task.vocab.outputs[i] for i in logits.argmax(-1)] != answers:
+        if said(task, logits) != answers:
             wrong.add(word)
     return wrong
 
