@@ -42,8 +42,13 @@ def planted(
         if strays := group - set(symbols):
             raise CircuitsError(f"{min(strays)} is not a symbol.")
     bits = task.n_symbols.bit_length()
-    shape = (2, n_heads, max(32, task.n_symbols + 4), max(8, bits + 1))
-    model = Transformer(len(task.vocab.tokens), task.n_positions, *shape).build()
+    model = Transformer(
+        d_vocab=len(task.vocab.tokens),
+        n_ctx=task.n_positions,
+        n_heads=n_heads,
+        d_model=max(32, task.n_symbols + 4),
+        d_head=max(8, bits + 1),
+    ).build()
     stream = Stream(model, task, ["first", "count"])
 
     codes = [

@@ -96,7 +96,10 @@ class Wiring:
         n_heads, normalised = max(map(len, self.heads)), self.length is None
         d_head = math.ceil(self.width / n_heads) if normalised else 1
         return Transformer(
-            *(self.n_tokens, n_ctx, len(self.heads), n_heads),
+            d_vocab=self.n_tokens,
+            n_ctx=n_ctx,
+            n_layers=len(self.heads),
+            n_heads=n_heads,
             d_model=n_heads * d_head if normalised else self.width,
             d_head=d_head,
             d_vocab_out=n_outputs,

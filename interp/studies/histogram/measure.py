@@ -21,8 +21,13 @@ from models import Histogram, constructions
 TRAINED = {
     role: "histogram-" + role.replace("+", "-").replace(" ", "-")
     for role in (
-        *("lin+sftm", "dot+sftm", "bos+sftm", "lin+sftm d32 p32"),
-        *("dot d32 p4", "dot+sftm d32 p4", "lin+sftm d32 p4"),
+        "lin+sftm",
+        "dot+sftm",
+        "bos+sftm",
+        "lin+sftm d32 p32",
+        "dot d32 p4",
+        "dot+sftm d32 p4",
+        "lin+sftm d32 p4",
     )
 }
 N = 10_000
