@@ -1,6 +1,6 @@
 """Which heads matter, and which heads feed which, by patching from unrelated inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 
@@ -35,30 +35,32 @@ def count_edges(model: Model) -> int:
     return 3 * model.cfg.n_heads**2 * model.cfg.n_layers * (model.cfg.n_layers - 1) // 2
 
 
-def edges(model: Model, data: Inputs, other: Inputs) -> Table:
+def edges(model: Model, data: Inputs, other: Inputs, among: Sequence[str] | None = None) -> Table:
     """The share of answers that change when one path is patched from the same row of `other`.
 
     Rows are senders, and columns the query, key and value of each later head. Paths that back
     each other up can each look unimportant. Where the rows differ in length, each input is patched
-    from another of its own length, and left out if `other` has none.
+    from another of its own length, and left out if `other` has none. `among` limits the heads.
 
     >>> wiring.edges(model, data[:20], data[20:40]).frame.shape
     (4, 12)
     """
-    if not 0 < count_edges(model) <= MAX_EDGES:
+    layers = {head: parse_head(head)[0] for head in (heads(model) if among is None else among)}
+    count = 3 * sum(one < later for one in layers.values() for later in layers.values())
+    if not 0 < count <= MAX_EDGES:
         raise CircuitsError(
-            f"This model has {count_edges(model):,} paths between heads; "
-            f"a table takes 1 to {MAX_EDGES:,}. For single paths, use patch.path."
+            f"There are {count:,} paths between these heads; a table takes 1 to {MAX_EDGES:,}. "
+            "Choose heads with among=, or use patch.path for single paths."
         )
     data, other = same_lengths(*map(Adapter(model).prepare, (data, other)))
-    names, per_layer = heads(model), model.cfg.n_heads
-    senders = names[:-per_layer]
-    receivers = [f"{head}.{part}" for head in names[per_layer:] for part in "qkv"]
+    first, last = min(layers.values()), max(layers.values())
+    senders = [head for head in layers if layers[head] < last]
+    receivers = [f"{head}.{part}" for head in layers if layers[head] > first for part in "qkv"]
     paths = {
         f"{sender}>{receiver}": patch.path(sender, receiver, other)
         for sender in senders
         for receiver in receivers
-        if parse_head(sender)[0] < parse_head(receiver[:-2])[0]
+        if layers[sender] < layers[receiver[:-2]]
     }
     changed = _changed(model, data, paths)
     values = [[changed.get(f"{s}>{r}", torch.nan) for r in receivers] for s in senders]

@@ -6,6 +6,7 @@ from typing import Any
 import jinja2
 
 from circuits import CircuitsError, Data, Intervention, ablate, attention, decompose, heads, run
+from circuits.model import Model
 from models import Task
 
 __all__ = ["explore"]
@@ -15,7 +16,7 @@ _SWITCH = {"width": "auto", "margin": "0 24px 0 0"}
 
 
 def explore(
-    model: Any,
+    model: Model,
     task: Task,
     switches: Mapping[str, Intervention] | None = None,
     text: str | None = None,
@@ -49,7 +50,7 @@ def explore(
     return widgets.VBox([*(widgets.Box(row, layout={"flex_flow": "wrap"}) for row in rows), shown])
 
 
-def view(model: Any, task: Task, text: str, interventions: Sequence[Intervention] = ()) -> str:
+def view(model: Model, task: Task, text: str, interventions: Sequence[Intervention] = ()) -> str:
     """The answer, each part's contribution to it, and the attention patterns, as HTML."""
     templates = jinja2.Environment(loader=jinja2.PackageLoader("interp", ""), autoescape=True)
     page, chosen = templates.get_template("explorer.html"), list(interventions)

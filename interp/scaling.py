@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from circuits import CircuitsError, Table, attention, force, heads, metrics, run
+from circuits.model import Model
 from models import Lists
 from models.tasks.numeric import NumericTask
 
@@ -16,7 +16,7 @@ SCALES = tuple(range(1, 11))
 
 
 def errors(
-    named: Mapping[str, Any],
+    named: Mapping[str, Model],
     task: NumericTask,
     scales: Sequence[int] = SCALES,
     n: int = 2000,
@@ -53,7 +53,7 @@ class Cause:
 
 
 def cause(
-    model: Any, task: Lists, scales: Sequence[int] = SCALES, n: int = 2000, seed: int = 0
+    model: Model, task: Lists, scales: Sequence[int] = SCALES, n: int = 2000, seed: int = 0
 ) -> Cause:
     if not isinstance(task, Lists):
         raise CircuitsError("Only a list task's inputs can be scaled back into the training range.")

@@ -9,6 +9,7 @@ import torch
 from einops import rearrange
 
 from circuits.errors import CircuitsError
+from circuits.model import Model
 from models.architectures import Transformer
 from models.checkpoint import CONFIG, check_fit
 from models.settings import parse
@@ -59,7 +60,7 @@ def recognises(config: Mapping[str, Any]) -> bool:
     return "format_version" not in config and "model" in config
 
 
-def read(folder: Path, config: Mapping[str, Any], given: Task | None = None) -> tuple[Any, Task]:
+def read(folder: Path, config: Mapping[str, Any], given: Task | None = None) -> tuple[Model, Task]:
     where = str(folder / CONFIG)
     spec = parse(_Model, config["model"], f"{where}, model")
     task = given or _task(config, where)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from jaxtyping import Int
 
 from circuits import metrics
 from circuits.data import Task
@@ -15,6 +16,7 @@ from circuits.files import PathLike
 from circuits.intervention import Intervention
 from circuits.progress import progress
 from circuits.runs import run
+from circuits.targets import SetTarget
 from circuits.verify import lattice
 from circuits.verify.space import Space
 from circuits.verify.tally import Tally
@@ -104,7 +106,11 @@ def exhaustive(
         raise CircuitsError(
             "The model does not confirm the worst counterexample; no count is given."
         )
-    by_answer = {names[int(i)]: n for i, n in sorted(tally.wrong.items(), key=lambda x: int(x[0]))}
+    ids = {key: [int(i) for i in key.split()] for key in tally.wrong}
+    by_answer, sets = {}, isinstance(hardest.target, SetTarget)
+    for key in sorted(ids, key=lambda key: ids[key]):
+        name = ", ".join(names[i] for i in ids[key])
+        by_answer["{" + name + "}" if sets else name] = tally.wrong[key]
     wrong = sum(by_answer.values())
     return Verification(inputs, wrong, by_answer, tally.borderline, least, found, hardest, method)
 
@@ -124,16 +130,26 @@ def _enumerate(
             out = run(model, space.data(words), list(interventions))
             each = metrics.margin(out, per_position=True).reshape(len(words), -1)
             margins, at = each.min(1)
-            answers = out.data.truth.reshape(len(words), -1).gather(1, at[:, None])[:, 0]
+            truth = out.data.truth
+            answers = truth[torch.arange(len(words)), at] if out.data.per_position else truth
             worst = margins.argsort(stable=True)[: Tally.KEPT]
             tally.add(
                 size,
-                Counter(answers[margins <= 0].tolist()),
+                _by_key(answers[margins <= 0]),
                 int((margins.abs() < tally.rounding).sum()),
                 len(words),
                 zip(margins[worst].tolist(), words[worst].tolist(), strict=True),
             )
             bar.update(size)
+
+
+def _by_key(answers: Int[torch.Tensor, "n *output"]) -> Counter[str]:
+    """How often each answer occurs, keyed by its id or by the ids of its set."""
+    if answers.ndim == 1:
+        return Counter(map(str, answers.tolist()))
+    return Counter(
+        " ".join(str(i) for i, held in enumerate(row) if held) for row in answers.tolist()
+    )
 
 
 def _size(n: int) -> str:

@@ -1,7 +1,5 @@
 """Look for wrong answers where checking every input is out of reach."""
 
-from typing import Any
-
 import torch
 from jaxtyping import Int
 from torch import Tensor
@@ -10,6 +8,7 @@ from circuits import metrics
 from circuits.data import Task
 from circuits.errors import CircuitsError
 from circuits.intervention import Intervention
+from circuits.model import Model
 from circuits.runs import run
 from circuits.verify.space import Space
 from circuits.verify.verification import Verification, confirm
@@ -21,7 +20,7 @@ _MAX_COUNTED = 200_000
 
 
 def search(
-    model: Any,
+    model: Model,
     task: Task,
     *interventions: Intervention,
     containing: Names = (),
@@ -34,21 +33,23 @@ def search(
         raise CircuitsError(f"A search tries 100 to {_MAX_TRIED:,} inputs, not {n!r}.")
     space, generator = Space.of(task, containing, without), torch.Generator().manual_seed(seed)
     words = space.skewed(n // 2, generator)
+    tried, partly_valid = [], space.validity == "declared"
     for _ in range(_ROUNDS + 1):
         words = space.inputs(words).unique(dim=0)
         if not len(words):
             raise CircuitsError("The task answers none of the words that the search drew.")
+        tried.append(words)
         margins = metrics.margin(run(model, space.data(words), list(interventions)))
         beam = words[margins.argsort(stable=True)[:_BEAM]]
         moved = _moves(beam, n // 2 // _ROUNDS, len(space.symbols), generator)
-        if space.validity == "declared":
+        if partly_valid:
             moved[::2] = _renamed(beam, len(moved[::2]), len(space.symbols), generator)
         words = torch.cat([beam, moved])
     hardest = space.data(beam)
     method = {
         "kind": "search",
         **space.method,
-        "tried": n,
+        "tried": len(torch.cat(tried).unique(dim=0)) if partly_valid else n,
         "seed": seed,
         "subset": list(space.subset),
         "interventions": [repr(each) for each in interventions],

@@ -78,7 +78,7 @@ class Tally:
     def add(
         self,
         done: int,
-        wrong: Mapping[int, int],
+        wrong: Mapping[int, int] | Mapping[str, int],
         borderline: int,
         enumerated: int,
         hardest: Iterable[tuple[float, list[int]]],

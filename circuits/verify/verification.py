@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from torch import Tensor
+
 from circuits import metrics
 from circuits.data import Data
 from circuits.intervention import Intervention
@@ -73,28 +75,27 @@ def confirm(
 ) -> list[dict[str, Any]]:
     """Those of the first inputs that the model itself, by hooks, gets wrong. `texts` name them."""
     data = hardest[:SHOWN]
-    out, names, found = run(model, data, list(interventions), fast=False), data.names.outputs, []
-    for row, (text, margin) in enumerate(
-        zip(texts[:SHOWN] or data.texts(), metrics.margin(out), strict=True)
-    ):
+    out, found = run(model, data, list(interventions), fast=False), []
+    texts, margins = texts or data.texts(), metrics.margin(out).tolist()
+    for row, margin in enumerate(margins):
         if margin <= 0:
-            said, true = (
-                [names[i] for i in ids[row][data.answered[row]].tolist()]
-                for ids in (out.predicted, data.truth)
-            )
-            answers = (said, true) if data.per_position else (said[0], true[0])
+            said, true = (_named(data, row, each[row]) for each in (out.predicted, data.truth))
             found.append(
-                {
-                    "input": text,
-                    "prediction": answers[0],
-                    "answer": answers[1],
-                    "margin": float(margin),
-                }
+                {"input": texts[row], "prediction": said, "answer": true, "margin": margin}
             )
     return found
+
+
+def _named(data: Data, row: int, answers: Tensor) -> Any:
+    names = data.require_vocab().outputs
+    if not data.per_position:
+        return data.target.name(answers, names)
+    return [data.target.name(each, names) for each in answers[data.answered[row]]]
 
 
 def _text(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4g}"
-    return " ".join(value) if isinstance(value, list) else str(value)
+    if not isinstance(value, list):
+        return str(value)
+    return " ".join(f"{{{_text(e)}}}" if isinstance(e, list) else e for e in value) or "{}"

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from circuits import CircuitsError, heads, run
+from circuits.model import Model
 from circuits.progress import notice
 from interp.explain import behaviour, groups, histogram, mechanisms, numeric
 from interp.explain.stage import Experiment, Stage
@@ -30,7 +31,7 @@ _STAGES = (
 
 
 def explain(
-    model: Any,
+    model: Model,
     task: Task,
     name: str = "a model",
     n: int = 10_000,
@@ -73,7 +74,7 @@ def _announce(experiment: Experiment, stages: Sequence[Stage]) -> None:
         notice(f"Explaining takes up to about {duration} here.")
 
 
-def subject(model: Any, n: int, seed: int) -> dict[str, Any]:
+def subject(model: Model, n: int, seed: int) -> dict[str, Any]:
     return {"command": "explain", "weights": fingerprint(model), "n": n, "seed": seed}
 
 

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from circuits import Table, attention, simplex
+from circuits.model import Model
 from interp.explain.stage import Evidence, Experiment, Stage, on_mixer
 from interp.histogram import diagnose
 from interp.report import figure, section, table
@@ -52,7 +53,7 @@ def mixtures(experiment: Experiment) -> Evidence:
     return Evidence({"ratio": found.ratio}, [f"{weight} {finding}"], sections)
 
 
-def figure_four(model: Any, task: Histogram, seed: int, **options: Any) -> dict[str, Any]:
+def figure_four(model: Model, task: Histogram, seed: int, **options: Any) -> dict[str, Any]:
     """A panel for each query letter, beside the mixing matrix. BOS, if any, is the third corner."""
     symbols = task.vocab.symbols
     letters = (symbols[1:] + symbols[:1])[: 2 if task.bos else 3]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from circuits.model import Model
 from models import Mixer, Task
 from models.tasks.numeric import NumericTask
 
@@ -12,7 +13,7 @@ from models.tasks.numeric import NumericTask
 class Experiment:
     """A model, its task, and how many inputs each test may draw with which seed."""
 
-    model: Any
+    model: Model
     task: Task
     n: int
     seed: int

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import torch
 
 from circuits import CircuitsError, Data, Table, patch, run
+from circuits.model import Model
 from circuits.table import number
 from models import Histogram, Mixer
 
@@ -45,7 +46,7 @@ class Diagnosis:
         return {name: getattr(self, name) for name in ("counting", "transfer", "rank")}
 
 
-def diagnose(model: Any, task: Histogram, n: int = 2000, seed: int = 0) -> Diagnosis:
+def diagnose(model: Model, task: Histogram, n: int = 2000, seed: int = 0) -> Diagnosis:
     spec = getattr(model, "architecture", None)
     if not isinstance(spec, Mixer) or spec.n_layers != 1:
         raise CircuitsError("The diagnosis is for a one-layer Mixer; the two mechanisms are its.")
@@ -71,7 +72,7 @@ def diagnose(model: Any, task: Histogram, n: int = 2000, seed: int = 0) -> Diagn
     return Diagnosis(counting, accuracy, transfer, rank, spectrum)
 
 
-def _spectrum(model: Any, data: Data, enough: float) -> tuple[torch.Tensor, int]:
+def _spectrum(model: Model, data: Data, enough: float) -> tuple[torch.Tensor, int]:
     """W₁'s singular values, and how many of them give `enough` accuracy."""
     truncated = copy.deepcopy(model)
     weight = truncated.blocks[0].mlp.W_in

@@ -1,16 +1,16 @@
 """How a histogram counter degrades under entangled embeddings and noisy mixing weights."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from circuits import Data, Intervention, Table, edit, heads, run
 from circuits.intervention import Context
+from circuits.model import Model
 from models import Histogram
 
-Counters = Mapping[str, tuple[Any, Histogram]]
+Counters = Mapping[str, tuple[Model, Histogram]]
 LEVELS = (0.0, 0.02, 0.05, 0.1, 0.2, 0.4)
 
 
@@ -19,7 +19,7 @@ def entanglement(
 ) -> Table:
     """Add to each letter's embedding `level` times a random unit combination of the others'."""
 
-    def entangled(model: Any, data: Data, level: float, rng: torch.Generator) -> Intervention:
+    def entangled(model: Model, data: Data, level: float, rng: torch.Generator) -> Intervention:
         size = len(data.names.symbols)
         mix = torch.randn(size, size, generator=rng).fill_diagonal_(0)
         change = torch.zeros_like(model.W_E)
@@ -35,7 +35,7 @@ def noise(
 ) -> Table:
     """Multiply each query's α for each token by exp(level × N(0, 1)); a softmax renormalises."""
 
-    def noisy(model: Any, data: Data, level: float, rng: torch.Generator) -> Intervention:
+    def noisy(model: Model, data: Data, level: float, rng: torch.Generator) -> Intervention:
         same = data.tokens[:, :, None] == data.tokens[:, None, :]
         # Copies of a token share one draw: the one at its first position.
         first = same.int().argmax(-1)[:, None, :].expand_as(same)
@@ -53,7 +53,7 @@ def noise(
 def _table(
     title: str,
     axis: str,
-    damage: Callable[[Any, Data, float, torch.Generator], Intervention],
+    damage: Callable[[Model, Data, float, torch.Generator], Intervention],
     counters: Counters,
     levels: Sequence[float],
     n: int,

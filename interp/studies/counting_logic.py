@@ -10,6 +10,7 @@ import torch
 
 from circuits import CircuitsError, run
 from circuits.claims import Claim, Verdict, at_most, equals, near
+from circuits.model import Model
 from interp.report import figure, section, table
 from interp.studies.study import Outcome, Request, Study
 from models import Transformer, logic
@@ -120,7 +121,7 @@ def _wirings() -> Iterator[Verdict]:
 
     bounded, small, normalised = dyck(2048), dyck(64).model, dyck(2048, normalised=True).model
 
-    def longest(model: Any) -> int:
+    def longest(model: Model) -> int:
         for n in _LENGTHS:
             h = n // 2
             words = (

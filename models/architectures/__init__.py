@@ -1,8 +1,7 @@
 """The model families that a checkpoint can name."""
 
-from typing import Any
-
 from circuits.errors import CircuitsError
+from circuits.model import Model
 from models.architectures.base import Architecture, count_parameters, trainable
 from models.architectures.mixer import MIXERS, Mixer
 from models.architectures.positional import VARIANTS, Positional
@@ -24,7 +23,7 @@ __all__ = [
 ]
 
 
-def architecture_of(model: Any) -> Architecture:
+def architecture_of(model: Model) -> Architecture:
     if type(model).__name__ == "HookedTransformer":
         return Transformer.of(model)
     if isinstance(getattr(model, "architecture", None), Architecture):

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 
 from circuits.errors import CircuitsError
+from circuits.model import Model
 from models.tasks import Task
 
 MAX_PARAMETERS = 100_000_000
@@ -18,11 +19,11 @@ class Architecture(ABC):
     kind: ClassVar[str]
 
     @abstractmethod
-    def build(self) -> Any:
+    def build(self) -> Model:
         """A model on the CPU whose weights are still to be set. Frozen ones are zero."""
 
     @abstractmethod
-    def initialise(self, model: Any, generator: torch.Generator) -> None:
+    def initialise(self, model: Model, generator: torch.Generator) -> None:
         """Draw the weights that training starts from."""
 
     def fit_task(self, task: Task, fixed: Collection[str] = ()) -> Task:
@@ -33,7 +34,7 @@ class Architecture(ABC):
         """How many seeds are worth training as one batched model."""
         return 1
 
-    def create(self, seed: int = 0) -> Any:
+    def create(self, seed: int = 0) -> Model:
         """An untrained model. Global random state is not used."""
         model = self.build()
         with torch.no_grad():
@@ -49,10 +50,10 @@ def require_small(parameters: int) -> None:
         )
 
 
-def trainable(model: Any) -> dict[str, torch.nn.Parameter]:
+def trainable(model: Model) -> dict[str, torch.nn.Parameter]:
     return {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
 
 
-def count_parameters(model: Any) -> int:
+def count_parameters(model: Model) -> int:
     """Trainable parameters, embeddings included (TransformerLens's `n_params` omits them)."""
     return sum(weight.numel() for weight in trainable(model).values())

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 
 from circuits.errors import CircuitsError
+from circuits.model import Model
 from models.architectures.base import Architecture, require_small
 from models.settings import require_range
 from models.tasks import Histogram, Task
@@ -64,12 +65,12 @@ class Mixer(Architecture):
         width = max(self.d_model, self.d_mlp, self.length)
         return max(1, min(128, _STACKED_ACTIVATIONS // (batch_size * self.length * width)))
 
-    def build(self) -> Any:
+    def build(self) -> Model:
         from models.architectures.mixer_model import MixerModel
 
         return MixerModel(self).eval()
 
-    def initialise(self, model: Any, generator: torch.Generator) -> None:
+    def initialise(self, model: Model, generator: torch.Generator) -> None:
         for name, weight in model.named_parameters():
             if name == "W_E":
                 weight.normal_(generator=generator)

@@ -1,11 +1,12 @@
 """The architecture of the positional attention paper, in all its variants."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import torch
 
 from circuits.errors import CircuitsError
+from circuits.model import Model
 from models.architectures.base import Architecture, require_small
 from models.settings import require_range
 
@@ -61,12 +62,12 @@ class Positional(Architecture):
         d, keys = self.d_model, 2 * self.n_heads * (self.d_model + self.n_ctx) ** 2
         require_small(self.d_vocab * d + self.n_layers * (keys + d * (2 * d + 3 * self.d_mlp)))
 
-    def build(self) -> Any:
+    def build(self) -> Model:
         from models.architectures.positional_model import PositionalModel
 
         return PositionalModel(self, *VARIANTS[self.variant]).eval()
 
-    def initialise(self, model: Any, generator: torch.Generator) -> None:
+    def initialise(self, model: Model, generator: torch.Generator) -> None:
         """Xavier for attention, with queries and keys stacked; PyTorch's defaults elsewhere."""
         for name, weight in model.named_parameters():
             if name == "W_E":

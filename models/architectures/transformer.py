@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 import torch
 
 from circuits.errors import CircuitsError
+from circuits.model import Model
 from models.architectures.base import Architecture, require_small
 from models.settings import require_range
 
@@ -53,7 +54,7 @@ class Transformer(Architecture):
         require_small(self.d_model * (embeddings + self.n_layers * layer))
 
     @classmethod
-    def of(cls, model: Any) -> "Transformer":
+    def of(cls, model: Model) -> "Transformer":
         """The description of an existing model. Raises if it would lose anything."""
         cfg, weights = model.cfg, dict(model.named_parameters())
 
@@ -110,7 +111,7 @@ class Transformer(Architecture):
             init_weights=False,
         )
 
-    def build(self) -> Any:
+    def build(self) -> Model:
         with warnings.catch_warnings(), torch.random.fork_rng(devices=[]), torch.no_grad():
             warnings.simplefilter("ignore", DeprecationWarning)
             config = self._config()
@@ -126,7 +127,7 @@ class Transformer(Architecture):
                     weight.requires_grad_(self.biases)
         return model.eval()
 
-    def initialise(self, model: Any, generator: torch.Generator) -> None:
+    def initialise(self, model: Model, generator: torch.Generator) -> None:
         bound = self.d_model**-0.5
         for name, weight in model.named_parameters():
             if weight.requires_grad and name.endswith(("W_E", "W_U", "W_pos")):

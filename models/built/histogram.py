@@ -6,7 +6,7 @@ The output layer puts a threshold midway between the ranges of neighbouring coun
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from jaxtyping import Float
@@ -15,6 +15,7 @@ from torch.nn.functional import normalize, pad
 
 from circuits import run
 from circuits.errors import CircuitsError
+from circuits.model import Model
 from models.architectures import Mixer
 from models.built.coherence import coherence, fewest_dimensions, overlaps, search, welch
 from models.settings import require_range
@@ -30,7 +31,7 @@ _MAX_LETTERS = 256
 class Construction:
     """`coherence` is the largest overlap of two letters' vectors, and `welch` its lower bound."""
 
-    model: Any = field(repr=False)
+    model: Model = field(repr=False)
     task: Histogram
     counting: Counting
     coherence: float

@@ -4,10 +4,10 @@
 """
 
 import sys
-from typing import Any
 
 import torch
 
+from circuits.model import Model
 from models.architectures import Transformer
 from models.built.stream import Stream
 from models.checkpoint import save
@@ -21,7 +21,7 @@ ANCHORS, SECONDARY = "ahdg", "ijce"
 _GAP = 30.0  # A score difference that makes attention negligible.
 
 
-def four_mechanisms() -> tuple[Any, UniqueCount]:
+def four_mechanisms() -> tuple[Model, UniqueCount]:
     task = UniqueCount()
     model = Transformer(len(task.vocab.tokens), task.n_positions).build()
     seen, has = [f"seen {s}" for s in ANCHORS], [f"has {s}" for s in SECONDARY]

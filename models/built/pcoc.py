@@ -13,6 +13,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuits.errors import CircuitsError
+from circuits.model import Model
 from models.architectures import Positional
 from models.settings import require_range
 
@@ -72,7 +73,7 @@ class Algorithm:
         return [slots[0] for slots in memory]
 
     @torch.no_grad()
-    def compile(self) -> Any:
+    def compile(self) -> Model:
         """A positional model with a layer for each round and a head for each message."""
         n, heads = self.machines, max(1, *(len(each.messages) for each in self.rounds))
         steps = [_trace(each, self.slots) for each in self.rounds]
@@ -92,7 +93,7 @@ class Algorithm:
         self._check(model)
         return model
 
-    def _check(self, model: Any) -> None:
+    def _check(self, model: Model) -> None:
         lists = torch.randn(8, self.machines, generator=torch.Generator().manual_seed(0))
         expected = torch.tensor([self.simulate(row) for row in lists.tolist()])
         found = model(torch.nn.functional.pad(lists, (0, 1)))[:, :-1, 0]

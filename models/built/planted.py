@@ -3,9 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
 from circuits.errors import CircuitsError
+from circuits.model import Model
 from circuits.sites import parse_head
 from circuits.vocab import Names
 from models.architectures import Transformer
@@ -18,7 +18,7 @@ _MAX_SIZE = 256
 
 def planted(
     groups: Mapping[str, Names], task: UniqueCount | None = None, n_heads: int = 4
-) -> tuple[Any, UniqueCount]:
+) -> tuple[Model, UniqueCount]:
     """A two-layer model in which each head of `groups` (`{"L1H0": "b", …}`) counts its symbols.
 
     A symbol in several groups is shared equally. One in no group is never counted, so the

@@ -1,12 +1,12 @@
 """Named residual directions, so that hand-set weights read as statements."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from circuits.model import Model
 from circuits.sites import parse_head
 from models.tasks import UniqueCount
 
@@ -19,7 +19,7 @@ class Stream:
     Every symbol, BOS and ANS is embedded as the direction of its own name.
     """
 
-    def __init__(self, model: Any, task: UniqueCount, extra: Sequence[str]) -> None:
+    def __init__(self, model: Model, task: UniqueCount, extra: Sequence[str]) -> None:
         self.model, self.task = model, task
         self.inputs = (*task.vocab.symbols, "BOS", "ANS")
         self.names = [*self.inputs, *extra]

@@ -11,6 +11,7 @@ from torch import Tensor
 from circuits import Intervention, Table, attention, run
 from circuits.errors import CircuitsError
 from circuits.files import PathLike
+from circuits.model import Model
 from models.logic.interpreter import evaluate
 from models.logic.parser import parse_expression
 from models.logic.program import spell
@@ -21,7 +22,7 @@ from models.settings import require_range
 
 @dataclass(frozen=True, repr=False)
 class Compiled:
-    model: Any
+    model: Model
     task: Language
     record: Mapping[str, Any]
 

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 from itertools import product
-from typing import Any
 
 import torch
 from jaxtyping import Int
 from torch import Tensor
 
 from circuits.errors import CircuitsError
+from circuits.model import Model
 from models.architectures import Transformer
 from models.logic.program import Program
 from models.logic.syntax import FALSE, TRUE, Formula, count, make, symbol
@@ -32,7 +32,7 @@ class FixedPoint:
     """
 
     def __init__(
-        self, model: Any, alphabet: str | Sequence[str], bits: int = 3, fraction: int = 1
+        self, model: Model, alphabet: str | Sequence[str], bits: int = 3, fraction: int = 1
     ) -> None:
         require_range(1, 64, bits=bits)
         require_range(0, bits, fraction=fraction)

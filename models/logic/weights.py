@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from circuits.model import Model
 from models.architectures import Transformer
 from models.logic.gates import BITS, Circuit, Gate, Sum, size
 from models.logic.precision import magnitudes
@@ -110,7 +111,7 @@ class Wiring:
         )
 
     @torch.no_grad()
-    def build(self, architecture: Transformer, logits: Sequence[Vector]) -> Any:
+    def build(self, architecture: Transformer, logits: Sequence[Vector]) -> Model:
         model, d = architecture.build(), architecture.d_model
 
         def dense(vectors: Sequence[Vector]) -> torch.Tensor:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from jaxtyping import Bool, Int
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from circuits.data import Data
 from circuits.errors import CircuitsError
+from circuits.targets import Target
 from circuits.verify.words import BLANK
 from circuits.vocab import Names, Vocab
 from models.tasks import checks
@@ -29,7 +30,7 @@ class Labeller(ABC):
     kind: ClassVar[str]
     length: int
     separator: ClassVar[str | None] = None
-    set_target: ClassVar[Any] = None
+    set_target: ClassVar[Target | None] = None
     """For answers that are sets, the member of `circuits.targets` that scores them."""
 
     @property
@@ -92,9 +93,9 @@ class Labeller(ABC):
             for group in self._label_alike(index, words[index, :length])
         ]
         tokens, answers, ends = join(groups, self._padding)
-        if self.set_target is not None:
-            raise NotImplementedError
-        return Data(tokens, answers, vocab, None if ends is None else ends - 1)
+        if self.set_target and answers.ndim == 1:  # No word is valid, so there are no sets.
+            answers = answers[:, None, None].repeat(1, 1, len(vocab.outputs)).to(torch.int8)
+        return Data(tokens, answers, vocab, lengths=ends, target=self.set_target)
 
     def unframe(self, data: Data) -> Int[Tensor, "n longest"]:
         """The words of whole inputs, the shorter ones ending in `BLANK`s."""

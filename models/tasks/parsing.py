@@ -38,7 +38,7 @@ class Parser(Labeller):
         That list has the answered positions or, in a layout of one plain length, the word's.
         """
         sets = self.set_target is not None
-        if sets and answer.ndim == 2 and len(answer) == 1:
+        if sets and answer.shape[:-1] == (1,):  # `Data.answers` keeps one set as [1, output].
             answer = answer[0]
         if answer.ndim > sets:
             return [self.decode(each) for each in answer[self._decoded_positions(answer)]]
@@ -51,6 +51,8 @@ class Parser(Labeller):
     def decode_result(self, result: Result, row: int = 0) -> tuple[Any, Any]:
         """What the model says on one input, and what is true."""
         said, true = result.predicted[row], result.data.truth[row]
+        if said.ndim < true.ndim:  # Any one output of a set will do.
+            said = result.data.target.as_answers(result.logits[row])
         if self._lists_answered:
             said = said.to(true).masked_fill(true == NO_ANSWER, NO_ANSWER)
         return self.decode(said), self.decode(true)

@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from jaxtyping import Int
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from circuits import verify
 from circuits.errors import CircuitsError
+from circuits.model import Model
 from circuits.progress import progress
 from circuits.verify.space import Space
 from circuits.verify.words import BLANK
@@ -26,13 +26,13 @@ _PER_DRAW = 50
 class Repaired:
     """`wrong` has the exact count before each round and after the last."""
 
-    model: Any
+    model: Model
     verification: verify.Verification
     wrong: list[int]
 
 
 def repair(
-    model: Any, task: Task, rounds: int = 8, seed: int = 0, recipe: Recipe = _RECIPE
+    model: Model, task: Task, rounds: int = 8, seed: int = 0, recipe: Recipe = _RECIPE
 ) -> Repaired:
     """The best of up to `rounds` fine-tuned copies. The model itself is left alone.
 
@@ -58,7 +58,7 @@ def repair(
 
 
 def _fine_tune(
-    model: Any, task: Task, space: Space, hard: Tensor, recipe: Recipe, generator: torch.Generator
+    model: Model, task: Task, space: Space, hard: Tensor, recipe: Recipe, generator: torch.Generator
 ) -> None:
     stepper, quarter = Stepper(model, recipe), recipe.batch_size // 4
     with progress("repair", recipe.steps, unit=" steps") as bar, torch.enable_grad():

@@ -14,6 +14,7 @@ from circuits.data import NO_ANSWER, Data
 from circuits.errors import CircuitsError
 from circuits.progress import progress
 from circuits.qkov import Form, compilable, obstacle
+from circuits.targets import SetTarget
 from models.architectures import trainable
 from models.training.memory import Footprint, require_room
 from models.training.recipe import Recipe
@@ -110,9 +111,13 @@ class Stepper:
     def _loss(self, batch: Data) -> Tensor:
         if batch.real_valued:
             return (self.model(batch.tokens)[..., 0] - batch.truth)[batch.answered].square().mean()
+        if isinstance(batch.target, SetTarget):
+            logits = self.model(batch.tokens)[batch.answer_positions]
+            sets = batch.truth[batch.answered] if batch.per_position else batch.truth
+            return batch.target.loss(logits, sets).mean()
         if batch.per_position:
             return position_loss(self.model(batch.tokens)[None], batch.truth[None])[0]
-        if self.qkov and batch.answer_at is None:
+        if self.qkov and _answered_at_end(batch):
             form = Form(self.model, int(batch.tokens.max()) + 1)
             logits = form.logits(batch.tokens)
         else:
@@ -137,7 +142,7 @@ class Stepper:
 
 
 def _answered_at_end(batch: Data) -> bool:
-    return not batch.per_position and batch.answer_at is None
+    return batch.plain and not isinstance(batch.target, SetTarget)
 
 
 def adamw(weights: Tensor, recipe: Recipe) -> torch.optim.AdamW:

@@ -98,7 +98,7 @@ def test_verification_covers_just_the_valid_inputs(task):
 @pytest.mark.slow
 def test_from_the_command_line(task, cli):
     source = f"{shapes.__file__}:{type(task).__name__}"
-    options = "--steps", 150, "--batch-size", 32, "--attempts", 1
+    options = "--steps", 400 if task.set_target else 150, "--batch-size", 32, "--attempts", 1
     assert cli("train", source, "--out", "m", *options).code == 0
     model, loaded = models.load("m", task=task)
     valid, wrong = valid_words(loaded), wrong_words(model, loaded)

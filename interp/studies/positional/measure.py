@@ -11,6 +11,7 @@ import pandas as pd
 
 from circuits import Table, metrics, run
 from circuits.claims import Claim, Expectation, Verdict, at_least
+from circuits.model import Model
 from interp import scaling
 from interp.report import figure, section, table
 from interp.studies.study import Outcome
@@ -107,7 +108,7 @@ def _ablations(found: Table | None) -> Verdict:
     return claim.check(column.drop("positional").min() / column["positional"], found.method)
 
 
-def _other_metrics(task: Lists, named: Mapping[str, Any], seed: int) -> Table:
+def _other_metrics(task: Lists, named: Mapping[str, Model], seed: int) -> Table:
     rows, step = {}, 0.5 if task.operation == "median" else 1
     for name, model in named.items():
         for scale in (1, 3):

@@ -21,6 +21,7 @@ from circuits import (
     where,
 )
 from circuits.claims import Verdict, show
+from circuits.model import Model
 from interp.report import figure, section
 from interp.studies.study import Outcome
 from interp.studies.unique_count.claims import ANCHORS, CLAIMS, GROUPS, SECONDARY
@@ -30,7 +31,7 @@ N = 20_000
 _PLAIN = where.symbol(but=["b", "f"])
 
 
-def measure(model: Any, task: Task, seed: int) -> Outcome:
+def measure(model: Model, task: Task, seed: int) -> Outcome:
     experiments = _Experiments(model, task, seed)
     verdicts = [*experiments.any_counter()]
     reason = "these claims are about heads with the post's groups, which this model does not have."
@@ -44,7 +45,7 @@ def measure(model: Any, task: Task, seed: int) -> Outcome:
 
 
 class _Experiments:
-    def __init__(self, model: Any, task: Task, seed: int) -> None:
+    def __init__(self, model: Model, task: Task, seed: int) -> None:
         self.model, self.task, self.seed = model, task, seed
         self.data = task.sample(N, seed)
         self.found = partition.discover(model, task, seed=seed)
