@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from circuits.errors import CircuitsError
+from circuits.model import Model
 
 _MAX_BYTES = 2**31
 
@@ -52,7 +53,7 @@ def check_tensors(
         raise CircuitsError(f"{where}: {'; '.join(problems[:4])}{more}.")
 
 
-def assign(model: torch.nn.Module, tensors: Mapping[str, Tensor]) -> None:
+def assign(model: Model, tensors: Mapping[str, Tensor]) -> None:
     with torch.no_grad():
         for name, tensor in tensors.items():
             model.get_parameter(name).copy_(tensor)
