@@ -12,11 +12,9 @@ _LONGEST_EXAMPLE = 32
 _SEARCH_WORK = 2e10
 
 
-def accuracy(experiment: Experiment) -> Evidence:
-    data = experiment.task.sample(
-        experiment.n, experiment.seed, experiment.task.training_distribution
-    )
-    out = run(experiment.model, data)
+def accuracy(case: Experiment) -> Evidence:
+    data = case.task.sample(case.n, case.seed, case.task.training_distribution)
+    out = run(case.model, data)
     low, high = (percent(end, 2) for end in out.interval)
     finding = (
         f"The model answers {int(out.correct.sum()):,} of {len(out.correct):,} correctly "
@@ -30,15 +28,15 @@ def accuracy(experiment: Experiment) -> Evidence:
     return Evidence(results, [finding], [section("Accuracy by answer", chart)])
 
 
-def _searched(experiment: Experiment) -> int:
-    wanted = max(100, min(5 * experiment.n, 50_000))
-    return experiment.affordable(_SEARCH_WORK, least=2000, most=wanted)
+def _searched(case: Experiment) -> int:
+    wanted = max(100, min(5 * case.n, 50_000))
+    return case.affordable(_SEARCH_WORK, least=2000, most=wanted)
 
 
-def mistakes(experiment: Experiment) -> Evidence:
-    n = _searched(experiment)
+def mistakes(case: Experiment) -> Evidence:
+    n = _searched(case)
     try:
-        found = verify.search(experiment.model, experiment.task, n=n, seed=experiment.seed)
+        found = verify.search(case.model, case.task, n=n, seed=case.seed)
     except CircuitsError as error:
         return Evidence(findings=[f"There was no search for wrong answers. {error}"])
     return Evidence(
@@ -67,19 +65,19 @@ def _counterexamples(found: verify.Verification, brief: bool) -> list[dict[str, 
     return [section("The worst counterexamples", note, table(rows, brief))] if rows else []
 
 
-def examples(experiment: Experiment) -> Evidence:
-    data, charts = experiment.task.sample(2, experiment.seed), []
+def examples(case: Experiment) -> Evidence:
+    data, charts = case.task.sample(2, case.seed), []
     for row, text in enumerate(data.texts()):
-        patterns = list(attention.patterns(experiment.model, data[row]).values())
+        patterns = list(attention.patterns(case.model, data[row]).values())
         charts.append(figure("attention", patterns, title=f"Attention on {text}"))
     intro = "Each row of a panel is a query position, and shows the keys that it attends to."
     return Evidence(sections=[section("Attention on examples", intro, *charts)])
 
 
-def _has_short_words(experiment: Experiment) -> bool:
-    return on_symbols(experiment) and experiment.task.n_positions <= _LONGEST_EXAMPLE
+def _has_short_words(case: Experiment) -> bool:
+    return on_symbols(case) and case.task.n_positions <= _LONGEST_EXAMPLE
 
 
 ACCURACY = Stage(accuracy, applies=on_symbols)
 MISTAKES = Stage(mistakes, applies=on_symbols, passes=_searched)
-EXAMPLES = Stage(examples, applies=_has_short_words, passes=lambda experiment: 2)
+EXAMPLES = Stage(examples, applies=_has_short_words, passes=lambda case: 2)

@@ -21,8 +21,8 @@ _ABLATION = (
 )
 
 
-def groups(experiment: Experiment) -> Evidence:
-    model, task, n, seed = experiment.model, experiment.task, _inputs(experiment), experiment.seed
+def groups(case: Experiment) -> Evidence:
+    model, task, n, seed = case.model, case.task, _inputs(case), case.seed
     found = partition.discover(model, task, n, seed)
     checked = partition.confirm(model, task, found.groups, n, seed + 1)
     sections = [
@@ -71,25 +71,25 @@ def _findings(found: partition.Partition, checked: partition.Confirmation) -> li
     return sentences
 
 
-def _passes_per_input(experiment: Experiment) -> int:
+def _passes_per_input(case: Experiment) -> int:
     """For each symbol of an input: its own run, its twin's, and one for each patched head."""
-    task = experiment.task
-    return min(len(task.vocab.symbols), task.length) * (experiment.model.cfg.n_heads + 2)
+    task = case.task
+    return min(len(task.vocab.symbols), task.length) * (case.model.cfg.n_heads + 2)
 
 
-def _inputs(experiment: Experiment) -> int:
+def _inputs(case: Experiment) -> int:
     """Fewer for a large model, but enough for each symbol to occur about 200 times."""
-    task, work = experiment.task, experiment.n * _WORK_PER_SAMPLE / _passes_per_input(experiment)
+    task, work = case.task, case.n * _WORK_PER_SAMPLE / _passes_per_input(case)
     least = max(1000, 200 * len(task.vocab.symbols) // task.length)
-    return experiment.affordable(work, least, most=experiment.n)
+    return case.affordable(work, least, most=case.n)
 
 
-def _counts_symbols(experiment: Experiment) -> bool:
-    return on_transformer(experiment) and isinstance(experiment.task, UniqueCount)
+def _counts_symbols(case: Experiment) -> bool:
+    return on_transformer(case) and isinstance(case.task, UniqueCount)
 
 
 GROUPS = Stage(
     groups,
     applies=_counts_symbols,
-    passes=lambda experiment: _inputs(experiment) * _passes_per_input(experiment),
+    passes=lambda case: _inputs(case) * _passes_per_input(case),
 )

@@ -18,19 +18,19 @@ _SIMPLEX = (
 _PAPER_WORD = (0, 0, 1, 0, 0, 0, 2, 3, 3, 3)  # BBCBBBDEEE
 
 
-def counting(experiment: Experiment) -> Evidence:
-    model, task = experiment.model, experiment.task
+def counting(case: Experiment) -> Evidence:
+    model, task = case.model, case.task
     if model.cfg.n_layers > 1 or not isinstance(task, Histogram):
         return Evidence({"diagnosis": None}, ["The counting diagnosis applies to one layer only."])
-    found = diagnose(model, task, min(experiment.n, 2000), experiment.seed)
+    found = diagnose(model, task, min(case.n, 2000), case.seed)
     chart = figure("lines", found.spectrum, y_title="singular value")
     return Evidence(
         {"diagnosis": found.to_json()}, [repr(found)], [section("W₁'s spectrum", chart)]
     )
 
 
-def mixtures(experiment: Experiment) -> Evidence:
-    model, task = experiment.model, experiment.task
+def mixtures(case: Experiment) -> Evidence:
+    model, task = case.model, case.task
     if not model.cfg.softmax:
         return Evidence(findings=["There is no α-simplex: this mixer's weights do not sum to one."])
     if model.cfg.n_layers * model.cfg.n_heads > 1 or task.length < 3:
@@ -38,13 +38,13 @@ def mixtures(experiment: Experiment) -> Evidence:
             findings=["The α-simplex is drawn for one head, and words of three or more."]
         )
     assert isinstance(task, Histogram)
-    sections = [section("The α-simplex", _SIMPLEX, figure_four(model, task, experiment.seed))]
+    sections = [section("The α-simplex", _SIMPLEX, figure_four(model, task, case.seed))]
     if task.bos:
         query, other = task.vocab.symbols[:2]
         sweep = simplex.mixture(model, task, ["BOS", other], query).sweep(201)
         answers = Table(sweep.title, sweep.frame.loc[["answer"]], sweep.method)
         return Evidence(sections=[*sections, section("The BOS sweep", figure("lines", answers))])
-    found = simplex.spacing(model, task, min(experiment.n, 5000), experiment.seed)
+    found = simplex.spacing(model, task, min(case.n, 5000), case.seed)
     finding = "Some boundaries between counts are missing for some letters."
     if not math.isnan(found.unevenness):
         finding = f"Its boundaries lie up to {found.unevenness:.3f} from even spacing."

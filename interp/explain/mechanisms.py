@@ -20,28 +20,26 @@ _CIRCUIT = (
 )
 
 
-def each_head(experiment: Experiment) -> Evidence:
-    found = rules.discover(
-        experiment.model, experiment.task, budget.rule_inputs(experiment), experiment.seed
-    )
+def each_head(case: Experiment) -> Evidence:
+    found = rules.discover(case.model, case.task, budget.rule_inputs(case), case.seed)
     sentences = [(head, repr(finding)) for head, its in found.items() for finding in its]
     overview = table([{"head": head, "attention": text} for head, text in sentences], brief=True)
     method = "; ".join(f"{k} {v}" for k, v in (next(iter(found.values()))[0].method or {}).items())
     sections = [section("What each head attends to", f"{_RULES} Rules were {method}.", overview)]
     for head, its in found.items():
         text = [f"{sentence[0].upper()}{sentence[1:]}." for sentence in map(repr, its)]
-        sections.append(section(head, *text, *_token_tables(experiment, head)))
+        sections.append(section(head, *text, *_token_tables(case, head)))
     return Evidence(
         {"rules": {h: [f.to_json() for f in its] for h, its in found.items()}}, [], sections
     )
 
 
-def _token_tables(experiment: Experiment, head: str) -> list[dict[str, object]]:
+def _token_tables(case: Experiment, head: str) -> list[dict[str, object]]:
     """QK where the head reads the embeddings alone, and OV where it writes to the logits."""
     vocab, layer, data = (
-        experiment.task.vocab,
+        case.task.vocab,
         parse_head(head)[0],
-        experiment.task.sample(2000, experiment.seed),
+        case.task.sample(2000, case.seed),
     )
     used = [vocab.tokens[i] for i in data.tokens.unique().tolist()]
     answers = [vocab.outputs[i] for i in data.truth[data.answered].unique().tolist()]
@@ -50,12 +48,12 @@ def _token_tables(experiment: Experiment, head: str) -> list[dict[str, object]]:
             name for name, v in zip(vocab.outputs, vocab.values, strict=True) if v is not None
         ]
     wanted = [(decompose.qk, used)] if layer == 0 else []
-    if layer == experiment.model.cfg.n_layers - 1:
+    if layer == case.model.cfg.n_layers - 1:
         wanted.append((decompose.ov, answers))
     charts = []
     for analysis, columns in wanted if len(used) <= _LARGEST_TABLE else []:
         try:
-            whole = analysis(experiment.model, head, vocab, approximate=True).table
+            whole = analysis(case.model, head, vocab, approximate=True).table
         except CircuitsError as error:
             return [{"text": f"No token tables. {error}"}]
         shown = Table(whole.title, whole.frame.loc[used, columns], whole.method)
@@ -63,19 +61,19 @@ def _token_tables(experiment: Experiment, head: str) -> list[dict[str, object]]:
     return charts
 
 
-def circuit(experiment: Experiment) -> Evidence:
-    n = budget.circuit_inputs(experiment)
-    data, other = (experiment.task.sample(n, experiment.seed + i) for i in (0, 1))
-    importance = wiring.importance(experiment.model, data, other)
+def circuit(case: Experiment) -> Evidence:
+    n = budget.circuit_inputs(case)
+    data, other = (case.task.sample(n, case.seed + i) for i in (0, 1))
+    importance = wiring.importance(case.model, data, other)
     results = {"importance": importance.frame.iloc[:, 0].to_dict(), "circuit": []}
     sections = [
         section("Which heads matter", figure("bars", importance, y_title="share of answers"))
     ]
-    if experiment.model.cfg.n_layers == 1:
+    if case.model.cfg.n_layers == 1:
         return Evidence(results, [], sections)
-    among = budget.traced_heads(experiment, results["importance"])
+    among = budget.traced_heads(case, results["importance"])
     try:
-        edges = wiring.edges(experiment.model, data, other, among)
+        edges = wiring.edges(case.model, data, other, among)
     except CircuitsError as error:
         return Evidence(results, [], [*sections, section("The circuit", f"Not drawn. {error}")])
     strong = {path: effect for path, effect in edges.frame.stack().items() if effect >= _EDGE}

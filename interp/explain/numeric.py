@@ -10,11 +10,11 @@ from models.tasks.numeric import NumericTask
 _RUNS = 26  # one in range, ten scales, and three at each of five scales for the cause
 
 
-def generalisation(experiment: Experiment) -> Evidence:
-    model, task, n = experiment.model, experiment.task, min(experiment.n, 2000)
+def generalisation(case: Experiment) -> Evidence:
+    model, task, n = case.model, case.task, min(case.n, 2000)
     assert isinstance(task, NumericTask)
-    out = run(model, task.sample(n, experiment.seed))
-    found = scaling.errors({"model": model}, task, n=n, seed=experiment.seed)
+    out = run(model, task.sample(n, case.seed))
+    found = scaling.errors({"model": model}, task, n=n, seed=case.seed)
     findings = [
         f"In its training range, the model's MSE is {metrics.mse(out):.2g}, its MAPE "
         f"{metrics.mape(out):.2g}%, and {out.accuracy:.1%} of inputs are answered closely "
@@ -24,7 +24,7 @@ def generalisation(experiment: Experiment) -> Evidence:
     chart = figure("lines", found, y_title="MSE", log_y=True)
     sections = [section("Error against scale", chart, table(found, brief=True))]
     if isinstance(task, Lists):
-        why = scaling.cause(model, task, (1, 2, 3, 5, 10), n, experiment.seed)
+        why = scaling.cause(model, task, (1, 2, 3, 5, 10), n, case.seed)
         findings.append(
             f"At scale 3 its attention drifts by up to {why.drift.frame['3'].max():.2f}; forced to "
             f"the unscaled list's patterns, its MSE is {why.mse['forced', '3']:.2g}."
@@ -43,5 +43,5 @@ def generalisation(experiment: Experiment) -> Evidence:
 
 
 GENERALISATION = Stage(
-    generalisation, applies=on_numbers, passes=lambda experiment: _RUNS * min(experiment.n, 2000)
+    generalisation, applies=on_numbers, passes=lambda case: _RUNS * min(case.n, 2000)
 )
