@@ -18,13 +18,19 @@ Numbers = float | Sequence[float]
 
 @dataclass(frozen=True)
 class Expectation:
+    """A published value, the tolerance in words, and the test that a measurement must pass."""
+
     published: Any
     tolerance: str
     test: Callable[[Any], object] = field(repr=False)
 
 
 def near(published: Numbers, within: float = 0.0, relative: float = 0.0) -> Expectation:
-    """Every measured number lies within `within + relative × |published|` of the published one."""
+    """Every measured number lies within `within + relative × |published|` of the published one.
+
+    >>> Claim("c", "About a half", near(0.5, within=0.05)).check(0.53).verdict
+    'holds'
+    """
     slack = " + ".join(
         [f"{within:g}"] * bool(within or not relative) + [f"{relative:.0%}"] * bool(relative)
     )
@@ -40,6 +46,11 @@ def near(published: Numbers, within: float = 0.0, relative: float = 0.0) -> Expe
 
 
 def at_least(bound: float, published: Any = None) -> Expectation:
+    """Every measured number is `bound` or more. `published` is the source's value, if it has one.
+
+    >>> Claim("c", "All are high", at_least(0.9)).check([0.95, 0.85]).verdict
+    'fails'
+    """
     shown = f"≥ {bound:g}"
     return Expectation(
         shown if published is None else published, shown, lambda m: np.min(m) >= bound
@@ -47,6 +58,11 @@ def at_least(bound: float, published: Any = None) -> Expectation:
 
 
 def at_most(bound: float, published: Any = None) -> Expectation:
+    """Every measured number is `bound` or less. `published` is the source's value, if it has one.
+
+    >>> Claim("c", "All are low", at_most(0.1)).check([0.0, 0.1]).verdict
+    'holds'
+    """
     shown = f"≤ {bound:g}"
     return Expectation(
         shown if published is None else published, shown, lambda m: np.max(m) <= bound
@@ -54,10 +70,20 @@ def at_most(bound: float, published: Any = None) -> Expectation:
 
 
 def equals(published: Any) -> Expectation:
+    """The measurement is exactly the published value.
+
+    >>> Claim("c", "L1H0 counts b", equals({"L1H0": "b"})).check({"L1H0": "b"}).verdict
+    'holds'
+    """
     return Expectation(published, "exactly", lambda measured: measured == published)
 
 
 def monotone(direction: Literal["increasing", "decreasing"]) -> Expectation:
+    """Two or more measured numbers strictly rise, or strictly fall.
+
+    >>> Claim("c", "It rises", monotone("increasing")).check([1, 2, 2]).verdict
+    'fails'
+    """
     sign = {"increasing": 1, "decreasing": -1}[direction]
     return Expectation(
         direction,
@@ -68,6 +94,12 @@ def monotone(direction: Literal["increasing", "decreasing"]) -> Expectation:
 
 @dataclass(frozen=True)
 class Claim:
+    """A statement with its expectation and its source. `check` gives the verdict.
+
+    >>> Claim("right", "The model is right", at_least(0.99)).check(run(model, data)).verdict
+    'holds'
+    """
+
     id: str
     statement: str
     expect: Expectation
@@ -95,6 +127,8 @@ class Claim:
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
+    """A claim with its measurement and method. It is true only if the claim holds."""
+
     claim: Claim
     verdict: Literal["holds", "fails", "not-applicable"]
     measured: Any

@@ -105,13 +105,23 @@ def _pick(
 
 
 def mse(out: Result) -> float:
-    """The mean squared error of real-valued answers."""
+    """The mean squared error of real-valued answers.
+
+    >>> model, task = models.load("sum-positional")
+    >>> mse(run(model, task.sample(100))) < 0.01
+    True
+    """
     predicted, truth = _real(out)
     return float((predicted - truth)[~truth.isnan()].square().mean())
 
 
 def mape(out: Result) -> float:
-    """The mean absolute percentage error, over the answers that are positive."""
+    """The mean absolute percentage error, over the answers that are positive.
+
+    >>> exact, task = models.pcoc.prefix_sum().compile(), models.Lists("sum")
+    >>> mape(run(exact, task.sample(100))) < 0.01
+    True
+    """
     predicted, truth = _real(out)
     if not (truth > 0).any():
         raise CircuitsError("MAPE is taken over positive answers, and these inputs have none.")
@@ -119,7 +129,12 @@ def mape(out: Result) -> float:
 
 
 def rounded_accuracy(out: Result, step: float | int = 1) -> float:
-    """The share of inputs whose every output rounds to its answer. Medians need `step=0.5`."""
+    """The share of inputs whose every output rounds to its answer. Medians need `step=0.5`.
+
+    >>> exact, task = models.pcoc.prefix_sum().compile(), models.Lists("sum")
+    >>> rounded_accuracy(run(exact, task.sample(100, integers=True)))
+    1.0
+    """
     predicted, truth = (each / step for each in _real(out))
     if ((truth - truth.round()).abs() > 1e-4).any():
         raise CircuitsError(

@@ -21,7 +21,10 @@ def explore(
     switches: Mapping[str, Intervention] | None = None,
     text: str | None = None,
 ) -> Any:
-    """Every head gets an ablation switch; `switches` adds your own, such as forced rules."""
+    """Every head gets an ablation switch; `switches` adds your own, such as forced rules.
+
+    >>> widget = explore(model, task, {"L1H3 to BOS": force.attention("L1H3", "BOS")})
+    """
     try:
         import ipywidgets as widgets
     except ImportError:

@@ -22,7 +22,13 @@ def errors(
     n: int = 2000,
     seed: int = 0,
 ) -> Table:
-    """Each model's MSE by scale, and the task's baselines."""
+    """Each model's MSE by scale, and the task's baselines.
+
+    >>> model, task = models.load("sort-standard")
+    >>> mse = errors({"standard": model}, task, scales=(1, 3), n=100)
+    >>> mse["standard", "3"] > 10 * mse["standard", "1"]
+    True
+    """
     samples = [task.sample(n, seed, scale=scale) for scale in scales]
     columns = [
         {name: metrics.mse(run(model, data)) for name, model in named.items()}
@@ -55,6 +61,12 @@ class Cause:
 def cause(
     model: Model, task: Lists, scales: Sequence[int] = SCALES, n: int = 2000, seed: int = 0
 ) -> Cause:
+    """Measure how attention drifts with the scale, and the error when it is held still.
+
+    >>> model, task = models.load("sum-positional")
+    >>> float(cause(model, task, scales=(1, 3), n=100).drift.frame.values.max())
+    0.0
+    """
     if not isinstance(task, Lists):
         raise CircuitsError("Only a list task's inputs can be scaled back into the training range.")
     names, drifts, mses = heads(model), [], []

@@ -27,7 +27,12 @@ def save(
     about: Mapping[str, Any] | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write a checkpoint to a new or empty folder. `about` is free JSON: how it was made."""
+    """Write a checkpoint to a new or empty folder. `about` is free JSON: how it was made.
+
+    >>> save(model, task, "copy")
+    >>> models.load("copy")[1] == task
+    True
+    """
     folder = Path(folder).expanduser()
     if not overwrite:
         require_empty(folder, ", or pass overwrite=True")

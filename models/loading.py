@@ -16,7 +16,11 @@ _BUNDLED = Path(__file__).parent / "bundled"
 
 
 def bundled() -> list[str]:
-    """The names of the models that ship with the package."""
+    """The names of the models that ship with the package.
+
+    >>> "unique-count" in bundled()
+    True
+    """
     return sorted(path.parent.name for path in _BUNDLED.glob(f"*/{CONFIG}"))
 
 
@@ -24,6 +28,10 @@ def load(source: PathLike, device: str = "cpu", task: Task | str | None = None) 
     """The model and its task, from a bundled name, a folder or a Hub id. Runs no stored code.
 
     A task of your own must be given, as an object or as the Python file that defines it.
+
+    >>> model, task = load("unique-count")
+    >>> model.cfg.n_layers, task
+    (2, UniqueCount(n_symbols=10, length=10))
     """
     check_device(device)
     folder = locate(source)
@@ -35,7 +43,12 @@ def load(source: PathLike, device: str = "cpu", task: Task | str | None = None) 
 
 
 def about(source: PathLike) -> dict[str, Any]:
-    """What the checkpoint records of how it was made."""
+    """What the checkpoint records of how it was made.
+
+    >>> models.save(model, task, "noted", about={"note": "a copy"})
+    >>> about("noted")
+    {'note': 'a copy'}
+    """
     found = read_json(locate(source) / CONFIG).get("about")
     return found if isinstance(found, dict) else {}
 

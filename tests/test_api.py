@@ -22,7 +22,21 @@ def test_the_page_is_current():
     assert current, "run `make api`"
 
 
-@pytest.mark.parametrize("name", WITH_EXAMPLES)
+def test_public_definitions_have_a_docstring_and_functions_an_example():
+    lacking = []
+    for section in reference.public().values():
+        for member in section.members.values():
+            text = member.docstring.value if member.docstring else ""
+            if (member.is_class and not text) or (member.is_function and ">>> " not in text):
+                lacking.append(member.canonical_path)
+    assert not lacking, "\n".join(lacking)
+
+
+def marks(name):
+    return [pytest.mark.slow] if name.startswith("interp.studies") else []
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=marks(n)) for n in WITH_EXAMPLES])
 def test_the_examples_of_a_module(name, example_names):
     module = importlib.import_module(name)
     inputs = {key: example_names[key] for key in ("model", "task", "data")}

@@ -189,6 +189,11 @@ Inputs = Data | Tensor | np.ndarray | Sequence[Any]
 
 
 def as_data(inputs: object) -> Data:
+    """`Data` as it is, or bare tokens as `Data`.
+
+    >>> as_data([[1, 2, 3]]).tokens.shape
+    torch.Size([1, 3])
+    """
     if isinstance(inputs, Data):
         return inputs
     if isinstance(inputs, Tensor | np.ndarray | Sequence):

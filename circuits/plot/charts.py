@@ -9,7 +9,12 @@ _MARKERS = ("circle-open", "square-open", "diamond-open", "x-thin-open", "cross-
 
 
 def bars(table: Table, columns: Sequence[str] | None = None, y_title: str = "") -> Figure:
-    """A group of bars for each row, with one bar for each of `columns`."""
+    """A group of bars for each row, with one bar for each of `columns`.
+
+    >>> figure = bars(run(model, data).by_answer(), ["accuracy"])
+    >>> figure.data[0].type
+    'bar'
+    """
     import plotly.graph_objects as go
 
     frame = table.frame if columns is None else table.frame[list(columns)]
@@ -26,7 +31,12 @@ def bars(table: Table, columns: Sequence[str] | None = None, y_title: str = "") 
 
 
 def lines(table: Table, y_title: str = "", log_y: bool = False) -> Figure:
-    """A line for each row, across the columns. Numeric column labels give a numeric axis."""
+    """A line for each row, across the columns. Numeric column labels give a numeric axis.
+
+    >>> table = Table.of("Loss", [[3.0, 2.0]], ("model", ["mine"]), ("step", ["1", "2"]), {})
+    >>> lines(table, y_title="loss").data[0].y
+    (3.0, 2.0)
+    """
     import plotly.graph_objects as go
 
     frame = table.frame

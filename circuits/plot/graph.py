@@ -8,7 +8,12 @@ _PORTS = {"q": ("query", -0.2), "k": ("key", 0.0), "v": ("value", 0.2)}
 
 
 def circuit(edges: Table, threshold: float = 0.05) -> Figure:
-    """Draw `wiring.edges`: a line, as wide as its effect, for each path of at least `threshold`."""
+    """Draw `wiring.edges`: a line, as wide as its effect, for each path of at least `threshold`.
+
+    >>> edges = wiring.edges(model, data[:20], data[20:40])
+    >>> circuit(edges, threshold=0.1).layout.title.text
+    'Paths that change at least 10% of answers'
+    """
     import plotly.graph_objects as go
 
     figure, frame = go.Figure(), edges.frame

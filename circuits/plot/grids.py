@@ -13,7 +13,11 @@ _MAX_LABELLED_CELLS = 200
 
 
 def heatmap(table: Table) -> Figure:
-    """One table, with zero as white: blue is positive and red negative."""
+    """One table, with zero as white: blue is positive and red negative.
+
+    >>> heatmap(decompose.composition(model, "v")).data[0].type
+    'heatmap'
+    """
     import plotly.graph_objects as go
 
     frame = table.frame
@@ -35,7 +39,12 @@ def heatmap(table: Table) -> Figure:
 def attention(
     patterns: Mapping[str, Table] | Sequence[Table], title: str = "Attention", columns: int = 4
 ) -> Figure:
-    """Tables side by side on one colour scale, such as those of `circuits.attention.patterns`."""
+    """Tables side by side on one colour scale, such as those of `circuits.attention.patterns`.
+
+    >>> figure = attention(circuits.attention.patterns(model, data[0]))
+    >>> len(figure.data)  # one for each head
+    8
+    """
     from plotly.subplots import make_subplots
 
     tables = list(patterns.values() if isinstance(patterns, Mapping) else patterns)

@@ -23,6 +23,11 @@ def simplex(
 
     A table among them, such as a mixing matrix, is drawn as a heat map. `ternary` gives the
     three corners equal standing; `margin` shows the answer's lead instead of the answer.
+
+    >>> model, task = models.load("histogram-dot-sftm")
+    >>> panel = circuits.simplex.probe(model, task, "BCD", query="B", resolution=20)
+    >>> simplex(panel, ternary=True).layout.title.text
+    'The answer over the α-simplex'
     """
     from plotly.subplots import make_subplots
 

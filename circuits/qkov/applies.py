@@ -19,7 +19,11 @@ _HARMLESS = frozenset(
 
 
 def obstacle(model: Model) -> str | None:
-    """Why the form does not apply to `model` as it is now, or None if it does."""
+    """Why the form does not apply to `model` as it is now, or None if it does.
+
+    >>> obstacle(model), obstacle(models.Transformer(5, 4, d_mlp=8).create())
+    (None, 'it has MLPs')
+    """
     if type(model) is not lens_class("HookedTransformer", "HookedTransformer"):
         return "it is not a plain HookedTransformer"
     if getattr(model.tokenizer, "pad_token_id", None) is not None:

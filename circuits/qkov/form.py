@@ -115,6 +115,11 @@ Form = TokenTables  # its name in earlier releases
 
 
 def compilable(model: Model) -> bool:
+    """Whether the compiled loops take this model: float32 on the CPU, d_head a multiple of 8.
+
+    >>> compilable(model)
+    True
+    """
     weight = model.embed.W_E
     return weight.is_cpu and weight.dtype == torch.float32 and model.cfg.d_head % _LANES == 0
 

@@ -108,6 +108,11 @@ def mixture(
 
     A task can stand for the input where values depend on the token alone: in a single layer
     without positions. `query` is the answer position unless every position has an answer.
+
+    >>> model, task = models.load("histogram-dot-sftm")
+    >>> edge = mixture(model, task, "BC", query="B")
+    >>> edge.logits(torch.tensor([[0.5, 0.5], [1.0, 0.0]])).shape
+    torch.Size([2, 11])
     """
     head = only_head(model) if head is None else head
     site = Site(*parse_head(head))

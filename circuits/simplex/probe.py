@@ -65,6 +65,10 @@ def probe(
 
     `observe` gives inputs whose real α to record. Only queries that give the corners 98% of
     their attention lie on this simplex, so sample from those symbols alone.
+
+    >>> model, task = models.load("histogram-dot-sftm")
+    >>> probe(model, task, "BCD", query="B", resolution=20).answer.frame.shape
+    (20, 20)
     """
     if type(resolution) is not int or not 2 <= resolution <= MAX_RESOLUTION:
         raise CircuitsError(f"resolution must be from 2 to {MAX_RESOLUTION}, not {resolution!r}.")

@@ -40,6 +40,10 @@ def spacing(model: Model, task: Task, n: int = 5000, seed: int = 0) -> Spacing:
     """Boundaries lie on the edge from the next symbol to the query's, averaged over queries.
 
     A boundary that some query never crosses is NaN.
+
+    >>> built = models.constructions.orthogonal("dot+sftm", n_symbols=4, length=4)
+    >>> spacing(built.model, built.task, n=200).ratio > 1
+    True
     """
     head, data, symbols = only_head(model), task.sample(n, seed=seed), task.vocab.symbols
     if not data.per_position or not data.holds(symbols).all() or not task.vocab.values:
@@ -83,7 +87,12 @@ def spacing(model: Model, task: Task, n: int = 5000, seed: int = 0) -> Spacing:
 
 
 def fit_ratio(counts: Float[Tensor, " k"], alpha: Float[Tensor, " k"], length: int) -> float:
-    """The r from 0.001 to 1,000 for which rk/(rk+L−k) is nearest to `alpha`, by least squares."""
+    """The r from 0.001 to 1,000 for which rk/(rk+L−k) is nearest to `alpha`, by least squares.
+
+    >>> counts = torch.tensor([1.0, 5.0])
+    >>> round(fit_ratio(counts, 3 * counts / (3 * counts + 10 - counts), length=10), 1)
+    3.0
+    """
     ratios = torch.logspace(-3, 3, 60_001, dtype=torch.float64)
     errors = (_alpha(ratios[:, None], counts, length) - alpha).square().nansum(1)
     return float(ratios[errors.argmin()])

@@ -43,6 +43,11 @@ def exhaustive(
     Every word over the symbols is an input, if the task admits it and gives it an answer.
     Progress is kept in the file `resume` until the check ends, and a rerun goes on from it.
     With `keep_progress` the file stays, for the caller to remove once the result is safe.
+
+    >>> model, task = models.planted({"L1H0": "abc"}, models.UniqueCount(4, 3))  # d is not counted
+    >>> found = exhaustive(model, task)
+    >>> found.inputs, found.wrong
+    (64, 37)
     """
     space = Space.of(task, containing, without)
     if local := [each for each in interventions if each.tied_to_rows]:

@@ -28,7 +28,12 @@ def search(
     n: int = 50_000,
     seed: int = 0,
 ) -> Verification:
-    """Try about `n` inputs: half are skewed multisets, and half local moves from the hardest."""
+    """Try about `n` inputs: half are skewed multisets, and half local moves from the hardest.
+
+    >>> model, task = models.planted({"L1H0": "abc"}, models.UniqueCount(4, 3))  # d is not counted
+    >>> "d" in search(model, task, n=500).counterexamples[0]["input"]
+    True
+    """
     if type(n) is not int or not 100 <= n <= _MAX_TRIED:
         raise CircuitsError(f"A search tries 100 to {_MAX_TRIED:,} inputs, not {n!r}.")
     space, generator = Space.of(task, containing, without), torch.Generator().manual_seed(seed)

@@ -38,7 +38,12 @@ def explain(
     seed: int = 0,
     about: Mapping[str, Any] | None = None,
 ) -> Report:
-    """Run every analysis that applies, on up to `n` inputs. `about` is the checkpoint's record."""
+    """Run every analysis that applies, on up to `n` inputs. `about` is the checkpoint's record.
+
+    >>> model, task = models.planted({"L1H0": "a", "L1H1": "bc"}, models.UniqueCount(3, 3), 2)
+    >>> explain(model, task, n=500)["partition"]
+    {'L1H0': ['a'], 'L1H1': ['b', 'c']}
+    """
     check_fit(model, task, "Cannot explain")
     experiment, n_heads = Experiment(model, task, n, seed), len(heads(model))
     if n_heads > MAX_HEADS or experiment.forward_work > MAX_WORK:

@@ -47,6 +47,12 @@ class Diagnosis:
 
 
 def diagnose(model: Model, task: Histogram, n: int = 2000, seed: int = 0) -> Diagnosis:
+    """Whether a mixer counts by relation, by inventory, or not at all.
+
+    >>> built = models.constructions.orthogonal("dot")
+    >>> diagnose(built.model, built.task, n=100).counting
+    'relation'
+    """
     spec = getattr(model, "architecture", None)
     if not isinstance(spec, Mixer) or spec.n_layers != 1:
         raise CircuitsError("The diagnosis is for a one-layer Mixer; the two mechanisms are its.")

@@ -17,7 +17,13 @@ LEVELS = (0.0, 0.02, 0.05, 0.1, 0.2, 0.4)
 def entanglement(
     counters: Counters, levels: Sequence[float] = LEVELS, n: int = 2000, seed: int = 0
 ) -> Table:
-    """Add to each letter's embedding `level` times a random unit combination of the others'."""
+    """Add to each letter's embedding `level` times a random unit combination of the others'.
+
+    >>> built = models.constructions.orthogonal("dot")
+    >>> accuracy = entanglement({"dot": (built.model, built.task)}, (0, 0.5), n=100)
+    >>> accuracy["dot", "0"], accuracy["dot", "0.5"] < 0.9
+    (1.0, True)
+    """
 
     def entangled(model: Model, data: Data, level: float, rng: torch.Generator) -> Intervention:
         size = len(data.names.symbols)
@@ -33,7 +39,13 @@ def entanglement(
 def noise(
     counters: Counters, levels: Sequence[float] = LEVELS, n: int = 2000, seed: int = 0
 ) -> Table:
-    """Multiply each query's α for each token by exp(level × N(0, 1)); a softmax renormalises."""
+    """Multiply each query's α for each token by exp(level × N(0, 1)); a softmax renormalises.
+
+    >>> built = models.constructions.orthogonal("dot")
+    >>> accuracy = noise({"dot": (built.model, built.task)}, (0, 0.5), n=100)
+    >>> accuracy["dot", "0"], accuracy["dot", "0.5"] < 0.9
+    (1.0, True)
+    """
 
     def noisy(model: Model, data: Data, level: float, rng: torch.Generator) -> Intervention:
         same = data.tokens[:, :, None] == data.tokens[:, None, :]

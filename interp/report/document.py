@@ -17,20 +17,32 @@ Block = dict[str, Any]
 
 
 def table(content: Table | Sequence[Mapping[str, str]], brief: bool = False) -> Block:
-    """Numbers, or rows of text. A `brief` table is printed in the terminal too."""
+    """Numbers, or rows of text. A `brief` table is printed in the terminal too.
+
+    >>> table([{"head": "L1H3", "counts": "a"}], brief=True)
+    {'rows': [{'head': 'L1H3', 'counts': 'a'}], 'brief': True}
+    """
     if isinstance(content, Table):
         return {"table": content.to_json(), "brief": brief}
     return {"rows": [dict(row) for row in content], "brief": brief}
 
 
 def figure(plot: str, data: Table | Probe | Sequence[Table | Probe], **options: Any) -> Block:
-    """`plot` names the function of `circuits.plot` that draws `data`."""
+    """`plot` names the function of `circuits.plot` that draws `data`.
+
+    >>> figure("bars", run(model, data).by_answer(), columns=["accuracy"])["plot"]
+    'bars'
+    """
     saved = [each.to_json() for each in data] if isinstance(data, Sequence) else data.to_json()
     return {"plot": plot, "data": saved, "options": options}
 
 
 def section(title: str, *blocks: str | Block) -> Block:
-    """A titled run of paragraphs, tables and figures."""
+    """A titled run of paragraphs, tables and figures.
+
+    >>> section("Accuracy", "By answer:", table(run(model, data).by_answer()))["title"]
+    'Accuracy'
+    """
     return {"title": title, "blocks": [{"text": b} if isinstance(b, str) else b for b in blocks]}
 
 

@@ -14,7 +14,11 @@ RESULT, PAGE = "result.json", "report.html"
 
 
 def fingerprint(model: Any) -> str:
-    """A short hash of a model's weights."""
+    """A short hash of a model's weights.
+
+    >>> fingerprint(model) == fingerprint(models.load("unique-count")[0])
+    True
+    """
     digest = hashlib.sha256()
     for weight in model.parameters():
         digest.update(weight.detach().cpu().double().numpy().tobytes())
@@ -22,14 +26,22 @@ def fingerprint(model: Any) -> str:
 
 
 def default_folder(name: str, subject: Mapping[str, Any]) -> Path:
-    """A folder under `reports/` that differs for each `subject`."""
+    """A folder under `reports/` that differs for each `subject`.
+
+    >>> folder = default_folder("mine", {"command": "explain", "seed": 0})
+    >>> folder == default_folder("mine", {"command": "explain", "seed": 1})
+    False
+    """
     label = re.sub(r"[^\w.-]", "-", Path(name.removeprefix("bundled:")).resolve().name)[:50]
     key = hashlib.sha256(json.dumps(subject, sort_keys=True).encode()).hexdigest()[:6]
     return Path("reports") / f"{subject['command']}-{label}-{key}"
 
 
 def check_folder(folder: Path, subject: Mapping[str, Any], overwrite: bool = False) -> None:
-    """Accept a new or empty folder, or one that holds an earlier report of the same work."""
+    """Accept a new or empty folder, or one that holds an earlier report of the same work.
+
+    >>> check_folder(Path("new"), {"command": "mine"})
+    """
     found = files.contents(folder)
     for name in (RESULT, PAGE):
         if name in found and (folder / name).is_dir():

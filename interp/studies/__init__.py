@@ -20,12 +20,21 @@ STUDIES: dict[str, Callable[[Request], Study]] = {
 
 
 def reproduce(name: str, model: str | None = None, seed: int = 0, device: str = "cpu") -> Report:
-    """Measure every claim of a study."""
+    """Measure every claim of a study.
+
+    >>> claims = reproduce("unique-count", "unique-count")["claims"]
+    >>> {claim["id"]: claim["verdict"] for claim in claims}["ablate-present"]
+    'holds'
+    """
     return report(prepare(name, Request(model, seed, device)))
 
 
 def prepare(name: str, request: Request) -> Study:
-    """Load what a study needs, without measuring anything yet."""
+    """Load what a study needs, without measuring anything yet.
+
+    >>> prepare("positional-attention", Request("sum-positional")).title
+    'Positional attention out of distribution'
+    """
     if name not in STUDIES:
         raise CircuitsError(f"Unknown study {name!r}; the studies are {', '.join(STUDIES)}.")
     if request.train and STUDIES[name] is not positional.prepare:
@@ -36,6 +45,12 @@ def prepare(name: str, request: Request) -> Study:
 
 
 def report(study: Study) -> Report:
+    """Measure a prepared study, and give each claim its verdict.
+
+    >>> study = prepare("positional-attention", Request("sum-positional"))
+    >>> list(report(study)["mse"])
+    ['sum']
+    """
     outcome = study.measure()
     claims = [verdict.to_json() for verdict in outcome.verdicts]
     tally = Counter(claim["verdict"] for claim in claims)

@@ -9,6 +9,8 @@ from circuits.claims import Verdict
 
 @dataclass(frozen=True)
 class Request:
+    """What to measure: `model` replaces the study's own, by name, folder or Hub id."""
+
     model: str | None = None
     seed: int = 0
     device: str = "cpu"

@@ -12,7 +12,13 @@ _MIXER, _D, _P = (f"architecture.{name}" for name in ("mixer", "d_model", "d_mlp
 
 
 def phase_diagram(results: pd.DataFrame) -> Figure:
-    """Mean accuracy by (d, p). Right of the line and above it, a construction's bounds are met."""
+    """Mean accuracy by (d, p). Right of the line and above it, a construction's bounds are met.
+
+    >>> cell = {"architecture.mixer": "dot", "architecture.d_model": 8, "architecture.d_mlp": 4}
+    >>> cell |= {"task.n_symbols": 32, "task.length": 10, "accuracy": 0.9}
+    >>> phase_diagram(pd.DataFrame([cell])).data[0].z
+    ([0.9],)
+    """
     if "accuracy" not in results:
         raise CircuitsError("No cell of this sweep has finished. See its `error` column.")
     varying = [name for name in results if "." in name and results[name].nunique() > 1]

@@ -26,7 +26,12 @@ def run(
     scheduler: str | None = None,
     processes: int | None = None,
 ) -> dict[str, int]:
-    """Counts of the cells `done` now, `failed`, and `skipped` as done before."""
+    r"""Counts of the cells `done` now, `failed`, and `skipped` as done before.
+
+    >>> _ = Path("one.toml").write_text('task = {name = "histogram"}\nrecipe = {steps = 2}')
+    >>> run(interp.sweep.read("one.toml"), "grid")
+    {'done': 1, 'failed': 0, 'skipped': 0}
+    """
     folder, processes = Path(out).expanduser(), cores() if processes is None else processes
     require_range(1, 1024, workers=processes)
     with workers.connect(scheduler) as client, store.claim(folder, cells):
@@ -46,9 +51,13 @@ def run(
 
 
 def estimate(cells: Sequence[Cell], out: files.PathLike | None = None) -> dict[str, Any]:
-    """Training time on one core like this one, from a few steps of up to twelve of the groups.
+    r"""Training time on one core like this one, from a few steps of up to twelve of the groups.
 
     Restarts and analyses are not included.
+
+    >>> _ = Path("one.toml").write_text('task = {name = "histogram"}\nrecipe = {steps = 2}')
+    >>> estimate(interp.sweep.read("one.toml"))["cells"]
+    1
     """
     folder = None if out is None else Path(out).expanduser()
     if folder:

@@ -21,7 +21,12 @@ _TABLES = ("task", "architecture", "recipe")
 
 
 def read(path: files.PathLike) -> list[Cell]:
-    """Every list is an axis of the grid. Each of `cases` overrides some settings together."""
+    r"""Every list is an axis of the grid. Each of `cases` overrides some settings together.
+
+    >>> _ = Path("grid.toml").write_text('seeds = 3\ntask = {name = "histogram", length = [4, 5]}')
+    >>> len(read("grid.toml"))
+    6
+    """
     path = Path(path).expanduser()
     try:
         spec = tomllib.loads(files.read_text(path))

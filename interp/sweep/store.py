@@ -70,7 +70,13 @@ def errors(folder: Path, cells: Sequence[Cell]) -> list[str]:
 
 
 def load(folder: files.PathLike) -> pd.DataFrame:
-    """A row for each finished or failed cell of the latest spec; its model is `cells/KEY`."""
+    r"""A row for each finished or failed cell of the latest spec; its model is `cells/KEY`.
+
+    >>> _ = Path("one.toml").write_text('task = {name = "histogram"}\nrecipe = {steps = 2}')
+    >>> _ = interp.sweep.run(interp.sweep.read("one.toml"), "grid")
+    >>> load("grid")["steps"].tolist()
+    [2]
+    """
     folder, rows = Path(folder).expanduser(), []
     for key in _keys(folder):
         if stored := _read(folder, key):
@@ -84,7 +90,12 @@ def load(folder: files.PathLike) -> pd.DataFrame:
 
 
 def to_csv(frame: pd.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe.
+
+    >>> print(to_csv(pd.DataFrame({"note": ["=1+1"]})), end="")
+    note
+    '=1+1
+    """
 
     def inert(value: Any) -> Any:
         return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) else value

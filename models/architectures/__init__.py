@@ -24,6 +24,11 @@ __all__ = [
 
 
 def architecture_of(model: Model) -> Architecture:
+    """The description that a checkpoint stores, from which the model can be built again.
+
+    >>> architecture_of(model).n_heads
+    4
+    """
     if type(model).__name__ == "HookedTransformer":
         return Transformer.of(model)
     if isinstance(getattr(model, "architecture", None), Architecture):

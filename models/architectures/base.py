@@ -51,9 +51,18 @@ def require_small(parameters: int) -> None:
 
 
 def trainable(model: Model) -> dict[str, torch.nn.Parameter]:
+    """The parameters that are not frozen, by name.
+
+    >>> "embed.W_E" in trainable(model), "pos_embed.W_pos" in trainable(model)
+    (True, False)
+    """
     return {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
 
 
 def count_parameters(model: Model) -> int:
-    """Trainable parameters, embeddings included (TransformerLens's `n_params` omits them)."""
+    """Trainable parameters, embeddings included (TransformerLens's `n_params` omits them).
+
+    >>> count_parameters(model)
+    9600
+    """
     return sum(weight.numel() for weight in trainable(model).values())

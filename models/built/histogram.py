@@ -41,7 +41,12 @@ class Construction:
 def orthogonal(
     mixer: str, d_model: int | None = None, n_symbols: int = 32, length: int = 10
 ) -> Construction:
-    """Any of the six mixers, with a dimension for each letter."""
+    """Any of the six mixers, with a dimension for each letter.
+
+    >>> built = orthogonal("dot", n_symbols=4, length=4)
+    >>> run(built.model, built.task.parse("abab")).accuracy, built.counting
+    (1.0, 'relation')
+    """
     T, L, k = n_symbols, length, _counts(n_symbols, length)
     d = T if d_model is None else d_model
     if d < T:
@@ -76,6 +81,10 @@ def low_coherence(
 
     Inventory counting has a neuron for each letter. Relation counting (dot and bos) has one
     neuron, which reads a coordinate that all letters share.
+
+    >>> built = low_coherence("dot", d_model=7, n_symbols=8, length=3)
+    >>> run(built.model, built.task.sample(100)).accuracy
+    1.0
     """
     T, L, k = n_symbols, length, _counts(n_symbols, length)
     relation, linear = counting == "relation", mixer.startswith("lin")
@@ -116,6 +125,10 @@ def softmax_coded(
 
     Letters are binary codes if `d_model` has room for them, else points on a quarter circle.
     `sharpness` is the paper's κ. The default is large enough; one that you give is not checked.
+
+    >>> built = softmax_coded(d_model=4, n_symbols=8, length=4)
+    >>> run(built.model, built.task.sample(100)).accuracy
+    1.0
     """
     T, k = n_symbols, _counts(n_symbols, length)
     spec, t, bits = Mixer("bos+sftm", d_model, 1, T, length), torch.arange(T), T.bit_length()

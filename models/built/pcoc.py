@@ -43,6 +43,8 @@ class Round:
 
 @dataclass(frozen=True)
 class Algorithm:
+    """Rounds of messages among machines that each hold `slots` numbers."""
+
     machines: int
     rounds: Sequence[Round]
     slots: int = 1
@@ -134,16 +136,29 @@ def _doubling(n: int, alone: Callable[[int], int | None], step: Callable[..., An
 
 
 def prefix_sum(n: int = 8) -> Algorithm:
+    """Machine i ends with the sum of the entries up to i.
+
+    >>> prefix_sum(4).simulate([3.0, 4.0, 1.0, 2.0])
+    [3.0, 7.0, 8.0, 10.0]
+    """
     return _doubling(n, lambda i: None, lambda own, got, relu: [own[0] + got[0]])
 
 
 def prefix_minimum(n: int = 8) -> Algorithm:
+    """Machine i ends with the least of the entries up to i.
+
+    >>> prefix_minimum(4).simulate([3.0, 4.0, 1.0, 2.0])
+    [3.0, 3.0, 1.0, 1.0]
+    """
     return _doubling(n, lambda i: i, lambda own, got, relu: [own[0] - relu(own[0] - got[0])])
 
 
 def sorting_network(n: int = 8) -> Algorithm:
     """Bitonic sort. Machines cannot tell who they are, so the routing picks minimum or maximum:
     each takes the larger of itself and one message, or the smaller of itself and the other.
+
+    >>> sorting_network(4).simulate([3.0, 4.0, 1.0, 2.0])
+    [1.0, 2.0, 3.0, 4.0]
     """
     require_range(2, 1024, n=n)
 

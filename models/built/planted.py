@@ -27,6 +27,10 @@ def planted(
     L0H0 attends equally to BOS and to copies of the current symbol, so BOS gets weight 1/2 at
     a first occurrence and at most 1/3 later. A counting head attends to the m first occurrences
     of its group, and `sink` times as much to BOS: m / (m + sink) is then nearly linear in m.
+
+    >>> model, task = planted({"L1H0": "a", "L1H1": "bcd"}, models.UniqueCount(4, 5))
+    >>> run(model, task.parse("abbcc"), ablate.zero("L1H0")).predictions
+    ['#2']
     """
     task = task or UniqueCount()
     if max(task.n_symbols, task.length) > _MAX_SIZE:

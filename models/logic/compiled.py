@@ -22,6 +22,8 @@ from models.settings import require_range
 
 @dataclass(frozen=True, repr=False)
 class Compiled:
+    """A program's model and its task, with a `record` of what its heads and directions hold."""
+
     model: Model
     task: Language
     record: Mapping[str, Any]
@@ -114,7 +116,12 @@ class Compiled:
 
 
 def load(source: PathLike) -> Compiled:
-    """A saved compiled model, with its record."""
+    """A saved compiled model, with its record.
+
+    >>> models.logic.compile("#a > #b", "ab", max_length=10).save("majority")
+    >>> load("majority").accepts("aab")
+    True
+    """
     from models import loading
 
     (model, task), record = loading.load(source), loading.about(source).get("compiled")

@@ -46,7 +46,11 @@ def evaluate(roots: Iterable[Node], word: Sequence[str]) -> dict[Node, list[Any]
 
 
 def trace(program: Program | Formula | str, word: Sequence[str]) -> dict[str, list[Any]]:
-    """Each named value, and `accept`, at the empty prefix and after each symbol."""
+    r"""Each named value, and `accept`, at the empty prefix and after each symbol.
+
+    >>> trace(models.logic.parse("lead := #a - #b\nlead > 0"), "aab")["lead"]
+    [0, 1, 2, 1]
+    """
     program = as_program(program)
     named = {**program.definitions, "accept": program.formula}
     values = evaluate(named.values(), word)
@@ -54,4 +58,9 @@ def trace(program: Program | Formula | str, word: Sequence[str]) -> dict[str, li
 
 
 def accepts(program: Program | Formula | str, word: Sequence[str]) -> bool:
+    """Whether the program's formula holds at the word's last position, by the interpreter.
+
+    >>> accepts(models.logic.parse("#a > #b"), "aab")
+    True
+    """
     return trace(program, word)["accept"][-1]

@@ -70,7 +70,11 @@ def _parser() -> Any:
 
 
 def parse(text: str) -> Program:
-    """Definitions `name := expression`, one a line, and then the deciding formula."""
+    """Definitions `name := expression`, one a line, and then the deciding formula.
+
+    >>> parse("#[#a > #b] > 1").depth
+    2
+    """
     definitions: dict[str, Node] = {}
     last, place = _read(text, definitions)
     try:

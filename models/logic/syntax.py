@@ -44,6 +44,8 @@ class Node:
 
 
 class Formula(Node):
+    """True or false at each position. Combine formulas with `&`, `|` and `~`."""
+
     def __and__(self, other: "Formula") -> "Formula":
         return make("and", (self, other))
 
@@ -124,28 +126,57 @@ def make(op: str, operands: Sequence[object] = (), value: Any = None) -> Any:
 
 
 def symbol(name: str) -> Formula:
-    """True at positions that hold this symbol."""
+    """True at positions that hold this symbol.
+
+    >>> models.logic.accepts(symbol("b"), "aab")
+    True
+    """
     return make("symbol", value=name)
 
 
 def constant(value: int) -> Term:
+    """A term that is this whole number at every position.
+
+    >>> models.logic.accepts(constant(2) <= count("a"), "aba")
+    True
+    """
     return make("constant", value=value)
 
 
 def count(formula: Formula | str) -> Term:
-    """How many positions up to and including this one satisfy a formula, or hold a symbol."""
+    """How many positions up to and including this one satisfy a formula, or hold a symbol.
+
+    >>> models.logic.accepts(count("a") > 2 * count("b"), "aaab")
+    True
+    """
     return make("#", (symbol(formula) if isinstance(formula, str) else formula,))
 
 
 def minimum(x: object, y: object) -> Term:
+    """The smaller of two terms.
+
+    >>> models.logic.accepts(minimum(count("a"), count("b")).eq(1), "aab")
+    True
+    """
     return make("min", (x, y))
 
 
 def maximum(x: object, y: object) -> Term:
+    """The larger of two terms.
+
+    >>> models.logic.accepts(maximum(count("a"), count("b")).eq(2), "aab")
+    True
+    """
     return make("max", (x, y))
 
 
 def if_else(condition: object, x: object, y: object) -> Term:
+    """The term `x` where the condition holds, and `y` elsewhere.
+
+    >>> own = if_else(symbol("a"), count("a"), count("b"))
+    >>> models.logic.accepts(own.eq(1), "aab")
+    True
+    """
     return make("if", (condition, x, y))
 
 

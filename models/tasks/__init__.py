@@ -36,7 +36,11 @@ __all__ = [
 
 
 def find_task(name: str) -> Task:
-    """The task with its default settings, or the one that a Python file defines."""
+    """The task with its default settings, or the one that a Python file defines.
+
+    >>> find_task("unique-count")
+    UniqueCount(n_symbols=10, length=10)
+    """
     if name.endswith(".py") or ".py:" in name:
         return from_file(name)
     if name not in _NAMED:

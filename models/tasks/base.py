@@ -82,5 +82,9 @@ class Task(Sampler, Parser):
 
 
 def alphabet(size: int) -> tuple[str, ...]:
-    """Letters while they last, else s0, s1, …"""
+    """Letters while they last, else s0, s1, …
+
+    >>> alphabet(3)
+    ('a', 'b', 'c')
+    """
     return tuple(chr(ord("a") + i) if size <= 26 else f"s{i}" for i in range(size))

@@ -33,7 +33,12 @@ def default_recipe(task: Task) -> Recipe:
 def setup(
     default: Task, task: Mapping[str, Any], model: Mapping[str, Any], recipe: Mapping[str, Any]
 ) -> tuple[Task, Architecture, Recipe]:
-    """A task, architecture and recipe that differ from the defaults by these settings."""
+    """A task, architecture and recipe that differ from the defaults by these settings.
+
+    >>> task, architecture, recipe = setup(task, {"length": 4}, {"n_heads": 2}, {"steps": 100})
+    >>> task.length, architecture.n_heads, recipe.steps
+    (4, 2, 100)
+    """
     chosen = _changed(default, task, "task")
     architecture = _changed(default_architecture(chosen), model, "architecture")
     chosen = architecture.fit_task(chosen, fixed=task)

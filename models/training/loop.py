@@ -63,6 +63,10 @@ def train(
 
     Every `checkpoint_every` steps the run is saved to `out`, and `on_checkpoint(steps, model)`
     is called. If `out` will not take the finished model, `circuits.files.NotSaved` carries it.
+
+    >>> recipe = models.Recipe(steps=20, attempts=1)
+    >>> train(models.UniqueCount(3, 4), recipe=recipe).steps
+    20
     """
     require_range(0, 2**63 - 1, seed=seed)
     require_range(1, 10**9, checkpoint_every=checkpoint_every)

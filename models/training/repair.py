@@ -39,6 +39,10 @@ def repair(
     A quarter of each batch is counterexamples, half of them reordered; a quarter is skewed
     words; the rest is the training distribution, so that nothing is forgotten. Words that
     the task does not admit are left out.
+
+    >>> model, task = models.planted({"L1H0": "abc"}, models.UniqueCount(3, 3))
+    >>> repair(model, task).wrong  # by round; this model needs none
+    [0]
     """
     require_range(1, 1000, rounds=rounds)
     require_range(4, 2**16, batch_size=recipe.batch_size)
