@@ -1,6 +1,6 @@
 """From weights to a tested explanation."""
 
-import time
+import timeit
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -68,15 +68,13 @@ def explain(
 
 def _announce(experiment: Experiment, stages: Sequence[Stage]) -> None:
     """Time the model on a few inputs, and say how long the stages take if that is long."""
-    data = experiment.task.sample(experiment.affordable(_TIMED_WORK, least=2, most=200))
-    run(experiment.model, data[0], fast=False)  # The first call also sets things up.
-    start = time.perf_counter()
-    run(experiment.model, data, fast=False)
-    passes = sum(stage.passes(experiment) for stage in stages)
-    seconds = passes * (time.perf_counter() - start) / len(data)
+    data = experiment.task.sample(experiment.affordable(_TIMED_WORK, least=2, most=1000))
+    # The best of three, since the first call also sets things up.
+    once = min(timeit.repeat(lambda: run(experiment.model, data), repeat=3, number=1))
+    seconds = once / len(data) * sum(stage.passes(experiment) for stage in stages)
     if seconds >= _WORTH_ANNOUNCING:
         duration = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} minutes"
-        notice(f"Explaining takes up to about {duration} here.")
+        notice(f"Explaining takes roughly {duration} here.")
 
 
 def subject(model: Model, n: int, seed: int) -> dict[str, Any]:

@@ -44,5 +44,5 @@ def test_a_deep_model_is_announced_and_its_limits_are_reported(capsys, monkeypat
     monkeypatch.setattr(interp.explain, "_WORTH_ANNOUNCING", 0)
     monkeypatch.setattr(budget, "_PATH_WORK", 1)
     report = interp.explain.explain(experiment(4).model, TASK, n=500)
-    assert capsys.readouterr().err.startswith("Explaining takes up to about")
+    assert capsys.readouterr().err.startswith("Explaining takes roughly")
     assert re.search(r"Paths were tested only among the \d of 16 heads", str(report))
