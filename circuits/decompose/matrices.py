@@ -72,7 +72,12 @@ def qk(
         ignored.insert(0, "positions")
     if scorer.cap is not None:
         ignored.append("the cap on its scores")
-    queries, keys = scorer.limited("q", queries, queries), scorer.limited("k", keys, keys)
+    # Nothing is rotated at position 0, but YaRN's factor on the rotation applies there too.
+    start = torch.zeros(1, len(queries), dtype=torch.long)
+    queries, keys = (
+        scorer.ready("q", queries[None], start)[0],
+        scorer.ready("k", keys[None], start)[0],
+    )
     return TokenCircuit(
         title=f"{head} QK",
         factored=_factored(queries / scorer.divisor, keys.T),

@@ -103,9 +103,20 @@ class Backend:
             options["attention_mask"] = mask.long()
         elif self.is_hooked_transformer and getattr(self.tokenizer, "padding_side", "") == "left":
             options["attention_mask"] = torch.ones_like(tokens)  # It would guess one otherwise.
+        if getattr(self.cfg, "positional_embedding_type", None) == "alibi":
+            self._forget_alibi()
         named = [(name, lambda x, hook, visit=visit: visit(x)) for name, visit in hooks.items()]
         with self.model.hooks(fwd_hooks=named):
             return self.model(tokens, **options)
+
+    def _forget_alibi(self) -> None:
+        """TransformerLens keeps the bias of the longest input so far, and gives a shorter one the
+        wrong rows of it. Without a causal mask that changes the pattern.
+        """
+        attention = lens_class("components.abstract_attention", "AbstractAttention")
+        for module in self.model.modules():
+            if isinstance(module, attention):
+                module.alibi = None
 
     @property
     def example_length(self) -> int:
