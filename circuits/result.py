@@ -13,7 +13,7 @@ from torch import Tensor
 
 from circuits.data import Data
 from circuits.errors import CircuitsError
-from circuits.table import Table, describe_method, number
+from circuits.table import Table, describe_method, number, percent
 from circuits.targets import CLOSE, argmax  # noqa: F401
 from circuits.vocab import Vocab
 
@@ -146,7 +146,9 @@ class Result:
             lines = [f"{name} {number(self.accuracy)} (95%: {number(low)} to {number(high)})"]
             if len(self.correct) > len(self.correct_inputs):
                 lines[0] += f"; every answer right on {number(self.input_accuracy)} of inputs"
-        lines += [f"fallback, {rule}: {rate:.1%}" for rule, rate in self.fallback_rates.items()]
+        lines += [
+            f"fallback, {rule}: {percent(rate)}" for rule, rate in self.fallback_rates.items()
+        ]
         return "\n".join([*lines, describe_method(self.method)])
 
     def _repr_html_(self) -> str:

@@ -8,6 +8,7 @@ import safetensors.torch
 
 from circuits import files
 from circuits.errors import CircuitsError
+from circuits.model import Model
 from models.architectures import ARCHITECTURES, architecture_of, trainable
 from models.logic.task import Language
 from models.settings import parse, parse_kind
@@ -21,7 +22,7 @@ _TASKS = TASKS | {Language.kind: Language}
 
 
 def save(
-    model: Any,
+    model: Model,
     task: Task,
     folder: files.PathLike,
     about: Mapping[str, Any] | None = None,
@@ -48,7 +49,7 @@ def require_empty(folder: Path, remedy: str = "") -> None:
         )
 
 
-def encode(model: Any, task: Task, about: Mapping[str, Any]) -> dict[str, bytes]:
+def encode(model: Model, task: Task, about: Mapping[str, Any]) -> dict[str, bytes]:
     """The files of a checkpoint, by name."""
     architecture = architecture_of(model)
     check_fit(model, task, "Cannot save")
@@ -78,7 +79,7 @@ def describe(settings: Any) -> dict[str, Any]:
     return described
 
 
-def read(folder: Path, config: Mapping[str, Any], given: Task | None = None) -> tuple[Any, Task]:
+def read(folder: Path, config: Mapping[str, Any], given: Task | None = None) -> tuple[Model, Task]:
     """The model and task of a checkpoint whose `config` has been read."""
     path = folder / CONFIG
     files.check_version(config, FORMAT_VERSION, path)
@@ -109,7 +110,7 @@ def _task(stored: Any, given: Task | None, where: str) -> Task:
     return task
 
 
-def check_fit(model: Any, task: Task, where: str) -> None:
+def check_fit(model: Model, task: Task, where: str) -> None:
     """Refuse a model whose vocabulary or length is not the task's."""
     cfg, (tokens, outputs) = model.cfg, task.sizes
     if (cfg.d_vocab, cfg.d_vocab_out) != (tokens, outputs):

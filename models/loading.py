@@ -8,6 +8,7 @@ import torch
 
 from circuits.errors import CircuitsError
 from circuits.files import PathLike, read_json
+from circuits.model import Model
 from models import checkpoint, hub, puzzle
 from models.checkpoint import CONFIG
 from models.tasks import Task, find_task
@@ -24,7 +25,9 @@ def bundled() -> list[str]:
     return sorted(path.parent.name for path in _BUNDLED.glob(f"*/{CONFIG}"))
 
 
-def load(source: PathLike, device: str = "cpu", task: Task | str | None = None) -> tuple[Any, Task]:
+def load(
+    source: PathLike, device: str = "cpu", task: Task | str | None = None
+) -> tuple[Model, Task]:
     """The model and its task, from a bundled name, a folder or a Hub id. Runs no stored code.
 
     A task of your own must be given, as an object or as the Python file that defines it.
@@ -61,7 +64,7 @@ def check_device(device: str) -> torch.device:
         raise CircuitsError(f"The device {device!r} is not available here. Try cpu.") from None
 
 
-def move(model: Any, device: str) -> Any:
+def move(model: Model, device: str) -> Model:
     """Put a model that was built on the CPU on a device."""
     target = check_device(device)
     # By name: of a torch.device, TransformerLens keeps the type and forgets the index.

@@ -11,7 +11,7 @@ from circuits.data import Data, Task
 from circuits.errors import CircuitsError
 from circuits.model import Model
 from circuits.simplex.mixture import Key, Mixture, mixture
-from circuits.table import Table, describe_method
+from circuits.table import Table, describe_method, percent
 
 MAX_RESOLUTION = 2000
 _ELSEWHERE = 0.02  # of the attention may go to other keys, for a query to count as on the simplex
@@ -38,7 +38,9 @@ class Probe:
 
     def __repr__(self) -> str:
         shares = self.answer.frame.stack().dropna().value_counts(normalize=True).sort_index()
-        areas = ", ".join(f"{self.outputs[int(i)]} {share:.0%}" for i, share in shares.items())
+        areas = ", ".join(
+            f"{self.outputs[int(i)]} {percent(share, 0)}" for i, share in shares.items()
+        )
         return f"Simplex of {', '.join(self.corners)}: {areas}\n({describe_method(self.method)})"
 
     def to_json(self) -> dict[str, Any]:

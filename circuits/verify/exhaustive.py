@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 from jaxtyping import Int
@@ -14,6 +13,7 @@ from circuits.data import Task
 from circuits.errors import CircuitsError
 from circuits.files import PathLike
 from circuits.intervention import Intervention
+from circuits.model import Model
 from circuits.progress import progress
 from circuits.runs import run
 from circuits.targets import SetTarget
@@ -29,7 +29,7 @@ _BLOCK_TOKENS = 500_000
 
 
 def exhaustive(
-    model: Any,
+    model: Model,
     task: Task,
     *interventions: Intervention,
     containing: Names = (),
@@ -121,7 +121,7 @@ def exhaustive(
 
 
 def _enumerate(
-    model: Any, space: Space, interventions: Sequence[Intervention], tally: Tally
+    model: Model, space: Space, interventions: Sequence[Intervention], tally: Tally
 ) -> None:
     total, block = space.n_words, max(1, _BLOCK_TOKENS // space.width)
     with progress("verify", total, initial=tally.done, unit=" inputs") as bar:

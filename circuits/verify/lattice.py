@@ -8,7 +8,6 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +15,7 @@ import torch
 from circuits import qkov
 from circuits.errors import CircuitsError
 from circuits.intervention import Intervention
+from circuits.model import Model
 from circuits.progress import notice, progress
 from circuits.result import Result
 from circuits.verify.space import Space
@@ -30,7 +30,7 @@ _WAVE_ORDERINGS = 2 * 10**9  # Totals are saved between waves, so none should la
 _MANY_IN_ONE, _MANY_IN_ALL = 10**7, 2 * 10**10
 
 
-def obstacle(model: Any, space: Space, interventions: Sequence[Intervention]) -> str | None:
+def obstacle(model: Model, space: Space, interventions: Sequence[Intervention]) -> str | None:
     """Why this method does not apply, or None if it does."""
     if reason := qkov.obstacle(model):
         return reason
@@ -57,7 +57,7 @@ def obstacle(model: Any, space: Space, interventions: Sequence[Intervention]) ->
 
 
 def count(
-    model: Any,
+    model: Model,
     space: Space,
     interventions: Sequence[Intervention],
     sample: Result,

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch.nn.functional import one_hot
 from circuits.data import Data
 from circuits.errors import CircuitsError
 from circuits.intervention import Intervention
+from circuits.model import Model
 from circuits.qkov import Form
 from circuits.runs import run
 from circuits.verify.space import Space
@@ -44,7 +45,7 @@ class EdgeTables(NamedTuple):
 Tables = EdgeTables  # its earlier name
 
 
-def tabulate(model: Any, space: Space, interventions: Sequence[Intervention]) -> EdgeTables:
+def tabulate(model: Model, space: Space, interventions: Sequence[Intervention]) -> EdgeTables:
     """The tables of a model that `lattice.obstacle` accepts, with the interventions applied."""
     size, length, before = len(space.symbols), space.length, int(space.places[0])
     levels, step = _lattice(size, length)
@@ -123,7 +124,7 @@ def _lattice(size: int, length: int) -> tuple[list[np.ndarray], np.ndarray]:
 
 
 def _intervene(
-    tables: EdgeTables, model: Any, space: Space, each: Intervention, present: np.ndarray
+    tables: EdgeTables, model: Model, space: Space, each: Intervention, present: np.ndarray
 ) -> None:
     example = space.data(space.needed.nonzero()[:1].expand(1, space.length))
     if not each.at.mask(example)[0, -1]:

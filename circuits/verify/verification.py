@@ -9,6 +9,7 @@ from torch import Tensor
 from circuits import metrics
 from circuits.data import Data
 from circuits.intervention import Intervention
+from circuits.model import Model
 from circuits.runs import run
 from circuits.table import describe_method
 
@@ -71,7 +72,7 @@ class Verification:
 
 
 def confirm(
-    model: Any, hardest: Data, interventions: Sequence[Intervention], texts: Sequence[str] = ()
+    model: Model, hardest: Data, interventions: Sequence[Intervention], texts: Sequence[str] = ()
 ) -> list[dict[str, Any]]:
     """Those of the first inputs that the model itself, by hooks, gets wrong. `texts` name them."""
     data = hardest[:SHOWN]

@@ -1,6 +1,7 @@
 """How a model of real numbers generalises to larger ones."""
 
 from circuits import attention, metrics, run
+from circuits.table import percent
 from interp import scaling
 from interp.explain.stage import Evidence, Experiment, Stage, on_numbers
 from interp.report import figure, section, table
@@ -17,7 +18,7 @@ def generalisation(case: Experiment) -> Evidence:
     found = scaling.errors({"model": model}, task, n=n, seed=case.seed)
     findings = [
         f"In its training range, the model's MSE is {metrics.mse(out):.2g}, its MAPE "
-        f"{metrics.mape(out):.2g}%, and {out.accuracy:.1%} of inputs are answered closely "
+        f"{metrics.mape(out):.2g}%, and {percent(out.accuracy)} of inputs are answered closely "
         f"({out.data.describe()}).",
         f"Its MSE is {found['model', '3']:.2g} at scale 3; at 10, {found['model', '10']:.2g}.",
     ]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from circuits import partition, verify
+from circuits.model import Model
 from interp import scaling, universality
 from interp.histogram import diagnose
 from models import Histogram, MaxOfList, UniqueCount
@@ -23,14 +24,14 @@ class Emergence:
     def __init__(self, task: Any) -> None:
         self.task, self.owners = task, dict[int, dict[str, str]]()
 
-    def __call__(self, steps: int, model: Any) -> None:
+    def __call__(self, steps: int, model: Model) -> None:
         self.owners[steps] = self._owners(model)
 
-    def _owners(self, model: Any) -> dict[str, str]:
+    def _owners(self, model: Model) -> dict[str, str]:
         groups = partition.discover(model, self.task, n=1000).groups
         return {symbol: head for head, group in groups.items() for symbol in group}
 
-    def summary(self, model: Any, task: Any) -> dict[str, Any]:
+    def summary(self, model: Model, task: Any) -> dict[str, Any]:
         since: dict[str, int | None] = dict.fromkeys(task.vocab.symbols)
         for symbol, head in self._owners(model).items():
             for steps in reversed(self.owners):
@@ -40,7 +41,7 @@ class Emergence:
         return {f"settled.{symbol}": steps for symbol, steps in since.items()}
 
 
-def _partition(model: Any, task: Any) -> dict[str, Any]:
+def _partition(model: Model, task: Any) -> dict[str, Any]:
     found = partition.discover(model, task)
     return {
         "partition": "; ".join(f"{head} {' '.join(group)}" for head, group in found.groups.items()),
@@ -51,12 +52,12 @@ def _partition(model: Any, task: Any) -> dict[str, Any]:
     }
 
 
-def _verify(model: Any, task: Any) -> dict[str, Any]:
+def _verify(model: Model, task: Any) -> dict[str, Any]:
     found = verify.exhaustive(model, task, threads=1)
     return {"wrong": found.wrong, "min_margin": found.min_margin}
 
 
-def _scaling(model: Any, task: Any) -> dict[str, Any]:
+def _scaling(model: Model, task: Any) -> dict[str, Any]:
     found = scaling.errors({"mse": model}, task).frame.stack()
     return {f"{row}.{scale}": value for (row, scale), value in found.items()}
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from circuits import files
 from circuits.errors import CircuitsError
+from circuits.model import Model
 from circuits.progress import notice
 from models import checkpoint
 from models.tasks import Task
@@ -39,7 +40,7 @@ class RunFolder:
             yield read_tensors(self.path / STATE) if STATE in found else None
 
     def save_progress(
-        self, model: Any, task: Task, about: Mapping[str, Any], state: Mapping[str, Tensor]
+        self, model: Model, task: Task, about: Mapping[str, Any], state: Mapping[str, Tensor]
     ) -> None:
         """Write a checkpoint to resume from. The run is worth more than one, so it goes on."""
         written = checkpoint.encode(model, task, {**about, "unfinished": True})
@@ -49,7 +50,7 @@ class RunFolder:
         except CircuitsError as error:
             notice(f"{error} Training goes on without this checkpoint.")
 
-    def save_final(self, model: Any, task: Task, about: Mapping[str, Any], result: Any) -> None:
+    def save_final(self, model: Model, task: Task, about: Mapping[str, Any], result: Any) -> None:
         """Write the finished model. If that fails, `NotSaved` carries the `result`."""
         written = checkpoint.encode(model, task, about)
         files.save_result(lambda place: files.write_files(place, written), self.path, result)

@@ -14,6 +14,7 @@ from circuits import metrics, run
 from circuits.data import Data
 from circuits.errors import CircuitsError
 from circuits.files import PathLike
+from circuits.model import Model
 from circuits.progress import progress
 from circuits.result import Result
 from models.architectures import Architecture
@@ -39,7 +40,7 @@ class Trained:
     `scores` has the MSE of real-valued answers, and the task's baselines.
     """
 
-    model: Any
+    model: Model
     accuracy: float
     steps: int
     method: Mapping[str, Any]
@@ -98,14 +99,14 @@ def train(
     return done
 
 
-def assess(model: Any, draws: Draws, steps: int) -> Trained:
+def assess(model: Model, draws: Draws, steps: int) -> Trained:
     """A trained model's scores on held-out inputs."""
     out = _evaluate(model, draws.held_out())
     scores = {"mse": metrics.mse(out)} if out.data.real_valued else {}
     return Trained(model, out.accuracy, steps, out.method, scores | draws.task.baselines(out.data))
 
 
-def _evaluate(model: Any, data: Data) -> Result:
+def _evaluate(model: Model, data: Data) -> Result:
     fitting = Footprint.of(model).inputs_at_once(data.tokens.shape[1])
     return run(model, data, batch_size=fitting if fitting < _EVALUATED_AT_ONCE else None)
 
@@ -114,7 +115,7 @@ class _Job:
     """Where a run stands. `steps` counts over all attempts, and every draw is keyed by it."""
 
     def __init__(
-        self, task: Task, architecture: Architecture, recipe: Recipe, seed: int, model: Any
+        self, task: Task, architecture: Architecture, recipe: Recipe, seed: int, model: Model
     ) -> None:
         self.draws, self.architecture, self.recipe = Draws(task, recipe, seed), architecture, recipe
         self.stepper = Stepper(model, recipe)

@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from circuits.errors import CircuitsError
+from circuits.model import Model
 
 AT_ONCE = 2**28  # Larger batches are taken in parts.
 MAX_FOR_ONE_INPUT = 2**30
@@ -18,14 +18,14 @@ class Footprint:
     per_pair: int
 
     @classmethod
-    def of(cls, model: Any) -> "Footprint":
+    def of(cls, model: Model) -> "Footprint":
         """Any architecture: what enters and leaves each matrix, and copies of the attention."""
         shapes = [weight.shape for weight in model.parameters() if weight.ndim >= 2]
         widths = sum(math.prod(shape[:-2]) * (shape[-2] + shape[-1]) for shape in shapes)
         return cls(widths, 3 * (model.cfg.n_layers + 1) * model.cfg.n_heads)
 
     @classmethod
-    def of_token_tables(cls, model: Any) -> "Footprint":
+    def of_token_tables(cls, model: Model) -> "Footprint":
         """In QK/OV form a position attends over the vocabulary, and not over other positions."""
         cfg = model.cfg
         return cls(4 * (cfg.n_heads * (cfg.d_vocab + cfg.d_head) + cfg.d_vocab), 0)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from torch.nn.functional import cross_entropy
 
 from circuits.data import NO_ANSWER, Data
 from circuits.errors import CircuitsError
+from circuits.model import Model
 from circuits.progress import progress
 from circuits.qkov import Form, compilable, obstacle
 from circuits.targets import SetTarget
@@ -38,7 +38,7 @@ class Stepper:
     AdamW each cost one operation however many tensors there are.
     """
 
-    def __init__(self, model: Any, recipe: Recipe) -> None:
+    def __init__(self, model: Model, recipe: Recipe) -> None:
         self.model, self.recipe = model, recipe
         self.weights = list(trainable(model).values())
         self.flat = torch.nn.utils.parameters_to_vector(self.weights).detach()

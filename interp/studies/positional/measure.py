@@ -12,6 +12,7 @@ import pandas as pd
 from circuits import Table, metrics, run
 from circuits.claims import Claim, Expectation, Verdict, at_least
 from circuits.model import Model
+from circuits.table import percent
 from interp import scaling
 from interp.report import figure, section, table
 from interp.studies.study import Outcome
@@ -60,7 +61,8 @@ def measure(trained: Trained, seed: int) -> Outcome:
             rows = pd.concat([why.mse.frame, errors[name].frame.loc[["positional"], list(_SCALES)]])
             title = f"{name}: the standard model's MSE, with attention free and forced"
             compared = Table(title, rows.rename_axis(index="attention"), why.mse.method)
-            text = f"Forcing attention closes {closed[name]['3']:.0%} of the gap at scale 3."
+            share = percent(closed[name]["3"], 0)
+            text = f"Forcing attention closes {share} of the gap at scale 3."
             blocks += [figure("heatmap", why.drift), text, table(compared, brief=True)]
         sections.append(section(name, *blocks))
     mse = {name: found.frame.to_dict("index") for name, found in errors.items()}
