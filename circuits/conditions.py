@@ -200,9 +200,9 @@ class Both(_Pair, kind="and"):
 
     def simplified(self) -> Where:
         left, right = self.left.simplified(), self.right.simplified()
-        if right in (left, Anywhere()):
+        if right in (left, ANYWHERE):
             return left
-        return right if left == Anywhere() else left & right
+        return right if left == ANYWHERE else left & right
 
 
 @dataclass(frozen=True, repr=False)
@@ -222,8 +222,8 @@ class Either(_Pair, kind="or"):
         left, right = self.left.simplified(), self.right.simplified()
         if isinstance(left, Tokens) and isinstance(right, Tokens):
             return Tokens(left.names + right.names).simplified()
-        if Anywhere() in (left, right):
-            return Anywhere()
+        if ANYWHERE in (left, right):
+            return ANYWHERE
         return left if left == right else left | right
 
 
@@ -244,6 +244,10 @@ class Not(Where, kind="not"):
     def simplified(self) -> Where:
         inner = self.inner.simplified()
         return inner.inner if isinstance(inner, Not) else ~inner
+
+
+# mypy gives a dataclass without fields its parent's constructor.
+ANYWHERE, ANSWER = Anywhere(), Answer()  # type: ignore[call-arg]
 
 
 def _picked(condition: Where, marks: Shaped[Tensor, "..."], data: Data) -> Mask:

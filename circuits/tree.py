@@ -41,7 +41,7 @@ class Node:
         return f"<{self}>"
 
     def _fields(self) -> dict[str, Any]:
-        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        fields: Any = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
         return {field.name: getattr(self, field.name) for field in fields}
 
     def walk(self) -> Iterator["Node"]:

@@ -15,9 +15,9 @@ from circuits.tree import Constant
 
 __all__ = ["ANSWER", "ANYWHERE", "Where", "position", "symbol", "token"]
 
-ANYWHERE: Where = conditions.Anywhere()
+ANYWHERE: Where = conditions.ANYWHERE
 """Every position that is not padding."""
-ANSWER: Where = conditions.Answer()
+ANSWER: Where = conditions.ANSWER
 """The answered positions: each input's one answer position, or all that have an answer."""
 
 At = Where | str | int | np.integer | Tensor | np.ndarray | Sequence[Any] | Set[Any] | None

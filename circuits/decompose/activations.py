@@ -6,6 +6,7 @@ exact. Every split is compared with the real activation, and refused if its part
 
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 from einops import einsum, rearrange
 from torch import Tensor
@@ -184,7 +185,7 @@ def _to_logits(
 
 def _output_ids(stream: Stream, of: Array | None) -> list[int]:
     count = stream.out.logits.shape[-1]
-    of = of.tolist() if hasattr(of, "tolist") else of
+    of = of.tolist() if isinstance(of, Tensor | np.ndarray | np.integer) else of
     listed = [of] if isinstance(of, str | int) else list(of or range(count))
     ids = [
         stream.data.require_vocab().output_id(each) if isinstance(each, str) else as_integer(each)

@@ -297,9 +297,9 @@ SELF: Rule = Offset(0)
 """The query's own position."""
 PREVIOUS: Rule = Offset(1)
 """The position before the query."""
-SAME_TOKEN: Rule = SameToken()
+SAME_TOKEN: Rule = SameToken()  # type: ignore[call-arg]
 """Every visible copy of the query's token, itself included."""
-AFTER_SAME_TOKEN: Rule = AfterSameToken()
+AFTER_SAME_TOKEN: Rule = AfterSameToken()  # type: ignore[call-arg]
 """What follows earlier copies of the query's token: induction."""
-UNCHANGED: Rule = Unchanged()
+UNCHANGED: Rule = Unchanged()  # type: ignore[call-arg]
 """What the head attends to anyway."""

@@ -154,6 +154,13 @@ class Adapter(Backend):
         widened = {name: partial(padded, name, visit) for name, visit in hooks.items()}
         return pad(self.call(batch.tokens[:, columns], widened), (0, 0, *margins))
 
+    def logits(self, data: Data) -> Float[Tensor, "n pos output"]:
+        """The unedited logits of all the inputs at once, with their gradients."""
+        passes = list(self.batches(data, len(data)))
+        logits = torch.cat([self.forward(data[rows], {}, columns) for rows, columns in passes])
+        order = torch.cat([torch.arange(len(data))[rows] for rows, _ in passes])
+        return logits[order.argsort()] if len(passes) > 1 else logits
+
     def readout(self) -> tuple[str, Callable[[Tensor], Tensor]] | None:
         """A part of the last layer that follows its attention with nothing nonlinear between,
         and the function from there to the logits; or None if there is no such shortcut.

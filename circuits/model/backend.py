@@ -149,7 +149,7 @@ class Backend:
     @contextmanager
     def without_hooks(self) -> Iterator[None]:
         """Set the caller's hooks aside. Permanent ones stay: they are part of the architecture."""
-        kept = {}
+        kept: dict[Any, dict[int, Any]] = {}
         for point in self.hook_dict.values():
             if temporary := {h.hook.id for h in point.fwd_hooks if not h.is_permanent}:
                 kept.setdefault(point, dict(point._forward_hooks))

@@ -54,6 +54,7 @@ class Writer:
     mlp_norm: Norm
     """Applied to the site `L.mlp`, so none if that site already comes after its norm."""
     multiplier: float = 1.0
+    mlp_multiplier: float = 1.0
 
     def total(self, outputs: Sequence[Float[Tensor, "*any d_head"]]) -> Stream:
         """All the heads' outputs as one vector, before any norm."""
@@ -73,7 +74,7 @@ class Writer:
         return self.share(self.bias.expand_as(total), total) + self.multiplier * self.attn_norm.bias
 
     def from_mlp(self, output: Stream) -> Stream:
-        return self.multiplier * self.mlp_norm(output)
+        return self.mlp_multiplier * self.mlp_norm(output)
 
 
 @dataclass(frozen=True, eq=False)

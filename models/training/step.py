@@ -9,12 +9,12 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from circuits import targets
 from circuits.data import NO_ANSWER, Data
 from circuits.errors import CircuitsError
-from circuits.model import Model
+from circuits.model import Adapter, Model
 from circuits.progress import progress
-from circuits.qkov import Form, compilable, obstacle
-from circuits.targets import SetTarget
+from circuits.qkov import TokenTables, compilable, obstacle
 from models.architectures import trainable
 from models.training.memory import Footprint, require_room
 from models.training.recipe import Recipe
@@ -40,6 +40,7 @@ class Stepper:
 
     def __init__(self, model: Model, recipe: Recipe) -> None:
         self.model, self.recipe = model, recipe
+        self.adapter = Adapter(model)
         self.weights = list(trainable(model).values())
         self.flat = torch.nn.utils.parameters_to_vector(self.weights).detach()
         torch.nn.utils.vector_to_parameters(self.flat, self.weights)
@@ -85,14 +86,14 @@ class Stepper:
     def inputs_at_once(self, batch: Data) -> int:
         """How many inputs like these one pass takes. Refuses if a single one is too large."""
         positions = batch.tokens.shape[1]
-        footprint = self.tabled if self.tabled and _answered_at_end(batch) else self.dense
+        footprint = self.tabled if self.tabled and batch.plain else self.dense
         # Whatever the form of the step, evaluating the model may form one layer's attention.
         attention = self.model.cfg.n_heads * positions**2
         require_room(max(footprint.size(positions), attention), positions)
         return footprint.inputs_at_once(positions)
 
     def _gradient(self, batch: Data) -> tuple[float, Tensor]:
-        if self.arrays and _answered_at_end(batch) and batch.answered.all():
+        if self.arrays and batch.plain and batch.target == targets.CLASS and batch.answered.all():
             from circuits.qkov import gradients, steps
 
             scale, tokens = float(self.model.blocks[0].attn.attn_scale), batch.tokens.contiguous()
@@ -108,21 +109,24 @@ class Stepper:
         parts = torch.autograd.grad(loss, self.weights, materialize_grads=True)
         return float(loss.detach()), torch.cat([each.flatten() for each in parts])
 
-    def _loss(self, batch: Data) -> Tensor:
-        if batch.real_valued:
-            return (self.model(batch.tokens)[..., 0] - batch.truth)[batch.answered].square().mean()
-        if isinstance(batch.target, SetTarget):
-            logits = self.model(batch.tokens)[batch.answer_positions]
-            sets = batch.truth[batch.answered] if batch.per_position else batch.truth
-            return batch.target.loss(logits, sets).mean()
-        if batch.per_position:
-            return position_loss(self.model(batch.tokens)[None], batch.truth[None])[0]
-        if self.qkov and _answered_at_end(batch):
-            form = Form(self.model, int(batch.tokens.max()) + 1)
-            logits = form.logits(batch.tokens)
+    def _loss(self, batch: Data) -> Float[Tensor, ""]:
+        if self.qkov and batch.plain:
+            logits = TokenTables(self.model, int(batch.tokens.max()) + 1).logits(batch.tokens)
         else:
-            logits = self.model(batch.tokens)[torch.arange(len(batch)), batch.last]
+            logits = self._logits(batch)
+        if batch.target != targets.CLASS:
+            answered = batch.answered
+            return batch.target.loss(logits[answered], batch.truth[answered]).mean()
+        # The same as the target's loss, but fused.
+        if batch.per_position:
+            return position_loss(logits[None], batch.truth[None])[0]
         return cross_entropy(logits, batch.truth)
+
+    def _logits(self, batch: Data) -> Float[Tensor, "batch *pos output"]:
+        logits = self.adapter.logits(batch) if batch.padded else self.model(batch.tokens)
+        if batch.per_position:
+            return logits
+        return logits[torch.arange(len(batch)), batch.answer_column]
 
     def state(self) -> dict[str, Tensor]:
         """The weights and AdamW's moments."""
@@ -139,10 +143,6 @@ class Stepper:
         """Give each weight its own storage again."""
         for weight in self.weights:
             weight.data = weight.data.clone()
-
-
-def _answered_at_end(batch: Data) -> bool:
-    return batch.plain and not isinstance(batch.target, SetTarget)
 
 
 def adamw(weights: Tensor, recipe: Recipe) -> torch.optim.AdamW:

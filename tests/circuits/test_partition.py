@@ -101,3 +101,21 @@ def test_the_shared_sweep_equals_patching_by_hooks(counter, spy):
     assert not passes
     for ours, theirs in ((quick.shift, by_hooks.shift), (quick.share, by_hooks.share)):
         assert abs(ours.frame - theirs.frame).max(axis=None) < 1e-3
+
+
+def test_twelve_heads_that_each_carry_a_little_share_the_count():
+    heads = [f"L1H{i}" for i in range(12)]
+    found = partition.discover(*planted(dict.fromkeys(heads, "abc"), UniqueCount(3, 4), 12), 300)
+    assert found.shared == dict.fromkeys("abc", heads) and not found.unassigned
+
+
+def test_symbols_that_the_sample_lacks_are_still_tested():
+    task = UniqueCount(40, 2)
+    groups = {"L1H0": list(task.vocab.symbols[:20]), "L1H1": list(task.vocab.symbols[20:])}
+    assert len(task.sample(20).tokens.unique()) < 42
+    assert partition.discover(*planted(groups, task), n=20).groups == groups
+
+
+def test_symbols_without_twins_are_not_blamed_on_the_model():
+    found = partition.discover(*planted({"L1H0": "ab"}, UniqueCount(2, 1)), n=20)
+    assert (found.untested, found.unassigned) == (["a", "b"], [])
