@@ -144,7 +144,9 @@ class Weights:
         for attn_norm, mlp_norm in product(attn_norms, mlp_norms):
             ours = (shown.multiplier * attn_norm(total) + mlp_norm(mlp)).diff(dim=0)
             for m in (1.0, factor(ours, real)):
-                each = Writer(shown.weight, shown.bias, attn_norm, mlp_norm, m * shown.multiplier, m)
+                each = Writer(
+                    shown.weight, shown.bias, attn_norm, mlp_norm, m * shown.multiplier, m
+                )
                 fits.append((each, gap(m * ours, real, size)))
         what = "the stream plus what its sublayers write (is the stream itself normalised?)"
         found = best(fits, self.dtype, f"L{layer}.resid_post", what)

@@ -61,7 +61,11 @@ def explain(
         f"Explanation of {name}",
         subject(model, n, seed),
         results | {key: value for part in parts for key, value in part.results.items()},
-        [*caveats(about or {}), *(sentence for part in parts for sentence in part.findings)],
+        [
+            *caveats(about or {}),
+            *(s for part in parts for s in part.mechanism),
+            *(sentence for part in parts for sentence in part.findings),
+        ],
         [section for part in parts for section in part.sections],
     )
 

@@ -17,6 +17,8 @@ class Experiment:
     task: Task
     n: int
     seed: int
+    found: dict[str, Any] = field(default_factory=dict)
+    """What earlier stages found, for later ones, under the names of their JSON keys."""
 
     @property
     def forward_work(self) -> int:
@@ -29,12 +31,31 @@ class Experiment:
 
 
 @dataclass(frozen=True)
+class Flow:
+    """An arrow of the circuit's diagram, from `embed`, a head or an MLP.
+
+    It ends in a head's `.q`, `.k` or `.v`, an MLP or `logits`. `label` says in a few words what
+    flows along it, if that is known.
+    """
+
+    sender: str
+    receiver: str
+    label: str = ""
+
+
+@dataclass(frozen=True)
 class Evidence:
-    """What a stage adds to a report: JSON keys, summary sentences and sections."""
+    """What a stage adds to a report: JSON keys, sentences, sections and arrows.
+
+    The report opens with every stage's `mechanism`, which says how the model works. The `findings`
+    follow, and say how much that explains and what it does not.
+    """
 
     results: dict[str, Any] = field(default_factory=dict)
     findings: list[str] = field(default_factory=list)
     sections: list[dict[str, Any]] = field(default_factory=list)
+    mechanism: list[str] = field(default_factory=list)
+    flows: list[Flow] = field(default_factory=list)
 
 
 Case, Part = Experiment, Evidence  # Their released names.

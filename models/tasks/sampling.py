@@ -56,6 +56,10 @@ class Sampler(Labeller):
         data = self.label_words(words)
         return replace(data, distribution=distribution, seed=int(seed), subset=subset)
 
+    def two_samples(self, n: int, seed: int = 0) -> tuple[Data, Data]:
+        """Up to `n` inputs to fit an explanation on, and as many others to test it on."""
+        return self.sample(n, seed), self.sample(n, seed + 1)
+
     def batches(self, count: int, size: int, seed: int) -> list[Data]:
         """Training batches, drawn together because that is quicker."""
         return self.sample(count * size, seed, self.training_distribution).split(size)

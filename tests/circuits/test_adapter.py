@@ -61,7 +61,10 @@ def test_a_path_on_a_bridge_equals_rerunning_the_receiver(bridged, part):
         return torch.cat([x[:, :, :3], output[:, :, 3:]], 2)
 
     expected = model.run_with_hooks(TOKENS, fwd_hooks=[("blocks.1.attn.hook_z", receive)])
-    close(run(model, TOKENS, patch.path("L0H1", f"L1H3.{part}", OTHER)).logits, expected[:, -1].detach())
+    close(
+        run(model, TOKENS, patch.path("L0H1", f"L1H3.{part}", OTHER)).logits,
+        expected[:, -1].detach(),
+    )
 
 
 def test_a_bridge_is_masked_on_either_side_and_has_no_dropout(bridged):
