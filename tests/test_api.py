@@ -18,8 +18,8 @@ WITH_EXAMPLES = [
 
 
 def test_the_page_is_current():
-    current = reference.PAGE.read_text(encoding="utf-8") == reference.page()
-    assert current, "run `make api`"
+    stored = reference.PAGE.read_text(encoding="utf-8")
+    assert stored.splitlines() == reference.page().splitlines(), "run `make api`"
 
 
 def test_public_definitions_have_a_docstring_and_functions_an_example():

@@ -30,7 +30,7 @@ from tests.by_hooks import constant, editing, read, setting
 from tests.scenarios import MARKED, PLACES, Scenario, in_order, options_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:HookedTransformer is deprecated")
-QUICK, ALL = 8, int(os.environ.get("INTERP_ARCHITECTURES", 60))
+QUICK, ALL = 6, int(os.environ.get("INTERP_ARCHITECTURES", 60))
 SEEDS = [pytest.param(s, marks=[pytest.mark.slow] if s >= QUICK else []) for s in range(ALL)]
 
 
