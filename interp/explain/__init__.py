@@ -7,7 +7,7 @@ from typing import Any
 from circuits import CircuitsError, heads, run
 from circuits.model import Model
 from circuits.progress import notice
-from interp.explain import behaviour, groups, histogram, mechanisms, numeric
+from interp.explain import behaviour, circuit, groups, histogram, mechanisms, numeric
 from interp.explain.stage import Experiment, Stage
 from interp.report import Report, fingerprint
 from models import Task, count_parameters
@@ -23,7 +23,7 @@ _STAGES = (
     behaviour.MISTAKES,
     histogram.COUNTING,
     histogram.MIXTURES,
-    mechanisms.CIRCUIT,
+    circuit.CIRCUIT,
     mechanisms.EACH_HEAD,
     behaviour.EXAMPLES,
     numeric.GENERALISATION,
