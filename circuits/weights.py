@@ -31,6 +31,8 @@ def projection(
 class Norm(norms.Norm):
     """The norm before a layer's attention or, with `layer=None`, before the unembedding."""
 
+    kind: str | None
+
     def __init__(self, model: Model, layer: int | None) -> None:
         weights = Adapter(model).weights
         reader = weights.unembedding if layer is None else weights.projection(layer, "q")

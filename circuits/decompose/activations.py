@@ -140,9 +140,8 @@ def scores(
 
     seen = adapter.visible(layer, given, given.longest)[rows, columns]
     off = scorer.softmax(index, values.sum(1), seen) - stream.at_answers(stream.read(pattern))
-    if off.abs().max() > tolerance(adapter.dtype) * (values * seen[:, None]).abs().max().clamp(
-        min=1
-    ):
+    size = (values * seen[:, None]).abs().max().clamp(min=1)
+    if off.abs().max() > tolerance(adapter.dtype) * size or not adapter.rotates_alike(layer, given):
         raise CircuitsError(
             f"q·k does not give {pattern} on these inputs, so its scores cannot be split. The "
             "pattern is edited, or the model rescales its attention with the input's length."

@@ -106,6 +106,15 @@ class Adapter(Backend):
         clip = setting(self.cfg, "clip_qkv")
         return values if clip is None else values.clamp(-clip, clip)
 
+    def rotates_alike(self, layer: int, data: Data) -> bool:
+        """Whether the rotary tables of the longest input also serve the shortest."""
+        shortest = int(data.lengths.min())
+        long = self.scorer(layer, data.longest).rotation
+        if long is None or shortest == data.longest:
+            return True
+        short = self.scorer(layer, shortest).rotation or long
+        return all(a[:shortest].allclose(b[:shortest]) for a, b in zip(short, long, strict=True))
+
     def masks_padding(self, data: Data) -> bool:
         """Whether inputs of different lengths can share a pass, each as if it were alone."""
         if not data.padded:

@@ -274,7 +274,7 @@ def _check(
 
 
 def check_multisets(
-    tables: EdgeTables,
+    t: EdgeTables,
     multisets: Array,
     interesting: float,
     rounding: float,
@@ -284,7 +284,7 @@ def check_multisets(
     that is not needed to be known, being above `interesting`; and the word that has it.
     """
     watch = np.array([GO, 0], np.int64) if watch is None else watch
-    return _check_each(tables, multisets, float(interesting), float(rounding), watch)
+    return _check_each(t, multisets, float(interesting), float(rounding), watch)
 
 
 @compiled()
@@ -300,24 +300,22 @@ def _check_each(
     return counts, margins, words
 
 
-def evaluate(tables: EdgeTables, words: Array) -> tuple[Array, Array]:
+def evaluate(t: EdgeTables, words: Array) -> tuple[Array, Array]:
     """The logits of some words, from the tables, and each word's multiset."""
     logits, multisets = [], []
     for word in words:
         node = 0
         for symbol in word:
-            node = tables.step[node, symbol]
-        multiset = node - len(tables.step)
-        first, end, row, slot, held = _graph(tables, multiset)
-        path = list(range(tables.before))
+            node = t.step[node, symbol]
+        multiset = node - len(t.step)
+        first, end, row, slot, held = _graph(t, multiset)
+        path = list(range(t.before))
         for wanted in (*word, slot[-1]):
             at = end[path[-1]] if path else 0
             path.append(first[at] + slot[first[at] : first[at + 1]].tolist().index(wanted))
-        scores = _scores(tables, multiset, end[path], row[path], slot[path], held)
+        scores = _scores(t, multiset, end[path], row[path], slot[path], held)
         weights = np.exp(scores - scores.max(1, keepdims=True))
-        z = np.einsum(
-            "hp,phd->hd", weights / weights.sum(1, keepdims=True), tables.values[row[path]]
-        )
-        logits.append(tables.direct[multiset] + np.einsum("hd,hdo->o", z, tables.to_logits))
+        z = np.einsum("hp,phd->hd", weights / weights.sum(1, keepdims=True), t.values[row[path]])
+        logits.append(t.direct[multiset] + np.einsum("hd,hdo->o", z, t.to_logits))
         multisets.append(multiset)
     return np.array(logits), np.array(multisets)
