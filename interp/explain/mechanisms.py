@@ -3,6 +3,7 @@
 from circuits import CircuitsError, Table, decompose, rules
 from circuits.sites import parse_head
 from interp.explain import budget
+from interp.explain.circuit import circuit  # noqa: F401  (its released path)
 from interp.explain.stage import Evidence, Experiment, Stage, on_transformer
 from interp.report import figure, section, table
 
