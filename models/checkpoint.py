@@ -14,6 +14,7 @@ from models.logic.task import Language
 from models.settings import parse, parse_kind
 from models.tasks import TASKS, Task
 from models.tasks.custom import settings_of
+from models.tasks.unknown import UnknownTask
 from models.weights import assign, check_tensors, read_tensors
 
 FORMAT_VERSION = 1
@@ -51,6 +52,11 @@ def require_empty(folder: Path, remedy: str = "") -> None:
 
 def encode(model: Model, task: Task, about: Mapping[str, Any]) -> dict[str, bytes]:
     """The files of a checkpoint, by name."""
+    if isinstance(task, UnknownTask):
+        raise CircuitsError(
+            "A checkpoint holds a model with its task, and neither a file of inputs nor bare "
+            "names are one. Keep the folder that the model came from, or give a models.Task."
+        )
     architecture = architecture_of(model)
     check_fit(model, task, "Cannot save")
     # What the architecture freezes is left out, so it is zero again after every load.
@@ -68,6 +74,8 @@ def encode(model: Model, task: Task, about: Mapping[str, Any]) -> dict[str, byte
 
 def describe(settings: Any) -> dict[str, Any]:
     """A user's task also has its vocabulary recorded, so that a changed one is noticed."""
+    if isinstance(settings, UnknownTask):
+        return settings.record
     described = {"kind": settings.kind, **settings_of(settings)}
     if isinstance(settings, Task) and type(settings) not in _TASKS.values():
         names = {"tokens": list(settings.vocab.tokens), "outputs": list(settings.vocab.outputs)}
@@ -77,6 +85,11 @@ def describe(settings: Any) -> dict[str, Any]:
     except (TypeError, ValueError) as error:
         raise CircuitsError(f"The settings of {settings.kind} cannot be saved: {error}.") from None
     return described
+
+
+def recognises(config: Mapping[str, Any]) -> bool:
+    """Whether a configuration is meant as a checkpoint's."""
+    return "format_version" in config or {"task", "architecture"} <= config.keys()
 
 
 def read(folder: Path, config: Mapping[str, Any], given: Task | None = None) -> tuple[Model, Task]:

@@ -9,8 +9,9 @@ import torch
 from circuits.errors import CircuitsError
 from circuits.files import PathLike, read_json
 from circuits.model import Model
-from models import checkpoint, hub, puzzle
+from models import checkpoint, foreign, hub, huggingface, puzzle
 from models.checkpoint import CONFIG
+from models.datafile import read_task
 from models.tasks import Task, find_task
 
 _BUNDLED = Path(__file__).parent / "bundled"
@@ -26,11 +27,15 @@ def bundled() -> list[str]:
 
 
 def load(
-    source: PathLike, device: str = "cpu", task: Task | str | None = None
+    source: PathLike,
+    device: str = "cpu",
+    task: Task | str | None = None,
+    data: PathLike | None = None,
 ) -> tuple[Model, Task]:
     """The model and its task, from a bundled name, a folder or a Hub id. Runs no stored code.
 
     A task of your own must be given, as an object or as the Python file that defines it.
+    With `data`, a JSON Lines or CSV file of inputs, the task draws that file's rows.
 
     >>> model, task = load("unique-count")
     >>> model.cfg.n_layers, task
@@ -38,11 +43,16 @@ def load(
     """
     check_device(device)
     folder = locate(source)
+    if not (folder / CONFIG).exists():
+        foreign.refuse_files(folder, CONFIG)
     config = read_json(folder / CONFIG)
     given = find_task(task) if isinstance(task, str) else task
-    layout = puzzle if puzzle.recognises(config) else checkpoint
-    model, found = layout.read(folder, config, given)
-    return move(model, device), found
+    layouts = [each for each in (checkpoint, huggingface, puzzle) if each.recognises(config)]
+    if not layouts:
+        foreign.refuse_config(folder, config)
+    model, found = layouts[0].read(folder, config, given)
+    model = move(model, device)
+    return model, found if data is None else read_task(data, model, found)
 
 
 def about(source: PathLike) -> dict[str, Any]:
@@ -84,7 +94,7 @@ def locate(source: PathLike) -> Path:
     if path.is_dir():
         return path
     if path.exists():
-        raise CircuitsError(f"{path} is a file. Give the model's folder, {path.parent}.")
+        foreign.refuse_file(path)
     # With runs/ on disk, runs/typo is a mistyped folder, and is not sent to the Hub.
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not path.parent.is_dir():
         return hub.download(name)

@@ -37,7 +37,7 @@ def from_text(
     if answers is None:
         return _data(rows, None, vocab, answer_at)
 
-    replies = [_reply(tokenizer, *pair) for pair in zip(prompts, answers, strict=True)]
+    replies = [reply_ids(tokenizer, *pair) for pair in zip(prompts, answers, strict=True)]
     sets = any(isinstance(reply[0], Set) for reply in replies)
     target = targets.ANY_OF if sets else None
     if max(map(len, replies)) == 1:
@@ -69,12 +69,12 @@ def encode(model: Any, text: str, prepend_bos: bool | None = None) -> list[int]:
     return (tokens[0] if isinstance(tokens, tuple) else tokens)[0].tolist()
 
 
-def _reply(tokenizer: Any, prompt: str, answer: object) -> list[Any]:
+def reply_ids(tokenizer: Any, prompt: str, answer: object) -> list[Any]:
     """The answer's tokens. A set stands for one token, and so does None."""
     if answer is None or as_integer(answer) is not None:
         return [as_integer(answer)]
     if isinstance(answer, Set | list | tuple):
-        choices = {each: _reply(tokenizer, prompt, each) for each in answer}
+        choices = {each: reply_ids(tokenizer, prompt, each) for each in answer}
         if long := [each for each, ids in choices.items() if len(ids) > 1]:
             raise CircuitsError(f"A set of answers holds single tokens, which {long[0]!r} is not.")
         return [{ids[0] for ids in choices.values()}]

@@ -21,6 +21,27 @@ _INCIDENTAL = frozenset(
 _NORMALIZATIONS: dict[str, Any] = {"LN": "LN", "RMS": "RMS-after"}
 
 
+def construct(**options: Any) -> Model:
+    """A model on the CPU with TransformerLens's options, whose weights are still to be set."""
+    with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
+        warnings.simplefilter("ignore", DeprecationWarning)
+        config = _config(options)
+        from transformer_lens import HookedTransformer
+
+        return HookedTransformer(config, move_to_device=False).eval()
+
+
+def _config(options: dict[str, Any]) -> Any:
+    try:
+        from transformer_lens import HookedTransformerConfig
+    except ImportError:
+        raise CircuitsError(
+            "TransformerLens 4 has no HookedTransformer. `circuits` works with it, but "
+            "`models` and `interp` need transformer-lens>=3.9,<4."
+        ) from None
+    return HookedTransformerConfig(**options | {"device": "cpu", "init_weights": False})
+
+
 @dataclass(frozen=True)
 class Transformer(Architecture):
     """By default attention-only, with no normalisation, and positions and biases frozen at zero.
@@ -75,24 +96,16 @@ class Transformer(Architecture):
             biases=used(*(name for name in weights if ".b_" in name)),
             dtype="float64" if model.W_E.dtype == torch.float64 else "float32",
         )
-        ours = found._config()
+        ours = _config(found._options())
         unused = {"act_fn", "d_mlp"} if cfg.attn_only else set()
         for name in sorted({f.name for f in dataclasses.fields(ours)} - _INCIDENTAL - unused):
             if getattr(cfg, name) != getattr(ours, name):
                 raise CircuitsError(f"A checkpoint cannot store {name}={getattr(cfg, name)}.")
         return found
 
-    def _config(self) -> Any:
-        try:
-            from transformer_lens import HookedTransformerConfig
-        except ImportError:
-            raise CircuitsError(
-                "TransformerLens 4 has no HookedTransformer. `circuits` works with it, but "
-                "`models` and `interp` need transformer-lens>=3.9,<4."
-            ) from None
-
+    def _options(self) -> dict[str, Any]:
         after = self.normalization == "RMS-after"
-        return HookedTransformerConfig(
+        return dict(  # noqa: C408
             n_layers=self.n_layers,
             n_heads=self.n_heads,
             d_model=self.d_model,
@@ -107,17 +120,11 @@ class Transformer(Architecture):
             original_architecture="Olmo2ForCausalLM" if after else None,
             eps=1e-30 if after else 1e-5,
             dtype=getattr(torch, self.dtype),
-            device="cpu",
-            init_weights=False,
         )
 
     def build(self) -> Model:
-        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]), torch.no_grad():
-            warnings.simplefilter("ignore", DeprecationWarning)
-            config = self._config()
-            from transformer_lens import HookedTransformer
-
-            model = HookedTransformer(config, move_to_device=False)
+        model = construct(**self._options())
+        with torch.no_grad():
             for name, weight in model.named_parameters():
                 if not name.endswith(".w"):  # All but the gains of normalisations.
                     weight.zero_()
@@ -125,7 +132,7 @@ class Transformer(Architecture):
                     weight.requires_grad_(self.positions)
                 elif ".b_" in name:
                     weight.requires_grad_(self.biases)
-        return model.eval()
+        return model
 
     def initialise(self, model: Model, generator: torch.Generator) -> None:
         bound = self.d_model**-0.5

@@ -30,6 +30,8 @@ class Task(Sampler, Parser):
     """Set it beside a `draw` of your own that leaves out no kind of word; else write `admits`."""
     architecture: ClassVar[Mapping[str, Any]] = {}
     """How the task's default model differs from a plain `Transformer`."""
+    own_answers: bool = False
+    """Whether the answers are what the model itself said, so that accuracy is only agreement."""
 
     def __init_subclass__(cls) -> None:
         cls.kind = getattr(cls, "kind", cls.__name__)

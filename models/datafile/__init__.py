@@ -1,0 +1,6 @@
+"""Files of inputs: `records` reads rows, `examples` gives them ids, and `reading` makes a task."""
+
+from models.datafile.reading import read_task
+from models.datafile.records import Record, read_records
+
+__all__ = ["Record", "read_records", "read_task"]

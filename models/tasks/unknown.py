@@ -1,0 +1,91 @@
+"""What stands in for the task of a model that came without one."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, NoReturn
+
+from torch import Tensor
+
+from circuits.data import NO_ANSWER, Data
+from circuits.errors import CircuitsError
+from circuits.vocab import Names, Vocab
+from models.tasks.base import Task
+from models.tasks.layout import Layout
+
+
+class UnknownTask(Task):
+    """It has names, and reads whole inputs. It can neither draw inputs nor answer them."""
+
+    kind: ClassVar[str] = "unknown"
+
+    def __init__(self, vocab: Vocab, n_positions: int, tokenizer: Any = None) -> None:
+        self._vocab, self._n_positions, self.tokenizer = vocab, n_positions, tokenizer
+
+    def __repr__(self) -> str:
+        return f"UnknownTask({self.vocab})"
+
+    @property
+    def vocab(self) -> Vocab:
+        return self._vocab
+
+    @property
+    def n_positions(self) -> int:
+        return self._n_positions
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What a report says of this task."""
+        return {"kind": self.kind}
+
+    def refuse(self) -> NoReturn:
+        """For whatever needs inputs, or their answers."""
+        raise CircuitsError(
+            "This model came without a task, so there are no inputs to run it on. Give a file of "
+            "them: --data FILE, or models.load(source, data=FILE)."
+        )
+
+    @property
+    def layout(self) -> Layout:
+        self.refuse()
+
+    def answer(self, words: Tensor) -> Tensor:
+        self.refuse()
+
+    def label(self, tokens: Tensor) -> Data:
+        self.refuse()
+
+    def sample(
+        self, n: int, seed: int = 0, distribution: str | None = None, symbols: Names | None = None
+    ) -> Data:
+        self.refuse()
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of a text. A tokenizer's BOS comes first; without one, every token is typed."""
+        if (tokenizer := self.tokenizer) is None:
+            return self.vocab.ids(text)
+        ids, bos = tokenizer.encode(text, add_special_tokens=False), tokenizer.bos_token_id
+        if tokenizer.unk_token_id in ids and tokenizer.unk_token not in text:
+            raise CircuitsError(f"The tokenizer does not know every word of {text[:60]!r}.")
+        return [bos, *ids] if ids and bos not in (None, ids[0]) else ids
+
+    def parse(self, *texts: str) -> Data:
+        """Whole inputs, with no answers."""
+        rows = [self.encode(text) for text in texts]
+        if not rows or not all(rows):
+            raise CircuitsError("Give at least one input, and none that is empty.")
+        width = max(map(len, rows))
+        padded = [row + [0] * (width - len(row)) for row in rows]
+        return Data(padded, vocab=self.vocab, lengths=[*map(len, rows)])
+
+    def is_one_input(self, arguments: Sequence[str]) -> bool:
+        return self.tokenizer is None and all(len(self.encode(each)) == 1 for each in arguments)
+
+    def decode(self, answer: Tensor) -> Any:
+        """One input's answer as JSON; if there is one for each position, a list of those given."""
+        sets = self.set_target is not None
+        if answer.ndim > sets:
+            return [name for each in answer if (name := self.decode(each)) is not None]
+        return None if (answer.long() == NO_ANSWER).all() else super().decode(answer)
+
+    @property
+    def _lists_answered(self) -> bool:
+        return True
