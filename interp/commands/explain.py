@@ -14,6 +14,9 @@ def explain(
     device: shared.Device = "cpu",
     overwrite: shared.Overwrite = False,
     as_json: shared.Json = False,
+    data: shared.DataFile = None,
+    answers_at: shared.AnswersAt = None,
+    sets: shared.Sets = None,
 ) -> None:
     """Find which head does what, test it by ablation, and write a report."""
     import interp.explain
@@ -22,8 +25,8 @@ def explain(
 
     with shared.quiet_stdout():
         source = locate(model)
-        loaded, task = models.load(source, device, task_file)
-        subject = interp.explain.subject(loaded, samples, seed)
+        loaded, task = shared.load(source, device, task_file, data, answers_at, sets)
+        subject = interp.explain.subject(loaded, samples, seed, task)
     with shared.report_folder(out, model, subject, overwrite) as folder:
         with shared.quiet_stdout():
             about = models.about(source)

@@ -19,7 +19,7 @@ def repair(
     import models
 
     with shared.quiet_stdout():
-        loaded, task = models.load(model, task=task_file)
+        loaded, task = shared.load(model, task_file=task_file)
         before = models.about(model)
     with shared.new_folder(out) as folder:
         with shared.quiet_stdout():

@@ -13,6 +13,18 @@ Model = Annotated[str, Argument(help="A bundled name, a folder, or a Hugging Fac
 TaskFile = Annotated[
     str | None, Option("--task", help="The Python file of your own task. It is run.")
 ]
+DataFile = Annotated[
+    Path | None, Option("--data", help="A JSON Lines or CSV file of inputs, in place of a task.")
+]
+AnswersAt = Annotated[
+    str | None,
+    Option(
+        metavar="last|every", help="Where the model's own answers stand in, if --data has none."
+    ),
+]
+Sets = Annotated[
+    str | None, Option(metavar="positive|likely|any", help="How the sets in --data are judged.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON document instead of text.")]
 Seed = Annotated[int, Option(min=0, max=2**62, help="Seed of everything random.")]
 Device = Annotated[str, Option(help="A torch device, such as cpu or cuda.")]
@@ -29,6 +41,29 @@ def quiet_stdout() -> Iterator[None]:
     """TransformerLens prints notices; stdout is for the result alone."""
     with redirect_stdout(sys.stderr):
         yield
+
+
+def load(
+    source: str | Path,
+    device: str = "cpu",
+    task_file: str | None = None,
+    data: Path | None = None,
+    answers_at: str | None = None,
+    sets: str | None = None,
+) -> tuple[Any, Any]:
+    """The model and a task that has inputs: its own, or the rows of `data`."""
+    import models
+    from circuits import CircuitsError
+    from models.tasks.unknown import UnknownTask
+
+    if data is None and (answers_at or sets):
+        raise CircuitsError("--answers-at and --sets say how to read a file. Give it with --data.")
+    model, task = models.load(source, device, task_file)
+    if data is not None:
+        return model, models.read_task(data, model, task, answers_at, sets)
+    if isinstance(task, UnknownTask):
+        task.refuse()
+    return model, task
 
 
 @contextmanager

@@ -12,10 +12,11 @@ from interp.explain.stage import Experiment, Stage
 from interp.report import Report, fingerprint
 from models import Task, count_parameters
 from models.checkpoint import check_fit, describe
+from models.tasks.file import FileTask
 
 __all__ = ["explain"]
 
-MAX_HEADS, MAX_WORK = 128, 100_000_000
+MAX_HEADS, MAX_WORK = 128, 200_000_000
 _TIMED_WORK, _WORTH_ANNOUNCING = 2e8, 10  # as in Experiment.forward_work; seconds
 _STAGES = (
     behaviour.ACCURACY,
@@ -59,7 +60,7 @@ def explain(
     results |= {"partition": {}, "unassigned": []}
     return Report.of(
         f"Explanation of {name}",
-        subject(model, n, seed),
+        subject(model, n, seed, task),
         results | {key: value for part in parts for key, value in part.results.items()},
         [
             *caveats(about or {}),
@@ -81,8 +82,9 @@ def _announce(experiment: Experiment, stages: Sequence[Stage]) -> None:
         notice(f"Explaining takes roughly {duration} here.")
 
 
-def subject(model: Model, n: int, seed: int) -> dict[str, Any]:
-    return {"command": "explain", "weights": fingerprint(model), "n": n, "seed": seed}
+def subject(model: Model, n: int, seed: int, task: Task | None = None) -> dict[str, Any]:
+    file = {"data": task.digest} if isinstance(task, FileTask) else {}
+    return {"command": "explain", "weights": fingerprint(model), "n": n, "seed": seed, **file}
 
 
 def caveats(about: Mapping[str, Any]) -> list[str]:
