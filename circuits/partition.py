@@ -3,7 +3,7 @@
 import html
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from jaxtyping import Bool
@@ -46,6 +46,13 @@ class Partition:
     share: Table
     untested: Sequence[str] = ()
     """Symbols that no input can hold beside another, so that they have no twins."""
+
+    @property
+    def heads(self) -> dict[str, list[str]]:
+        """For each symbol that last-layer heads count, alone or together, those heads."""
+        found = {s: [head] for head, group in self.groups.items() for s in group}
+        found |= {s: [p for p in parts if p != ELSEWHERE] for s, parts in self.shared.items()}
+        return {symbol: found[symbol] for symbol in self.shift.frame.columns if symbol in found}
 
     def __repr__(self) -> str:
         lines = [f"{head}: {' '.join(group)}" for head, group in self.groups.items()]
@@ -117,17 +124,21 @@ def _paired(data: Data, symbol: str) -> Bool[Tensor, " n"]:
     return holds.any(1) & (data.holds(data.require_vocab().symbols) & ~holds).any(1)
 
 
-def _with_enough(sweep: HeadSweep, task: Task, symbol: str, seed: int) -> HeadSweep:
-    """The sweep, or if it has few twins for the symbol, one in which it is renamed into many."""
-    data = sweep.data
-    if data.padded or _paired(data, symbol).sum() >= min(_ENOUGH, len(data) // 4):
-        return sweep
-    tokens, places = data.tokens[: 5 * _ENOUGH], data.holds(task.vocab.symbols)[: 5 * _ENOUGH]
+def with_twins(task: Task, data: Data, symbol: str, enough: int, seed: int) -> Data:
+    """The sample; or if too few of its inputs have a twin, one with the symbol renamed into it."""
+    if data.padded or _paired(data, symbol).sum() >= min(enough, len(data) // 4):
+        return data
+    tokens, places = data.tokens[: 5 * enough], data.holds(task.vocab.symbols)[: 5 * enough]
     draws = torch.rand(tokens.shape, generator=torch.Generator().manual_seed(seed))
     renamed = tokens == tokens.gather(1, (draws + places).argmax(1, keepdim=True))
-    return HeadSweep(
-        sweep.model, task.label(tokens.masked_fill(renamed, *task.vocab.ids([symbol])))
-    )
+    labelled = task.label(tokens.masked_fill(renamed, *task.vocab.ids([symbol])))
+    how = (*data.subset, f"one symbol renamed to {symbol}")
+    return replace(labelled, distribution=data.distribution, seed=data.seed, subset=how)
+
+
+def _with_enough(sweep: HeadSweep, task: Task, symbol: str, seed: int) -> HeadSweep:
+    data = with_twins(task, sweep.data, symbol, _ENOUGH, seed)
+    return sweep if data is sweep.data else HeadSweep(sweep.model, data)
 
 
 def _patch_heads(

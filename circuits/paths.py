@@ -64,7 +64,8 @@ class DirectPath:
         stream, head = working(context.current[self.stream]), self.receiver.head or 0
         positions, real = context.data.positions.cpu(), context.data.unpadded.cpu()
         ours = self.projection(head, stream, positions)
-        if gap(ours[real], working(activation)[real]) > 10 * tolerance(self.dtype):
+        real = real & context.chosen.cpu()  # Another path may have edited the other positions.
+        if real.any() and gap(ours[real], working(activation)[real]) > 10 * tolerance(self.dtype):
             raise CircuitsError(
                 f"{self.receiver} is not the projection of the stream that path patching assumes: "
                 "another intervention or a hook edits it too."
