@@ -67,6 +67,8 @@ def resample(sites: Sites, over: Inputs, at: At = None, seed: int = 0) -> Interv
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Zero(Intervention):
+    any_rows = True
+
     @property
     def on_lattice(self) -> bool:
         return all(site.part == "z" for site in self.sites)
@@ -84,6 +86,8 @@ class _Zero(Intervention):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Mean(Intervention):
+    any_rows = True
+
     over: Data
     pooled: bool
 
@@ -142,6 +146,8 @@ class _Mean(Intervention):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Resample(Intervention):
+    any_rows = True
+
     over: Data
     seed: int
 

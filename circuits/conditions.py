@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from jaxtyping import Bool, Shaped
@@ -146,6 +146,26 @@ class Positions(Where, kind="positions"):
         for index in self.indices:
             mask |= positions == (index if index >= 0 else data.lengths[:, None] + index)
         return mask
+
+
+@dataclass(frozen=True, repr=False)
+class Side(Where, kind="side"):
+    """Before or after the first position that meets `mark`."""
+
+    which: Literal["before", "after"]
+    mark: Where
+    among: Where
+    _reads = BY_ANYTHING
+
+    def __str__(self) -> str:
+        return f"{'positions' if self.among == ANYWHERE else self.among} {self.which} {self.mark}"
+
+    def test(self, data: Data) -> Mask:
+        marks = self.mark.mask(data).long()
+        passed = marks.cumsum(1)
+        return (passed == 0 if self.which == "before" else passed - marks > 0) & self.among.test(
+            data
+        )
 
 
 @dataclass(frozen=True, repr=False)

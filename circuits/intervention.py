@@ -77,6 +77,8 @@ class Intervention(ABC):
 
     # Whether the replacement ignores what was there, and so would undo an earlier edit.
     overwrites: ClassVar[bool] = True
+    # Whether its plans take a batch's rows in any order, and not only as a slice.
+    any_rows: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not self.sites:

@@ -85,6 +85,8 @@ def twins(task: Task, data: Data, symbol: str, seed: int = 0) -> tuple[Data, Dat
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _FromTwins(Intervention):
+    any_rows = True
+
     source: Data
 
     @property

@@ -75,7 +75,8 @@ def run_each(
     data = adapter.prepare(data)
 
     with adapter.evaluating():
-        evaluator: Evaluator = Hooks(adapter, batch_size)
+        by_length = fast and all(each.any_rows for each in everything)
+        evaluator: Evaluator = Hooks(adapter, batch_size, by_length)
         if fast and not sites and fast_path.applies(adapter, data, everything):
             evaluator = fast_path.Fast(adapter, batch_size, len(data))
         edits = {

@@ -1,5 +1,6 @@
 """Names for a model's input tokens and output logits."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -11,6 +12,7 @@ from circuits.errors import CircuitsError
 
 Names = str | Iterable[Any]
 """Token names, in one text or in lists of texts."""
+_NUMBER = re.compile(r" ?-?[0-9]+(\.[0-9]+)?")
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,6 +78,21 @@ class Vocab:
     @cached_property
     def _single_letters(self) -> bool:
         return all(len(symbol) == 1 for symbol in self.symbols)
+
+    @cached_property
+    def numeric(self) -> bool:
+        """Whether most symbols are numbers."""
+        return 2 * sum(bool(_NUMBER.fullmatch(s)) for s in self.symbols) > len(self.symbols)
+
+    def ranks(self, by: str) -> list[float]:
+        """Each token's place among the symbols, by `number` or alphabetically; else NaN."""
+        ordered = sorted(self.symbols)
+        if by == "number":
+            ordered = sorted(filter(_NUMBER.fullmatch, self.symbols), key=float)
+            if not ordered:
+                raise CircuitsError("These symbols are not numbers. Order them with by='symbol'.")
+        places = {name: float(place) for place, name in enumerate(ordered)}
+        return [places.get(name, math.nan) for name in self.tokens]
 
     def __repr__(self) -> str:
         return f"Vocab({len(self.tokens):,} tokens: {_list(self.tokens)})"

@@ -13,7 +13,7 @@ from circuits.data.convert import Array, as_integer, as_integers, as_tensor
 from circuits.errors import CircuitsError
 from circuits.tree import Constant
 
-__all__ = ["ANSWER", "ANYWHERE", "Where", "position", "symbol", "token"]
+__all__ = ["ANSWER", "ANYWHERE", "Where", "after", "before", "position", "symbol", "token"]
 
 ANYWHERE: Where = conditions.ANYWHERE
 """Every position that is not padding."""
@@ -60,6 +60,24 @@ def position(*indices: Array) -> Where:
     if len(indices) != 1 or (each := as_integers(indices[0], "Positions")).ndim != 1:
         raise CircuitsError("Give positions as integers, or as one array with one for each input.")
     return conditions.Marked(Constant(each))
+
+
+def before(mark: At, among: At = None) -> Where:
+    """Positions before the first `mark`; all of them, in an input without one.
+
+    >>> where.before("SEP", among=where.symbol())
+    <symbols before SEP>
+    """
+    return conditions.Side("before", as_where(mark), as_where(among))
+
+
+def after(mark: At, among: At = None) -> Where:
+    """Positions after the first `mark`.
+
+    >>> where.after("SEP")
+    <positions after SEP>
+    """
+    return conditions.Side("after", as_where(mark), as_where(among))
 
 
 def as_where(at: At) -> Where:

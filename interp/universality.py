@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from circuits import attention, heads, partition, patch, rules, run, where
 from circuits.conditions import Symbols, Tokens
+from circuits.force.content import BySize, Match, Preference
 from circuits.force.rule import Pick, Priority, Rule
 from circuits.model import Model
 from circuits.sites import parse_head
@@ -60,7 +61,7 @@ def _mechanism(
 
 
 def _shape(finding: rules.Finding, task: UniqueCount, own: Sequence[str]) -> str:
-    if finding.rule is None or not finding.survives:
+    if finding.rule is None or finding.even or not finding.survives:
         return "none"
     roles: dict[str | int, str] = {
         symbol: "own" if symbol in own else "s" for symbol in task.vocab.symbols
@@ -73,6 +74,10 @@ def _anonymous(rule: Rule, roles: Mapping[str | int, str]) -> str:
     match rule:
         case Priority(choices):
             return ", else ".join(_anonymous(choice, roles) for choice in choices)
+        case Preference() | BySize(by="symbol"):
+            return "an order of preference"
+        case Match():
+            return "a match"
         case Pick(which, Tokens((name,))):
             return str(Pick(which, where.token(roles.get(name, name))))
         case Pick(which, Tokens() | Symbols((_, *_))):

@@ -18,7 +18,8 @@ from circuits.sites import Site
 class Evaluator(ABC):
     name: ClassVar[str]
 
-    def __init__(self, adapter: Adapter, batch_size: int) -> None:
+    def __init__(self, adapter: Adapter, batch_size: int, by_length: bool = False) -> None:
+        self.by_length = by_length
         self.adapter, self.model, self.batch_size = adapter, adapter.model, batch_size
 
     @abstractmethod
@@ -30,7 +31,7 @@ class Evaluator(ABC):
     def batches(self, data: Data) -> Iterator[Batch]:
         """`data` has been through the adapter's `prepare`."""
         longest = data.longest
-        for rows, columns in self.adapter.batches(data, self.batch_size):
+        for rows, columns in self.adapter.batches(data, self.batch_size, self.by_length):
             yield Batch(data.batch(rows, self.adapter.device), rows, longest, columns)
 
     def activations(

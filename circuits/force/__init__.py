@@ -5,6 +5,7 @@
     force.attention("L1H2", force.last(where.symbol(but="bf")), at="ANS", fallback=force.UNCHANGED)
 """
 
+from circuits.force.content import largest, match, next_larger, next_smaller, preference, smallest
 from circuits.force.forcing import attention, block
 from circuits.force.rule import (
     AFTER_SAME_TOKEN,
@@ -16,6 +17,7 @@ from circuits.force.rule import (
     first,
     given,
     last,
+    offset,
     priority,
     to,
     uniform,
@@ -32,8 +34,15 @@ __all__ = [
     "block",
     "first",
     "given",
+    "largest",
     "last",
+    "match",
+    "next_larger",
+    "next_smaller",
+    "offset",
+    "preference",
     "priority",
+    "smallest",
     "to",
     "uniform",
 ]

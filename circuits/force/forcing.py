@@ -54,6 +54,8 @@ def _optional(rule: Rule | At) -> Rule | None:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _OnAttention(Intervention):
+    any_rows = True
+
     fallback: Rule | None
 
     @abstractmethod

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from circuits.data import Data
-from circuits.data.convert import Array, as_tensor
+from circuits.data.convert import Array, as_integer, as_tensor
 from circuits.data.rows import Index
 from circuits.errors import CircuitsError
 from circuits.tree import Constant, Node
@@ -265,6 +265,17 @@ def last(keys: At) -> Rule:
     <the last of symbols other than b>
     """
     return Pick("last", as_where(keys))
+
+
+def offset(back: int) -> Rule:
+    """The position that many before the query.
+
+    >>> force.offset(3), force.offset(1) == force.PREVIOUS
+    (<the position 3 back>, True)
+    """
+    if (steps := as_integer(back)) is None:
+        raise CircuitsError(f"An offset is a whole number, not {back!r}.")
+    return Offset(steps)
 
 
 def priority(*choices: Rule | At) -> Rule:

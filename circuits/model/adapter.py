@@ -22,6 +22,7 @@ from circuits.model.weights import Weights
 
 # With these, a position's result depends on how many columns the batch has.
 _COUNTS_COLUMNS = ("use_dynamic_ntk_rope", "use_logn_attn")
+_FEWEST_SORTED = 24
 
 
 class Adapter(Backend):
@@ -132,11 +133,20 @@ class Adapter(Backend):
         layers = self._survey(self.example_length)
         return all(each and not each.mask.triu(1).any() for each in layers)
 
-    def batches(self, data: Data, size: int) -> Iterator[tuple[Index, slice | None]]:
+    def batches(
+        self, data: Data, size: int, by_length: bool = False
+    ) -> Iterator[tuple[Index, slice | None]]:
         """Rows for one pass each. Where padding cannot be masked, it is cut off: the rows then
-        have one length, and come with the columns that they fill.
+        have one length, and come with the columns that they fill. `by_length` allows rows of
+        like length to go together elsewhere too, so that less padding is computed.
         """
         if self.masks_padding(data):
+            if by_length and self._worth_sorting(data):
+                lengths, order = data.lengths.cpu().sort(stable=True)
+                size = min(size, max(_FEWEST_SORTED, len(data) // 8))
+                for rows, its in zip(order.split(size), lengths.split(size), strict=True):
+                    yield rows, slice(0, int(its[-1]))
+                return
             for start in range(0, len(data), size):
                 yield slice(start, min(start + size, len(data))), None
             return
@@ -144,6 +154,13 @@ class Adapter(Backend):
         for group, (first, last) in enumerate(spans.tolist()):
             for rows in (groups == group).nonzero()[:, 0].cpu().split(size):
                 yield rows, slice(first, last + 1)
+
+    def _worth_sorting(self, data: Data) -> bool:
+        if not data.padded or len(data) < 2 * _FEWEST_SORTED or data.first.any():
+            return False
+        # The caller's hooks expect the rows as they were given.
+        hooked = any(point.fwd_hooks for point in self.hook_dict.values())
+        return not hooked and float(data.unpadded.double().mean()) < 0.8
 
     def forward(
         self, batch: Data, hooks: Hooks, columns: slice | None = None
