@@ -1,8 +1,19 @@
 """Turn results into Plotly figures. Plotly is imported on first use; its theme is left alone."""
 
 from circuits.plot.charts import bars, lines
+from circuits.plot.diagram import Diagram, Flow, diagram
 from circuits.plot.graph import circuit
 from circuits.plot.grids import attention, heatmap
 from circuits.plot.triangles import simplex
 
-__all__ = ["attention", "bars", "circuit", "heatmap", "lines", "simplex"]
+__all__ = [
+    "Diagram",
+    "Flow",
+    "attention",
+    "bars",
+    "circuit",
+    "diagram",
+    "heatmap",
+    "lines",
+    "simplex",
+]

@@ -69,7 +69,8 @@ class Finding:
         if isinstance(self.rule, Pick) and self.rule.which == "evenly":
             keys = "all that it can see" if self.rule.keys == ANYWHERE else self.rule.keys
             return f"attends {'roughly ' if self.soft else ''}evenly to {keys}"
-        return f"attends {'most ' if self.soft else ''}to {self.rule}"
+        target = str(self.rule).replace(" of symbols", " of the symbols")
+        return f"attends {'most ' if self.soft else ''}to {target}"
 
     def __repr__(self) -> str:
         if self.rule is None:

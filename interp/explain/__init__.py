@@ -7,7 +7,7 @@ from typing import Any
 from circuits import CircuitsError, heads, run
 from circuits.model import Model
 from circuits.progress import notice
-from interp.explain import behaviour, circuit, groups, histogram, mechanisms, numeric
+from interp.explain import behaviour, circuit, groups, histogram, mechanisms, numeric, overview
 from interp.explain.stage import Experiment, Stage
 from interp.report import Report, fingerprint
 from models import Task, count_parameters
@@ -26,6 +26,7 @@ _STAGES = (
     histogram.MIXTURES,
     circuit.CIRCUIT,
     mechanisms.EACH_HEAD,
+    overview.ATTENTION_SUMMARY,
     behaviour.EXAMPLES,
     numeric.GENERALISATION,
 )
@@ -58,16 +59,17 @@ def explain(
     name = name.removeprefix("bundled:")
     results = {"model": name, "task": describe(task), "parameters": count_parameters(model)}
     results |= {"partition": {}, "unassigned": []}
+    for part in parts:
+        results |= part.results
+    mechanism = [sentence for part in parts for sentence in part.mechanism]
+    findings = [sentence for part in parts for sentence in part.findings]
+    sections = [section for part in parts for section in part.sections]
     return Report.of(
         f"Explanation of {name}",
         subject(model, n, seed, task),
-        results | {key: value for part in parts for key, value in part.results.items()},
-        [
-            *caveats(about or {}),
-            *(s for part in parts for s in part.mechanism),
-            *(sentence for part in parts for sentence in part.findings),
-        ],
-        [section for part in parts for section in part.sections],
+        results | {"mechanism": mechanism},
+        [*caveats(about or {}), *mechanism, *findings],
+        [*overview.circuit_diagram(experiment, parts), *sections],
     )
 
 

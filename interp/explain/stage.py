@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from circuits.model import Model
+from circuits.plot import Flow
 from models import Mixer, Task
 from models.tasks.numeric import NumericTask
 
@@ -28,19 +29,6 @@ class Experiment:
     def affordable(self, work: float, least: int, most: int) -> int:
         """How many forward passes that much work buys; `most` wins if the limits cross."""
         return min(most, max(least, int(work / self.forward_work)))
-
-
-@dataclass(frozen=True)
-class Flow:
-    """An arrow of the circuit's diagram, from `embed`, a head or an MLP.
-
-    It ends in a head's `.q`, `.k` or `.v`, an MLP or `logits`. `label` says in a few words what
-    flows along it, if that is known.
-    """
-
-    sender: str
-    receiver: str
-    label: str = ""
 
 
 @dataclass(frozen=True)

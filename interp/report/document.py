@@ -8,6 +8,7 @@ from typing import Any
 
 from circuits import Table, files
 from circuits.errors import CircuitsError
+from circuits.plot import Diagram
 from circuits.simplex import Probe
 from interp.report import render
 from interp.report.folder import PAGE, RESULT, check_folder
@@ -27,7 +28,9 @@ def table(content: Table | Sequence[Mapping[str, str]], brief: bool = False) -> 
     return {"rows": [dict(row) for row in content], "brief": brief}
 
 
-def figure(plot: str, data: Table | Probe | Sequence[Table | Probe], **options: Any) -> Block:
+def figure(
+    plot: str, data: Table | Probe | Diagram | Sequence[Table | Probe], **options: Any
+) -> Block:
     """`plot` names the function of `circuits.plot` that draws `data`.
 
     >>> figure("bars", run(model, data).by_answer(), columns=["accuracy"])["plot"]

@@ -25,7 +25,8 @@ def text(content: Mapping[str, Any]) -> str:
     )
     unicode = (sys.stdout.encoding or "utf-8").lower().startswith("utf")
     box = rich.box.SIMPLE_HEAD if unicode else rich.box.MARKDOWN
-    console.print(content["title"], "", *content["findings"], sep="\n")
+    opening, rest = _opening(content)
+    console.print(content["title"], "", *([*opening, ""] if opening else []), *rest, sep="\n")
     for block in (b for part in content["sections"] for b in part["blocks"] if b.get("brief")):
         grid = _grid(block)
         shown = rich.table.Table(box=box, title=grid["title"], title_justify="left")
@@ -49,7 +50,27 @@ def page(content: Mapping[str, Any]) -> str:
         loader=jinja2.PackageLoader("interp.report", ""), autoescape=True
     )
     template = templates.get_template("page.html")
-    return template.render(report=content, plotly=get_plotlyjs(), grid=_grid, draw=_draw)
+    opening, rest = _opening(content)
+    sections = list(content["sections"])
+    # The diagram belongs with the opening, above the table of contents.
+    lead = [each for each in sections[:1] if each["blocks"][-1].get("plot") == "diagram"]
+    return template.render(
+        title=content["title"],
+        opening=opening,
+        findings=rest,
+        lead=[block for each in lead for block in each["blocks"]],
+        sections=sections[len(lead) :],
+        plotly=get_plotlyjs(),
+        grid=_grid,
+        draw=_draw,
+    )
+
+
+def _opening(content: Mapping[str, Any]) -> tuple[list[str], list[str]]:
+    """The findings up to the last that states the mechanism, and the others."""
+    findings, mechanism = list(content["findings"]), content.get("mechanism", [])
+    end = max((i + 1 for i, each in enumerate(findings) if each in mechanism), default=0)
+    return findings[:end], findings[end:]
 
 
 def _grid(block: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,7 +88,9 @@ def _grid(block: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _revive(saved: Mapping[str, Any]) -> Table | Probe:
+def _revive(saved: Mapping[str, Any]) -> Table | Probe | plot.Diagram:
+    if "flows" in saved:
+        return plot.Diagram.from_json(saved)
     return Probe.from_json(saved) if "corners" in saved else Table.from_json(saved)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from circuits import CircuitsError, ablate, force, heads, patch, run, where
@@ -31,12 +31,34 @@ RULES = [
     (force.first(["a", "c"]), lambda p: holding(p, A, C)[:1]),
     (force.last(where.symbol(but="bd")), lambda p: holding(p, A, C)[-1:]),
     (force.priority("d", "a", "BOS"), lambda p: holding(p, D) or holding(p, A) or [0]),
+    (force.offset(2), lambda p: [len(p) - 3] if len(p) > 2 else []),
+    (force.preference("d", "a", "BOS"), lambda p: holding(p, D) or holding(p, A) or [0]),
+    (force.largest(by="symbol"), lambda p: holding(p, max({*p} - {BOS, ANS}, default=-1))),
+    (
+        force.next_larger(by="symbol"),
+        lambda p: holding(p, min((t for t in p if p[-1] < t <= D), default=-1)),
+    ),
+    (
+        force.smallest(where.after("b"), by="symbol"),
+        lambda p: [
+            i
+            for i in range(p.index(B) + 1 if B in p else len(p), len(p))
+            if p[i] == min(p[p.index(B) + 1 :]) <= D
+        ],
+    ),
+    (force.match("L0H0", force.PREVIOUS), lambda p: [i + 1 for i in holding(p[:-1], p[-1])]),
+    (
+        force.match("L0H0", force.PREVIOUS, "query"),
+        lambda p: holding(p, p[-2]) if len(p) > 1 else [],
+    ),
     (force.uniform(~where.token("BOS")), lambda p: list(range(1, len(p)))),
     (force.last("a").otherwise(force.SELF), lambda p: holding(p, A)[-1:] or [len(p) - 1]),
 ]
 
 
-@given(st.sampled_from(RULES), st.integers(0, 5), st.booleans(), st.booleans(), st.booleans())
+@pytest.mark.parametrize("pair", RULES, ids=lambda pair: str(pair[0]))
+@settings(max_examples=4)
+@given(st.integers(0, 5), st.booleans(), st.booleans(), st.booleans())
 def test_rules_match_the_reference(pair, index, only_answer, to_bos, full):
     model, (rule, keys_of) = random_model(TASK, index, **(FULL if full else {})), pair
     head, missing = heads(model)[index], []

@@ -27,7 +27,9 @@ CONDITIONS = st.recursive(
     ),
     max_leaves=5,
 )
+LEAVES += [where.after("a", where.symbol())]
 FIXED = [force.SELF, force.PREVIOUS, force.SAME_TOKEN, force.AFTER_SAME_TOKEN, force.UNCHANGED]
+FIXED += [force.next_larger(by="symbol"), force.preference("b", "a"), force.match("L0H0", FIXED[1])]
 CHOICES = st.one_of(
     st.sampled_from([*FIXED, force.given(torch.eye(7))]),
     *(st.builds(form, CONDITIONS) for form in (force.to, force.first, force.last, force.uniform)),

@@ -1,0 +1,138 @@
+"""The top of a report: the heads' rules as a few sentences, and the circuit as one diagram."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from circuits import force, heads
+from circuits.force.content import Match
+from circuits.plot import Diagram, Flow
+from circuits.rules import Finding
+from circuits.table import percent
+from interp.explain.stage import Evidence, Experiment, Stage, listing, on_transformer
+from interp.report import figure, section
+
+_MATTERS = 0.02  # of the answers, that removing a head must change
+_MOST_SENTENCES, _LONGEST_CAPTION = 6, 110
+
+
+def heads_that_matter(case: Experiment) -> list[str]:
+    """All of them, if none matters alone: they may back each other up."""
+    names, importance = heads(case.model), case.found.get("importance", {})
+    return [name for name in names if importance.get(name, 0) >= _MATTERS] or names
+
+
+def attention_summary(case: Experiment) -> Evidence:
+    """Say where the heads that matter attend, and which of them no rule explains."""
+    found = {head: case.found["rules"][head] for head in heads_that_matter(case)}
+    alike: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    for head, findings in found.items():
+        if clauses := tuple(_clauses(each for each in findings if each.survives)):
+            alike.setdefault(clauses, []).append(head)
+    sentences = [_sentence(names, clauses) for clauses, names in alike.items()]
+    if len(sentences) > _MOST_SENTENCES:
+        rest = [name for names in list(alike.values())[_MOST_SENTENCES - 1 :] for name in names]
+        sentences[_MOST_SENTENCES - 1 :] = [f"The rules of {listing(rest)} are in the details."]
+    if any(case.found.get("routes", {}).values()):
+        return Evidence()  # Routes say more than rules do, and have said how much they explain.
+    return Evidence(mechanism=sentences, findings=_unexplained(case, found))
+
+
+def _clauses(findings: Iterable[Finding]) -> Iterator[tuple[str, str]]:
+    """Some queries, and what the head does from them. Queries with one rule share a clause."""
+    by_action: dict[str, list[Finding]] = {}
+    for finding in findings:
+        by_action.setdefault(finding.action, []).append(finding)
+    for action, group in by_action.items():
+        if group[0].rule == force.PREVIOUS:
+            action += ", fetching the previous token"
+        if (least := min(each.coverage for each in group)) < 0.99:
+            action += f", where there is one ({percent(least, 0)} of those queries)"
+        yield " and from ".join(str(each.queries) for each in group), action
+
+
+def _sentence(names: Sequence[str], clauses: Sequence[tuple[str, str]]) -> str:
+    subjects = [listing(names), *["they" if len(names) > 1 else "it"] * (len(clauses) - 1)]
+    verb = "attend" if len(names) > 1 else "attends"
+    parts = [
+        f"{queries}, {subject} {verb}{action.removeprefix('attends')}"
+        for subject, (queries, action) in zip(subjects, clauses, strict=True)
+    ]
+    return f"From {'; from '.join(parts)}."
+
+
+def _unexplained(case: Experiment, found: dict[str, list[Finding]]) -> list[str]:
+    if not any(each.rule for its in found.values() for each in its):
+        return ["No attention rule fits any head that matters."]
+    gaps: dict[str, list[str]] = {}
+    for head, findings in found.items():
+        for each in (each for each in findings if not each.survives):
+            gap = f"from {each.queries}, where no rule fits"
+            if each.rule:
+                gap = f"from {each.queries}, where “{each.action}” fits but forcing it does harm"
+            gaps.setdefault(gap, []).append(head)
+    sentences = []
+    if gaps:
+        listed = [f"{listing(names)} {gap}" for gap, names in gaps.items()]
+        more = "; and others in the details" if len(listed) > _MOST_SENTENCES else ""
+        sentences.append(
+            f"Attention is not explained for {'; '.join(listed[:_MOST_SENTENCES])}{more}."
+        )
+    if idle := [name for name in heads(case.model) if name not in found]:
+        sentences.append(
+            f"Left out of this account: {listing(idle)}, whose removal changes under "
+            f"{percent(_MATTERS, 0)} of answers{' each' if len(idle) > 1 else ''}."
+        )
+    return sentences
+
+
+def circuit_diagram(case: Experiment, evidence: Sequence[Evidence]) -> list[dict[str, Any]]:
+    """A section with the arrows of the last stage that found whole paths to the logits."""
+    drawn = [flows for each in evidence if (flows := _reaching_logits(each.flows))]
+    if not drawn:
+        return []
+    accepted = {
+        head: [each for each in findings if each.survives]
+        for head, findings in case.found.get("rules", {}).items()
+    }
+    flows = [replace(flow, label=flow.label or _carried(flow, accepted)) for flow in drawn[-1]]
+    captions = {head: _caption(findings) for head, findings in accepted.items()}
+    return [section("The circuit", figure("diagram", Diagram(flows, captions)))]
+
+
+def _reaching_logits(flows: Sequence[Flow]) -> list[Flow]:
+    reached = {"logits"}
+    while more := {flow.sender for flow in flows if flow.target in reached} - reached:
+        reached |= more
+    return [flow for flow in dict.fromkeys(flows) if flow.target in reached]
+
+
+def _caption(findings: Sequence[Finding]) -> str:
+    parts = [f"from {each.queries}: {_briefly(each)}" for each in findings]
+    if len({_briefly(each) for each in findings}) == 1 and findings[0].coverage > 0.99:
+        parts = [
+            f"from {listing([str(each.queries) for each in findings])}: {_briefly(findings[0])}"
+        ]
+    caption = "; ".join(parts)
+    return caption if len(caption) <= _LONGEST_CAPTION else "several rules: see the details"
+
+
+def _briefly(finding: Finding) -> str:
+    if isinstance(finding.rule, Match) and finding.rule.is_induction:
+        return "induction"
+    return "evenly" if finding.even else finding.action.removeprefix("attends ")
+
+
+def _carried(flow: Flow, accepted: dict[str, list[Finding]]) -> str:
+    """What a sender's output holds, as far as its accepted rules say."""
+    if flow.sender == "embed":
+        return "token and position"
+    findings = accepted.get(flow.sender, [])
+    if any(each.rule == force.PREVIOUS for each in findings):
+        return "the previous token"
+    if findings and all(each.even for each in findings):
+        return "the average of the input"
+    return "what it attends to" if findings else ""
+
+
+ATTENTION_SUMMARY = Stage(attention_summary, applies=on_transformer, passes=lambda case: 0)
