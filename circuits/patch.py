@@ -3,15 +3,17 @@
 from dataclasses import dataclass, replace
 
 import torch
+from torch import Tensor
 
 from circuits.data import Data, Inputs, Task, as_data
 from circuits.data.alignment import Alignment
 from circuits.errors import CircuitsError
-from circuits.intervention import Intervention, Plan, Reader
+from circuits.intervention import Context, Intervention, Plan, Reader
+from circuits.model.checks import working
 from circuits.paths import DirectPath, check_path
 from circuits.references import (
     align,
-    check_alike,  # noqa: F401
+    check_alike,
     check_keys_line_up,
     check_paired,
     copy_plans,
@@ -19,7 +21,7 @@ from circuits.references import (
 from circuits.sites import Site, Sites, parse_sites
 from circuits.where import At, as_where
 
-__all__ = ["activation", "path", "twins"]
+__all__ = ["activation", "mean_path", "path", "twins"]
 
 
 def activation(sites: Sites, source: Inputs, at: At = None) -> Intervention:
@@ -39,19 +41,36 @@ def path(senders: Sites, receivers: Sites, source: Inputs, at: At = None) -> Int
     """Patch the senders' outputs only as the receivers read them.
 
     A sender is a head, an MLP (`L0.mlp`), or `embed`. A receiver is a later head's `.q`, `.k` or
-    `.v`, or a stream: the last layer's `resid_post` is what the logits read. This is the direct
-    path through the residual stream: everything else, the components in between included, still
-    reads the senders' own outputs.
+    `.v`, an MLP, or a stream: the last layer's `resid_post` is what the logits read. This is the
+    direct path through the residual stream: everything else, the components in between included,
+    still reads the senders' own outputs.
 
     >>> unchanged = run(model, data, patch.path("L0H0", "L1H3.q", source=data))
     >>> unchanged.accuracy
     1.0
     """
+    starts, ends = _ends(senders, receivers)
+    return _Path(ends, as_where(at), as_data(source).clone(), starts)
+
+
+def mean_path(senders: Sites, receivers: Sites, over: Inputs, at: At = None) -> Intervention:
+    """Like `path`, but each sender gives its one mean over the positions that `at` picks in `over`.
+
+    Unlike a patch from another input, this also removes what depends on the position alone.
+
+    >>> run(model, data, patch.mean_path("L1H3", "L1.resid_post", data, at="ANS")).accuracy < 0.9
+    True
+    """
+    starts, ends = _ends(senders, receivers)
+    return _MeanPath(ends, as_where(at), as_data(over).clone(), starts)
+
+
+def _ends(senders: Sites, receivers: Sites) -> tuple[tuple[Site, ...], tuple[Site, ...]]:
     listed = [senders] if isinstance(senders, str | Site) else senders
     starts = parse_sites("L0.resid_pre" if each == "embed" else each for each in listed)
     ends = parse_sites(receivers)
     check_path(starts, ends)
-    return _Path(ends, as_where(at), as_data(source).clone(), starts)
+    return starts, ends
 
 
 def twins(task: Task, data: Data, symbol: str, seed: int = 0) -> tuple[Data, Data]:
@@ -138,3 +157,42 @@ class _Path(_FromTwins):
         return (
             f"path from {', '.join(map(str, self.senders))} patched from {self.source.describe()}"
         )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _MeanPath(Intervention):
+    over: Data
+    senders: tuple[Site, ...]
+
+    def plans(self, data: Data, reader: Reader) -> list[Plan]:
+        for sender in self.senders:
+            sender.check(reader.adapter)
+        means = self._means(data, reader)
+
+        def plan(receiver: Site) -> Plan:
+            path = DirectPath(reader.adapter, self.senders, receiver)
+
+            def patched(x: Tensor, context: Context) -> Tensor:
+                source = {site: mean.expand(*x.shape[:2], -1) for site, mean in means.items()}
+                return path.patched(x, replace(context, source=source))
+
+            return Plan(receiver, patched, needs=path.needs)
+
+        return [plan(site) for site in self.sites]
+
+    def _means(self, data: Data, reader: Reader) -> dict[Site, Tensor]:
+        check_alike(data, self.over, lengths=False)
+        sums: dict[Site, list[Tensor]] = {site: [] for site in self.senders}
+        count = 0
+        for batch, found in reader.activations(self.over, self.senders):
+            chosen = self.at.mask(batch)
+            count += int(chosen.sum())
+            for site in self.senders:
+                sums[site].append(working(found[site][chosen]).sum(0))
+        if not count:
+            raise CircuitsError(f"[{self}] has nothing to average: no reference has {self.at}.")
+        return {site: torch.stack(parts).sum(0) / count for site, parts in sums.items()}
+
+    def describe(self) -> str:
+        senders = ", ".join(map(str, self.senders))
+        return f"path from {senders} given its pooled mean over {self.over.describe()}"

@@ -14,7 +14,7 @@ from circuits.sites import Site
 EMBED = Site(0, None, "resid_pre")
 # When each part of a layer is computed. The embedding comes before them all.
 _WRITES = {"z": 1, "mlp": 3}
-_READS = {"q": 0, "k": 0, "v": 0, "resid_pre": 0, "resid_mid": 2, "resid_post": 4}
+_READS = {"q": 0, "k": 0, "v": 0, "resid_pre": 0, "resid_mid": 2, "mlp": 2, "resid_post": 4}
 
 
 def check_path(senders: Sequence[Site], receivers: Sequence[Site]) -> None:
@@ -26,7 +26,7 @@ def check_path(senders: Sequence[Site], receivers: Sequence[Site]) -> None:
     for receiver in receivers:
         if receiver.part not in _READS:
             raise CircuitsError(
-                f"A path ends in a head's .q, .k or .v, or in a stream, not in {receiver}."
+                f"A path ends in a head's .q, .k or .v, an MLP or a stream, not in {receiver}."
             )
         for sender in writers:
             if (sender.layer, _WRITES[sender.part]) > (receiver.layer, _READS[receiver.part]):
@@ -40,10 +40,16 @@ class DirectPath:
         end = receiver.layer + (_READS[receiver.part] > 0)
         layers = range(min(sender.layer for sender in senders), end)
         self.writers = {layer: adapter.weights.writer(layer) for layer in layers}
-        self.projection = None
+        self.projection, self.mlp = None, None
         self.stream = Site(receiver.layer, None, "resid_pre")
         if receiver.head is not None:
             self.projection = adapter.weights.projection(receiver.layer, receiver.part)
+        elif receiver.part == "mlp":
+            self.mlp = adapter.weights.mlp(receiver.layer)
+            self.stream = Site(receiver.layer, None, self.mlp.reads)
+            beside = [s for s in senders if s.part == "z" and s.layer == receiver.layer]
+            if beside and self.mlp.reads == "resid_pre":
+                raise CircuitsError(f"{receiver} runs beside {beside[0]}, so it does not read it.")
 
         # After a norm, what one head adds depends on the others of its layer.
         normalised = {
@@ -59,19 +65,28 @@ class DirectPath:
     def patched(
         self, activation: Float[Tensor, "batch pos d"], context: Context
     ) -> Float[Tensor, "batch pos d"]:
-        if self.projection is None:
+        if self.projection is None and self.mlp is None:
             return working(activation) + self._change(context, activation)
-        stream, head = working(context.current[self.stream]), self.receiver.head or 0
-        positions, real = context.data.positions.cpu(), context.data.unpadded.cpu()
-        ours = self.projection(head, stream, positions)
-        real = real & context.chosen.cpu()  # Another path may have edited the other positions.
+        stream = working(context.current[self.stream])
+        ours = self._received(stream, context)
+        # Another path may have edited the other positions.
+        real = context.data.unpadded.cpu() & context.chosen.cpu()
         if real.any() and gap(ours[real], working(activation)[real]) > 10 * tolerance(self.dtype):
+            made = "projection" if self.mlp is None else "function"
             raise CircuitsError(
-                f"{self.receiver} is not the projection of the stream that path patching assumes: "
+                f"{self.receiver} is not the {made} of the stream that path patching assumes: "
                 "another intervention or a hook edits it too."
             )
-        changed = self.projection(head, stream + self._change(context, activation), positions)
+        changed = self._received(stream + self._change(context, activation), context)
         return working(activation) + (changed - ours)
+
+    def _received(
+        self, stream: Float[Tensor, "batch pos d_model"], context: Context
+    ) -> Float[Tensor, "batch pos d"]:
+        if self.mlp is not None:
+            return self.mlp(stream)
+        assert self.projection is not None
+        return self.projection(self.receiver.head or 0, stream, context.data.positions.cpu())
 
     def _change(self, context: Context, activation: Tensor) -> Float[Tensor, "batch pos d_model"]:
         """What the senders would add to the stream, beyond what they do add."""

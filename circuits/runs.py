@@ -127,6 +127,8 @@ def _check_size(
     def width(site: Site) -> int:
         if site.part == "pattern":
             return length
+        if site.part == "neurons":
+            return 1 if site.neuron is not None else getattr(cfg, "d_mlp", None) or 4 * cfg.d_model
         return cfg.d_model if site.head is None else cfg.d_head
 
     cfg, (n, length) = adapter.cfg, data.tokens.shape

@@ -11,6 +11,7 @@ _HEAD_PARTS = ("z", "q", "k", "v", "pattern")
 _LAYER_PARTS = {
     "attn": "hook_attn_out",
     "mlp": "hook_mlp_out",
+    "neurons": "mlp.hook_post",
     "resid_pre": "hook_resid_pre",
     "resid_mid": "hook_resid_mid",
     "resid_post": "hook_resid_post",
@@ -22,17 +23,22 @@ class Site:
     """`L1H0` is a head's output, and `L1H0.q`, `.k`, `.v`, `.pattern` its other parts.
 
     `L1.attn`, `L1.mlp`, `L1.resid_pre`, `L1.resid_mid` and `L1.resid_post` belong to a layer.
+    `L1N17` is a neuron after its activation, and `L1.neurons` all of the layer's.
     """
 
     layer: int
     head: int | None
     part: str = "z"
+    neuron: int | None = None
 
     @classmethod
     def parse(cls, name: "str | Site") -> "Site":
         if isinstance(name, Site):
             return name
-        if match := re.fullmatch(r"l(\d+)(?:h(\d+))?\.?([a-z_]*)", str(name).strip().lower()):
+        text = str(name).strip().lower()
+        if match := re.fullmatch(r"l(\d+)n(\d+)", text):
+            return cls(int(match[1]), None, "neurons", int(match[2]))
+        if match := re.fullmatch(r"l(\d+)(?:h(\d+))?\.?([a-z_]*)", text):
             layer, head, part = match.groups()
             if head is not None and (part or "z") in _HEAD_PARTS:
                 return cls(int(layer), int(head), part or "z")
@@ -40,10 +46,12 @@ class Site:
                 return cls(int(layer), None, part)
         raise CircuitsError(
             f"Unknown site {name!r}. Write a head as L1H0, its parts as L1H0.q (k, v, pattern), "
-            f"or a layer's as L1.mlp ({', '.join(_LAYER_PARTS)})."
+            f"a neuron as L1N17, or a layer's as L1.mlp ({', '.join(_LAYER_PARTS)})."
         )
 
     def __str__(self) -> str:
+        if self.neuron is not None:
+            return f"L{self.layer}N{self.neuron}"
         head = "" if self.head is None else f"H{self.head}"
         return f"L{self.layer}{head}" + ("" if self.part == "z" else f".{self.part}")
 
@@ -52,6 +60,12 @@ class Site:
         name = _LAYER_PARTS[self.part] if self.head is None else f"attn.hook_{self.part}"
         return f"blocks.{self.layer}.{name}"
 
+    def overlaps(self, other: "Site") -> bool:
+        """Whether the two share numbers, as a neuron does with its layer's."""
+        if self.part == "neurons" and None in (self.neuron, other.neuron):
+            return self.hook == other.hook
+        return self == other
+
     def check(self, model: Any) -> None:
         """Refuse a site that the model, or its adapter, does not have."""
         layers, per_layer = model.cfg.n_layers, model.cfg.n_heads
@@ -59,10 +73,19 @@ class Site:
             raise CircuitsError(
                 f"The model has no {self}: its heads are L0H0 to L{layers - 1}H{per_layer - 1}."
             )
-        no_mlp = getattr(model.cfg, "attn_only", False) and self.part in ("mlp", "resid_mid")
+        needs_mlp = self.part in ("mlp", "neurons", "resid_mid")
+        no_mlp = needs_mlp and getattr(model.cfg, "attn_only", False)
         if no_mlp or self.hook not in model.hook_dict:
             cause = "it is attention-only" if no_mlp else f"it has no hook {self.hook}"
             raise CircuitsError(f"The model has no {self}: {cause}.")
+
+    def check_neuron(self, width: int) -> None:
+        """Refuse a neuron beyond the layer's. Only a forward pass shows how many it has."""
+        if self.neuron is not None and not 0 <= self.neuron < width:
+            raise CircuitsError(
+                f"The model has no {self}: that layer's neurons are "
+                f"L{self.layer}N0 to L{self.layer}N{width - 1}."
+            )
 
 
 Sites = str | Site | Iterable[str | Site]
@@ -92,3 +115,13 @@ def heads(model: Any, layer: int | None = None) -> list[str]:
         raise CircuitsError(f"The model has no layer {layer}: it has {len(layers)} layers.")
     chosen = layers if layer is None else [layers[layer]]
     return [f"L{i}H{h}" for i in chosen for h in range(model.cfg.n_heads)]
+
+
+def mlps(model: Any) -> list[str]:
+    """The names of the model's MLPs.
+
+    >>> mlps(model)  # It is attention-only.
+    []
+    """
+    layers = 0 if getattr(model.cfg, "attn_only", False) else model.cfg.n_layers
+    return [f"L{layer}.mlp" for layer in range(layers)]

@@ -1,72 +1,136 @@
-"""Which heads matter, and which heads feed which, by patching from unrelated inputs."""
+"""Which parts matter, and which feed which, by patching from unrelated inputs."""
 
 from collections.abc import Mapping, Sequence
 
 import torch
 
-from circuits import ablate, patch
+from circuits import ablate, patch, sites, where
 from circuits.data import Data, Inputs
 from circuits.errors import CircuitsError
 from circuits.intervention import Intervention
 from circuits.model import Adapter, Model
 from circuits.runs import MAX_ELEMENTS, run, run_each
-from circuits.sites import heads, parse_head
+from circuits.sites import Site, heads, parse_head
 from circuits.table import Table
 
 __all__ = ["edges", "importance"]
 
 MAX_EDGES = 2000
+_AVERAGED = "replaced at the answers by the mean over the answers of"
 
 
-def importance(model: Model, data: Inputs, other: Inputs) -> Table:
-    """The share of answers that change when a head is resampled from `other`.
+def importance(
+    model: Model, data: Inputs, other: Inputs, *, mlps: bool = False, averaged: bool = False
+) -> Table:
+    """The share of answers that change when a head, or with `mlps` an MLP, is resampled.
+
+    Resampling from `other` keeps whatever depends on the position alone. `averaged` removes that
+    too: at every answer, the part gives its one mean over the answers of `other`.
 
     >>> wiring.importance(model, data, task.sample(100, seed=1))["L1H3", "answers changed"] > 0.1
     True
     """
     data, other = map(Adapter(model).prepare, (data, other))
-    changed = _changed(model, data, {head: ablate.resample(head, other) for head in heads(model)})
-    axes = ("head", list(changed)), ("", ["answers changed"])
-    method = data.method | {"resampled from": other.describe()}
-    return Table.of("Answers changed by resampling a head", list(changed.values()), *axes, method)
+    names = parts(model) if mlps else heads(model)
+    if averaged:
+        cuts = {name: ablate.mean(name, other, where.ANSWER, pooled=True) for name in names}
+    else:
+        cuts = {name: ablate.resample(name, other) for name in names}
+    kind, how = "part" if mlps else "head", "averaging" if averaged else "resampling"
+    axes = (kind, names), ("", ["answers changed"])
+    method = data.method | {_AVERAGED if averaged else "resampled from": other.describe()}
+    shares = list(_changed(model, data, cuts).values())
+    return Table.of(f"Answers changed by {how} a {kind}", shares, *axes, method)
+
+
+def parts(model: Model) -> list[str]:
+    """The heads and MLPs, in the order in which they run."""
+    return sorted([*heads(model), *sites.mlps(model)], key=lambda name: Site.parse(name).layer)
 
 
 def count_edges(model: Model) -> int:
     return 3 * model.cfg.n_heads**2 * model.cfg.n_layers * (model.cfg.n_layers - 1) // 2
 
 
-def edges(model: Model, data: Inputs, other: Inputs, among: Sequence[str] | None = None) -> Table:
+def edges(
+    model: Model,
+    data: Inputs,
+    other: Inputs,
+    among: Sequence[str] | None = None,
+    *,
+    whole: bool = False,
+    averaged: bool = False,
+) -> Table:
     """The share of answers that change when one path is patched from the same row of `other`.
 
-    Rows are senders, and columns the query, key and value of each later head. Paths that back
-    each other up can each look unimportant. Where the rows differ in length, each input is patched
-    from another of its own length, and left out if `other` has none. `among` limits the heads.
+    Rows are senders, and columns the query, key and value of each later head. `whole` adds `embed`,
+    the MLPs and `logits`. Paths that back each other up can each look unimportant. Where the rows
+    differ in length, each input is patched from another of its own length, and left out if `other`
+    has none. `among` limits the heads and MLPs, and `averaged` is as in `importance`.
 
     >>> wiring.edges(model, data[:20], data[20:40]).frame.shape
     (4, 12)
     """
-    layers = {head: parse_head(head)[0] for head in (heads(model) if among is None else among)}
-    count = 3 * sum(one < later for one in layers.values() for later in layers.values())
-    if not 0 < count <= MAX_EDGES:
+    adapter = Adapter(model)
+    if among is None:
+        among = parts(model) if whole else heads(model)
+    pairs = paths_among(among) if whole else _between_heads(among)
+    if not 0 < len(pairs) <= MAX_EDGES:
         raise CircuitsError(
-            f"There are {count:,} paths between these heads; a table takes 1 to {MAX_EDGES:,}. "
-            "Choose heads with among=, or use patch.path for single paths."
+            f"There are {len(pairs):,} paths between these heads; a table takes 1 to "
+            f"{MAX_EDGES:,}. Choose heads with among=, or use patch.path for single paths."
         )
-    data, other = same_lengths(*map(Adapter(model).prepare, (data, other)))
-    first, last = min(layers.values()), max(layers.values())
-    senders = [head for head in layers if layers[head] < last]
-    receivers = [f"{head}.{part}" for head in layers if layers[head] > first for part in "qkv"]
-    paths = {
-        f"{sender}>{receiver}": patch.path(sender, receiver, other)
-        for sender in senders
-        for receiver in receivers
-        if layers[sender] < layers[receiver[:-2]]
-    }
-    changed = _changed(model, data, paths)
+    data, other = map(adapter.prepare, (data, other))
+    if not averaged:
+        data, other = same_lengths(data, other)
+
+    def cut(sender: str, receiver: str) -> Intervention:
+        end = f"L{adapter.cfg.n_layers - 1}.resid_post" if receiver == "logits" else receiver
+        if averaged:
+            return patch.mean_path(sender, end, other, where.ANSWER)
+        return patch.path(sender, end, other)
+
+    cuts = {f"{s}>{r}": cut(s, r) for s, r in pairs if not _side_by_side(adapter, s, r)}
+    changed = _changed(model, data, cuts)
+    senders = [name for name in ("embed", *among) if any(name == s for s, _ in pairs)]
+    receivers = list(dict.fromkeys(receiver for _, receiver in pairs))
     values = [[changed.get(f"{s}>{r}", torch.nan) for r in receivers] for s in senders]
-    method = data.method | {"patched from": other.describe()}
-    title = "Answers changed by patching one path"
+    method = data.method | {_AVERAGED if averaged else "patched from": other.describe()}
+    title = f"Answers changed by {'averaging' if averaged else 'patching'} one path"
     return Table.of(title, values, ("sender", senders), ("receiver", receivers), method)
+
+
+def paths_among(names: Sequence[str]) -> list[tuple[str, str]]:
+    """Every sender and receiver among these heads and MLPs, `embed` and `logits`."""
+    found = {name: Site.parse(name) for name in names}
+    if strays := [name for name, site in found.items() if site.part not in ("z", "mlp")]:
+        raise CircuitsError(f"Expected a head such as L1H0 or an MLP, not {strays[0]}.")
+    turns = {name: (site.layer, site.part == "mlp") for name, site in found.items()}
+    pairs = []
+    for name, turn in turns.items():
+        senders = ["embed", *(each for each in turns if turns[each] < turn)]
+        ends = [name] if found[name].head is None else [f"{name}.{part}" for part in "qkv"]
+        pairs += [(sender, end) for end in ends for sender in senders]
+    return pairs + [(sender, "logits") for sender in ("embed", *turns)]
+
+
+def _between_heads(names: Sequence[str]) -> list[tuple[str, str]]:
+    layers = {head: parse_head(head)[0] for head in names}
+    return [
+        (sender, f"{head}.{part}")
+        for head in layers
+        for part in "qkv"
+        for sender in layers
+        if layers[sender] < layers[head]
+    ]
+
+
+def _side_by_side(adapter: Adapter, sender: str, receiver: str) -> bool:
+    """Whether the receiver is an MLP that runs beside this head, and so cannot read it."""
+    if sender == "embed" or receiver == "logits":
+        return False
+    start, end = Site.parse(sender), Site.parse(receiver)
+    return start.layer == end.layer and adapter.weights.mlp(end.layer).reads == "resid_pre"
 
 
 def same_lengths(data: Data, other: Data) -> tuple[Data, Data]:

@@ -104,7 +104,10 @@ def choose(edits: Sequence[Edit], batch: Batch) -> None:
         batch.chosen[edit], count = batch.memo[at]
         edit.positions += count
         for earlier in edits[:index] if edit.intervention.overwrites else ():
-            if earlier.site == edit.site and (batch.chosen[earlier] & batch.chosen[edit]).any():
+            if (
+                earlier.site.overlaps(edit.site)
+                and (batch.chosen[earlier] & batch.chosen[edit]).any()
+            ):
                 raise CircuitsError(
                     f"[{edit.intervention}] would overwrite [{earlier.intervention}]. "
                     "Give them different positions, or run them separately."

@@ -80,6 +80,9 @@ class _Pass:
 
     def _select(self, activation: Tensor, site: Site) -> Tensor:
         """A view of the site's share of its hook's activation."""
+        if site.neuron is not None:
+            site.check_neuron(activation.shape[-1])
+            return activation[..., site.neuron : site.neuron + 1]
         if site.head is None:
             return activation
         if site.part == "pattern":

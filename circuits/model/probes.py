@@ -14,7 +14,7 @@ from circuits.sites import Site
 
 _ROWS = 3
 _PARTS = ("q", "k", "v", "pattern", "z")
-_LAYER_PARTS = ("resid_pre", "attn", "mlp", "resid_post")
+_LAYER_PARTS = ("resid_pre", "attn", "resid_mid", "neurons", "mlp", "resid_post")
 
 
 class Trace:
@@ -48,6 +48,9 @@ class Trace:
                 with backend.without_hooks():
                     logits = backend.call(self.tokens, hooks)
         self.logits = working(logits)
+
+    def has(self, layer: int, part: str) -> bool:
+        return Site(layer, 0 if part in _PARTS else None, part).hook in self._seen
 
     def __call__(self, layer: int, part: str) -> Float[Tensor, "row ..."]:
         hook = Site(layer, 0 if part in _PARTS else None, part).hook

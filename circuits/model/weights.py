@@ -16,6 +16,7 @@ from torch import Tensor
 from circuits.errors import CircuitsError
 from circuits.model.backend import Backend
 from circuits.model.checks import best, factor, gap, tolerance, working
+from circuits.model.mlp import Mlp, checked_mlp
 from circuits.model.norms import Norm, setting
 from circuits.model.parts import Embedding, Projection, Unembedding, Writer
 from circuits.model.probes import Trace
@@ -28,6 +29,7 @@ class Weights:
         self.backend, self.cfg, self.dtype = backend, backend.cfg, backend.dtype
         self._projections: dict[tuple[int, str], Projection] = {}
         self._writers: dict[int, Writer] = {}
+        self._mlps: dict[int, Mlp] = {}
 
     @cached_property
     def _trace(self) -> Trace:
@@ -123,6 +125,12 @@ class Weights:
     def _total(self, layer: int, writer: Writer) -> Float[Tensor, "row pos d_model"]:
         z = self._trace(layer, "z")
         return einsum(z, writer.weight, "n pos head d, head d model -> n pos model") + writer.bias
+
+    def mlp(self, layer: int) -> Mlp:
+        """How the layer's MLP makes its neurons, and from them the site `L.mlp`."""
+        if layer not in self._mlps:
+            self._mlps[layer] = checked_mlp(self.backend, layer, self._trace)
+        return self._mlps[layer]
 
     def writer(self, layer: int) -> Writer:
         """How the layer adds to the stream, which must then reach the next layer unchanged."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
+from transformer_lens.hook_points import HookPoint
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class MLP(nn.Module):
         super().__init__()
         self.W_in, self.b_in = blank(d_in, d_hidden), blank(d_hidden)
         self.W_out, self.b_out = blank(d_hidden, d_out), blank(d_out)
+        self.hook_post = HookPoint()
 
     def forward(self, x: Float[Tensor, "*any d_in"]) -> Float[Tensor, "*any d_out"]:
-        hidden = nn.functional.linear(x, self.W_in.mT, self.b_in).relu()
+        hidden = self.hook_post(nn.functional.linear(x, self.W_in.mT, self.b_in).relu())
         return nn.functional.linear(hidden, self.W_out.mT, self.b_out)
