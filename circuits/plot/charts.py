@@ -1,7 +1,8 @@
-"""Bar and line charts of a table."""
+"""Bar, line and scatter charts of a table."""
 
 from collections.abc import Sequence
 
+from circuits.errors import CircuitsError
 from circuits.plot.style import Figure, finish, text, texts
 from circuits.table import Table
 
@@ -18,10 +19,11 @@ def bars(table: Table, columns: Sequence[str] | None = None, y_title: str = "") 
     import plotly.graph_objects as go
 
     frame = table.frame if columns is None else table.frame[list(columns)]
-    cells = table.cells()
+    # The values of many bars would be too small to read.
+    labels = {c: list(cells) if len(frame) <= 40 else None for c, cells in table.cells().items()}
     figure = go.Figure(
         [
-            go.Bar(x=texts(frame.index), y=frame[c].tolist(), name=text(c), text=list(cells[c]))
+            go.Bar(x=texts(frame.index), y=frame[c].tolist(), name=text(c), text=labels[c])
             for c in frame
         ]
     )
@@ -63,3 +65,22 @@ def lines(table: Table, y_title: str = "", log_y: bool = False) -> Figure:
         title=text(y_title), type="log" if log_y else "linear", exponentformat="power"
     )
     return finish(figure, table.title, showlegend=len(frame) > 1)
+
+
+def scatter(table: Table) -> Figure:
+    """A labelled point for each row, placed by the first two columns on axes of one scale.
+
+    >>> scatter(circuits.embeddings.directions(model, task.vocab)).data[0].text[:2]
+    ('a', 'b')
+    """
+    import plotly.graph_objects as go
+
+    if table.frame.shape[1] < 2:
+        raise CircuitsError(f"A scatter plot needs two columns; '{table.title}' has fewer.")
+    x, y = table.frame.iloc[:, 0], table.frame.iloc[:, 1]
+    points = go.Scatter(x=x.tolist(), y=y.tolist(), text=texts(x.index), mode="markers+text")
+    figure = go.Figure(points)
+    figure.update_traces(textposition="top center", textfont_size=12 if len(x) <= 40 else 9)
+    figure.update_xaxes(title=text(x.name))
+    figure.update_yaxes(title=text(y.name), scaleanchor="x")
+    return finish(figure, table.title, height=520)
