@@ -15,5 +15,6 @@ __all__ = [
     "diagram",
     "heatmap",
     "lines",
+    "scatter",
     "simplex",
 ]

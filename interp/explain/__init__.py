@@ -7,7 +7,17 @@ from typing import Any
 from circuits import CircuitsError, heads, run
 from circuits.model import Model
 from circuits.progress import notice
-from interp.explain import behaviour, circuit, groups, histogram, mechanisms, numeric, overview
+from interp.explain import (
+    behaviour,
+    circuit,
+    embeddings,
+    groups,
+    histogram,
+    mechanisms,
+    mlps,
+    numeric,
+    overview,
+)
 from interp.explain.stage import Experiment, Stage
 from interp.report import Report, fingerprint
 from models import Task, count_parameters
@@ -27,6 +37,8 @@ _STAGES = (
     circuit.CIRCUIT,
     mechanisms.EACH_HEAD,
     overview.ATTENTION_SUMMARY,
+    mlps.MLPS,
+    embeddings.EMBEDDING,
     behaviour.EXAMPLES,
     numeric.GENERALISATION,
 )

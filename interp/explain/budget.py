@@ -5,30 +5,39 @@ Paths grow with the square of the heads, and each costs a forward pass. Work is 
 """
 
 from collections.abc import Mapping
-from itertools import combinations
 
-from circuits import heads, wiring
-from circuits.sites import parse_head
+from circuits import Data, heads, sites, wiring
 from interp.explain.stage import Experiment
 
 _CIRCUIT_WORK, _PATH_WORK, _RULE_WORK = 6e9, 1e10, 2e10
+_MLP_WORK = 3e10
 _FEWEST_INPUTS, _FEWEST_PATHS = 100, 48
+_FEWEST_ANSWERS, _FEWEST_LONG_INPUTS = 300, 24  # where an input has many answers
+DETAILED_MLPS = 4
+_PASSES_PER_MLP, _PASSES_FOR_WAVES = 10, 4
 _PASSES_PER_PATCH = 3  # the input, its source, and the patched run
 _PASSES_PER_HEAD = 3  # recording its attention, scoring rules, and forcing the best
+
+
+def samples(experiment: Experiment, n: int) -> tuple[Data, Data]:
+    """Inputs to test, and others to take activations from, which have the longest of all."""
+    data, other = experiment.task.two_samples(n, experiment.seed)
+    return (other, data) if data.longest > other.longest else (data, other)
 
 
 def circuit_inputs(experiment: Experiment) -> int:
     """The inputs on which each head and path is patched."""
     work = _CIRCUIT_WORK / max(1, wiring.count_edges(experiment.model))
-    return max(_FEWEST_INPUTS, experiment.affordable(work, 1, most=min(experiment.n, 1000)))
+    work = min(work, _PATH_WORK * 2 / _paths(experiment))
+    return max(_fewest(experiment), experiment.affordable(work, 1, most=min(experiment.n, 1000)))
 
 
 def traced_heads(experiment: Experiment, importance: Mapping[str, float]) -> list[str]:
-    """As many of the most important heads as leave few enough paths among them."""
+    """As many of the most important heads and MLPs as leave few enough paths among them."""
     ranked = sorted(importance, key=lambda head: -importance[head])
     chosen: list[str] = []
     for head in ranked:
-        if _paths_among([*chosen, head]) <= _paths(experiment) or not _paths_among(chosen):
+        if _paths_among([*chosen, head]) <= _paths(experiment) or len(chosen) < 2:
             chosen.append(head)
         else:
             break
@@ -36,9 +45,25 @@ def traced_heads(experiment: Experiment, importance: Mapping[str, float]) -> lis
 
 
 def circuit_passes(experiment: Experiment) -> int:
-    """Forward passes for the importance of heads and paths."""
-    patches = len(heads(experiment.model)) + _paths(experiment)
+    """Forward passes for the importance of parts and paths."""
+    patches = len(wiring.parts(experiment.model)) + _paths(experiment)
     return _PASSES_PER_PATCH * patches * circuit_inputs(experiment)
+
+
+def mlp_inputs(experiment: Experiment) -> int:
+    """The inputs on which neurons are ranked and tested, and frequencies too."""
+    work = _MLP_WORK / (_PASSES_PER_MLP * max(1, _detailed(experiment)))
+    return max(_fewest(experiment), experiment.affordable(work, 1, most=min(experiment.n, 1000)))
+
+
+def mlp_passes(experiment: Experiment) -> int:
+    """Forward passes for the neurons of the MLPs that may matter."""
+    return _PASSES_PER_MLP * _detailed(experiment) * mlp_inputs(experiment)
+
+
+def embedding_passes(experiment: Experiment) -> int:
+    """Forward passes for testing frequencies."""
+    return _PASSES_FOR_WAVES * mlp_inputs(experiment)
 
 
 def rule_inputs(experiment: Experiment) -> int:
@@ -53,10 +78,19 @@ def rule_passes(experiment: Experiment) -> int:
 
 
 def _paths(experiment: Experiment) -> int:
-    every = wiring.count_edges(experiment.model)
+    every = _paths_among(wiring.parts(experiment.model))
     return experiment.affordable(_PATH_WORK / _FEWEST_INPUTS, least=_FEWEST_PATHS, most=every)
 
 
 def _paths_among(names: list[str]) -> int:
-    layers = [parse_head(name)[0] for name in names]
-    return 3 * sum(one != other for one, other in combinations(layers, 2))
+    return len(wiring.paths_among(names))
+
+
+def _detailed(experiment: Experiment) -> int:
+    return min(DETAILED_MLPS, len(sites.mlps(experiment.model)))
+
+
+def _fewest(experiment: Experiment) -> int:
+    answers = experiment.task.sample(_FEWEST_LONG_INPUTS, experiment.seed).answer_positions
+    inputs = _FEWEST_ANSWERS * len(answers) // max(1, int(answers.sum()))
+    return min(_FEWEST_INPUTS, max(_FEWEST_LONG_INPUTS, inputs))

@@ -1,0 +1,131 @@
+"""What the MLPs that matter read and write, and which of their neurons do it."""
+
+from typing import Any
+
+from circuits import CircuitsError, Data, Table, mlps, sites
+from circuits.table import percent
+from interp.explain import budget
+from interp.explain.stage import Evidence, Experiment, Stage, listing, on_transformer
+from interp.explain.writers import MATTERS, beats_chance, name_parts
+from interp.report import figure, section, table
+
+_WRITES = 0.25  # of the answer's lead
+_SHOWN_NEURONS, _SHOWN_ANSWERS = 5, 40
+_NEURONS = (
+    "Neurons are ranked by their standard deviation times the length of what they write. The "
+    "largest stay, and the rest are held at their means."
+)
+_LEAD = (
+    "The lead is how much higher an output's logit is where it is the answer than on average. "
+    "Each part's direct share leaves out what it does through later parts."
+)
+
+
+def explain_mlps(case: Experiment) -> Evidence:
+    importance = case.found["importance"]
+    names = [name for name in sites.mlps(case.model) if importance[name] >= MATTERS]
+    if not names:
+        return Evidence({"mlps": {}})
+    data, other = budget.samples(case, budget.mlp_inputs(case))
+    try:
+        lead = mlps.lead(case.model, data)
+        sections = [section("What writes the answer", _LEAD, *_lead_figures(lead, names))]
+    except CircuitsError as error:
+        lead, sections = None, [section("What writes the answer", f"Not measured. {error}")]
+
+    found = {name: _connections(case, name, lead) for name in names}
+    detailed = sorted(names, key=lambda name: -importance[name])[: budget.DETAILED_MLPS]
+    for name in [name for name in names if name in detailed]:
+        try:
+            found[name]["neurons"], blocks = _neurons(case, name, data, other)
+        except CircuitsError as error:
+            blocks = [f"Its neurons were not ranked. {error}"]
+        sections.append(section(f"The neurons of {name}", *blocks))
+    case.found["mlps"] = found
+
+    writers = {name: its for name, its in found.items() if (its["lead"] or 0) >= _WRITES}
+    others = {name: its for name, its in found.items() if name not in writers}
+    sentences = [_sentence(group, group is writers) for group in (others, writers) if group]
+    mechanism = sentences if beats_chance(case, data) else []
+    return Evidence({"mlps": found}, [], sections, mechanism)
+
+
+def _connections(case: Experiment, name: str, lead: Table | None) -> dict[str, Any]:
+    paths = case.found["circuit"]
+    return {
+        "importance": case.found["importance"][name],
+        "by": case.found["importance_by"][name],
+        "reads": [path["from"] for path in paths if path["to"] == name],
+        "feeds": list(dict.fromkeys(path["to"] for path in paths if path["from"] == name)),
+        "lead": None if lead is None else lead[name, "share"],
+        "neurons": None,
+    }
+
+
+def _lead_figures(lead: Table, names: list[str]) -> list[dict[str, Any]]:
+    shares = Table("Direct share of the answer's lead", lead.frame[["share"]], lead.method)
+    shares = Table(shares.title, shares.frame.drop("biases"), shares.method)
+    figures = [figure("bars", shares, y_title="share")]
+    if lead.frame.shape[1] <= _SHOWN_ANSWERS:
+        by_answer = lead.frame.loc[names].drop(columns="share")
+        title = "Logits that each MLP adds to the lead of each answer"
+        figures.append(figure("heatmap", Table(title, by_answer, lead.method)))
+    return figures
+
+
+def _neurons(
+    case: Experiment, name: str, data: Data, other: Data
+) -> tuple[dict[str, Any], list[Any]]:
+    ranked = mlps.neurons(case.model, name, data, other)
+    largest = list(ranked.sizes.frame.index[:_SHOWN_NEURONS])
+    tops = mlps.top_inputs(case.model, largest, data)
+    rows = [
+        {"neuron": neuron, "most active at [ ]": text, "activation": f"{value:.3g}"}
+        for neuron, top in tops.items()
+        for text, value in top.frame["activation"].items()
+    ]
+    result: dict[str, Any] = {
+        "count": len(ranked.sizes.frame),
+        "enough": ranked.enough,
+        "kept": ranked.kept[str(ranked.enough), "answers kept"],
+        "top_inputs": {neuron: list(top.frame.index) for neuron, top in tops.items()},
+    }
+    examples = f"The largest, and where they are most active among {data.describe()}:"
+    kept = figure("bars", ranked.kept, y_title="share of answers")
+    enough = (
+        f"The largest {ranked.enough:,} of {result['count']:,} keep {percent(result['kept'], 0)} "
+        "of answers; the smaller numbers tried keep under 95%."
+    )
+    return result, [f"{_NEURONS} {enough}", kept, examples, table(rows)]
+
+
+def _sentence(group: dict[str, dict[str, Any]], writes: bool) -> str:
+    """One sentence for MLPs of one kind. A list that follows several is their union."""
+    several, its = len(group) > 1, list(group.values())
+    ending, own = ("", "their") if several else ("s", "its")
+    reads = [name for each in its for name in each["reads"] if name not in group]
+    feeds = [name for each in its for name in each["feeds"] if name not in group]
+    roles = [f"read{ending} {name_parts(reads)}"] if reads else []
+    if writes:
+        roles.append(f"write{ending} the answer")
+    elif feeds:
+        roles.append(f"feed{ending} {name_parts(feeds)}")
+    does = (", and " if reads and len(set(reads)) > 1 else " and ").join(roles) or f"matter{ending}"
+
+    low, high = (percent(pick(each["importance"] for each in its), 0) for pick in (min, max))
+    ways = " or ".join(sorted({each["by"] for each in its}))
+    changes = low if low == high else f"{low} to {high}"
+    facts = [f"{ways} {'one' if several else 'it'} changes {changes} of answers"]
+    if writes:
+        share = sum(each["lead"] for each in its)
+        opposed = ", since other parts work against it" if share > 1.005 else ""
+        facts.append(f"{own} direct share of the answer's lead is {percent(share, 0)}{opposed}")
+    together = " between them" if several and roles else ""
+    return f"{listing(group)}{together} {does}: {', and '.join(facts)}."
+
+
+def _applies(case: Experiment) -> bool:
+    return on_transformer(case) and bool(sites.mlps(case.model))
+
+
+MLPS = Stage(explain_mlps, applies=_applies, passes=budget.mlp_passes)
