@@ -16,7 +16,7 @@ from circuits.rules.queries import Kind
 from circuits.where import Where
 
 _SHORT_LIST, _LONGEST_ORDER, _LONGEST_SET = 3, 64, 16
-_FAVOURED, _FEWEST_SEEN = 0.5, 8
+_FAVOURED, _STRICTLY, _FEWEST_SEEN = 0.5, 0.95, 8
 
 
 def candidates(
@@ -42,6 +42,9 @@ def candidates(
         found.append(Candidate(force.uniform(keys), spreads=True))
     found += map(Candidate, _by_position(head, rows))
     found += [Candidate(rule, names_tokens=True) for rule in _by_size(head, zones)]
+    strict, _ = _favourites(head, rows, _STRICTLY, _LONGEST_ORDER)
+    if len(strict) > _SHORT_LIST:
+        found.append(Candidate(force.preference(*strict), names_tokens=True))
     order, complete = _favourites(head, rows, _FAVOURED, _LONGEST_ORDER)
     if order:
         found.append(Candidate(force.to(order[0]), names_tokens=True))

@@ -101,10 +101,9 @@ PICKS = {
 @pytest.mark.parametrize("name", PICKS)
 def test_a_planted_rule_is_found(name):
     model = planted(PICKS[name])
-    finding = rules.discover(model, own_answers(model, inputs(300, 0)))["L0H0"][
-        0 if "evenly" in name else -1
-    ]
-    assert str(finding.rule).startswith(name) and finding.survives
+    found = rules.discover(model, own_answers(model, inputs(300, 0)))["L0H0"]
+    after = next(each for each in found if "after SEP" in str(each.queries))
+    assert str(after.rule).startswith(name) and after.survives
 
 
 def test_a_sentence_gives_its_coverage_and_the_unforced_accuracy():
