@@ -54,10 +54,10 @@ def refuse_config(folder: Path, config: Mapping[str, Any]) -> NoReturn:
     """For a configuration in no known layout."""
     if {"d_model", "d_head", "n_ctx"} <= config.keys():
         raise CircuitsError(f"{folder} seems to hold TransformerLens's own settings. {_DIRECTLY}")
+    keys = ", ".join(list(config)[:6]) or "nothing"
     raise CircuitsError(
         f"{folder / 'config.json'} is in no known layout: it has no format_version (a checkpoint), "
-        f"model_type (Hugging Face) or model (a puzzle), but {', '.join(list(config)[:6]) or 'nothing'}. "
-        f"{_SAVE}"
+        f"model_type (Hugging Face) or model (a puzzle), but {keys}. {_SAVE}"
     )
 
 

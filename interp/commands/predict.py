@@ -1,44 +1,105 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 
 from interp.commands import shared
 
+Inputs = Annotated[
+    list[str] | None, Argument(help="Inputs typed as abca…, 'a b c a …' or A,B,C,A,…, or texts.")
+]
+_RUNNERS_UP = 5
+
 
 def predict(
     model: shared.Model,
-    inputs: Annotated[list[str], Argument(help="Inputs typed as abca…, 'a b c a …' or A,B,C,A,…")],
+    inputs: Inputs = None,
     task_file: shared.TaskFile = None,
     device: shared.Device = "cpu",
     as_json: shared.Json = False,
+    data: shared.DataFile = None,
+    answers_at: shared.AnswersAt = None,
+    sets: shared.Sets = None,
 ) -> None:
-    """Print the model's answer to each input, beside the true one."""
+    """Print the model's answer to each input or row of --data, beside the true one if known."""
     import models
-    from circuits import run
+    from circuits import CircuitsError
 
+    if not inputs and data is None:
+        raise CircuitsError("Give at least one input, or a file of them with --data.")
     with shared.quiet_stdout():
-        loaded, task = models.load(model, device, task_file)
-        if task.is_one_input(inputs):
-            inputs = [" ".join(inputs)]
-        rows = []
-        for text, data in [(text, task.parse(text)) for text in inputs]:
-            result = run(loaded, data, fast=False)
-            said, true = task.decode_result(result)
-            # Numbers may be close enough, and a set may allow several outputs.
-            exact = not data.real_valued and task.set_target is None
-            right = said == true if exact else bool(result.correct.all())
-            rows.append({"input": text, "prediction": said, "answer": true, "correct": right})
-    lines = [
-        f"{row['input']}  {_text(row['prediction'])}"
-        + (f"  (wrong: {_text(row['answer'])})" if not row["correct"] else "")
-        for row in rows
-    ]
-    if task.word_lengths and task.layout.reply and not all(row["correct"] for row in rows):
+        if data is None and not (answers_at or sets):
+            loaded, task = models.load(model, device, task_file)
+        else:
+            loaded, task = shared.load(model, device, task_file, data, answers_at, sets)
+        if inputs:
+            rows = _typed(loaded, task, inputs)
+        else:
+            rows = [_of_file(loaded, task, row) for row in range(len(task.rows))]
+    lines = [_line(row) for row in rows]
+    replies = task.word_lengths and task.layout.reply
+    if replies and not all(row["correct"] for row in rows):
         lines.append("Each token of a reply is predicted after reading the true ones before it.")
     shared.show(as_json, {"predictions": rows}, "\n".join(lines))
+
+
+def _typed(model: Any, task: Any, inputs: list[str]) -> list[dict[str, Any]]:
+    """An input that is a row of the task's file has that row's answers."""
+    from models.tasks.file import FileTask
+
+    file = task if isinstance(task, FileTask) else None
+    task = file.source if file else task
+    if task.is_one_input(inputs):
+        inputs = [" ".join(inputs)]
+    rows = []
+    for text, data in [(text, task.parse(text)) for text in inputs]:
+        if file and (row := file.find(data.tokens[0].tolist())) is not None:
+            rows.append(_of_file(model, file, row) | {"input": text})
+        elif data.answers is None:
+            rows.append({"input": text, **_next_token(model, data)})
+        else:
+            rows.append({"input": text, **_judged(model, task, data)})
+    return rows
+
+
+def _of_file(model: Any, task: Any, row: int) -> dict[str, Any]:
+    judged = _judged(model, task, task.take([row]))
+    if task.own_answers:
+        judged |= {"answer": None, "correct": None}
+    return {"input": task.typed(row), "line": task.lines[row], **judged}
+
+
+def _judged(model: Any, task: Any, data: Any) -> dict[str, Any]:
+    from circuits import run
+
+    result = run(model, data, fast=False)
+    said, true = task.decode_result(result)
+    # Numbers may be close enough, and a set may allow several outputs.
+    exact = not data.real_valued and task.set_target is None
+    right = said == true if exact else bool(result.correct.all())
+    return {"prediction": said, "answer": true, "correct": right}
+
+
+def _next_token(model: Any, data: Any) -> dict[str, Any]:
+    """With no task, it is not known how the logits are meant, so the largest few are given."""
+    from circuits import run
+
+    logits, names = run(model, data, fast=False).logits[0], data.vocab.outputs
+    best = logits.argsort(descending=True, stable=True)[:_RUNNERS_UP].tolist()
+    top = {names[i]: float(logits[i]) for i in best}
+    return {"prediction": names[best[0]], "answer": None, "correct": None, "logits": top}
+
+
+def _line(row: dict[str, Any]) -> str:
+    line = f"{row['input']}  {_text(row['prediction'])}"
+    if "logits" in row:
+        top = ", ".join(f"{_text(name)} {logit:.2f}" for name, logit in row["logits"].items())
+        return f"{line}  (largest logits: {top})"
+    return f"{line}  (wrong: {_text(row['answer'])})" if row["correct"] is False else line
 
 
 def _text(answer: object) -> str:
     if isinstance(answer, list):
         return " ".join(f"{{{_text(e)}}}" if isinstance(e, list) else _text(e) for e in answer)
+    if isinstance(answer, str) and answer != answer.strip():
+        return repr(answer)
     return str(answer).lower() if isinstance(answer, bool) else str(answer)

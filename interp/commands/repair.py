@@ -17,9 +17,11 @@ def repair(
 ) -> None:
     """Fine-tune on counterexamples and verify again, until no input is wrong."""
     import models
+    from models.architectures import architecture_of
 
     with shared.quiet_stdout():
         loaded, task = shared.load(model, task_file=task_file)
+        architecture_of(loaded)  # What cannot be saved is refused before the work.
         before = models.about(model)
     with shared.new_folder(out) as folder:
         with shared.quiet_stdout():

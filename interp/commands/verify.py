@@ -25,23 +25,32 @@ def verify(
     strict: Annotated[bool, Option("--strict", help="Exit with 1 if an input is wrong.")] = False,
     overwrite: shared.Overwrite = False,
     as_json: shared.Json = False,
+    data: shared.DataFile = None,
+    answers_at: shared.AnswersAt = None,
+    sets: shared.Sets = None,
 ) -> None:
-    """Count the wrong answers over every input. An interrupted check resumes when run again."""
+    """Count the wrong answers over every input, or the rows of --data. A long check resumes."""
     import circuits
-    import models
     from interp.explain.behaviour import verification_report
     from interp.report import fingerprint
+    from models.datafile import check_rows
 
+    if search and data:
+        raise circuits.CircuitsError("--search needs a task: a file has only its rows to check.")
     with shared.quiet_stdout():
-        loaded, task = models.load(model, task=task_file)
+        loaded, task = shared.load(model, "cpu", task_file, data, answers_at, sets)
         edits = _ablations(task, ablate or [], mean_without, seed)
         chosen: dict[str, Any] = {"containing": containing, "without": without}
         subject = {"command": "verify", "weights": fingerprint(loaded), **chosen}
         subject |= {"interventions": [*map(repr, edits)], "search": seed if search else None}
+        subject |= {"data": task.digest} if data else {}
     with shared.report_folder(out, model, subject, overwrite) as folder:
         progress = folder / _PROGRESS
         with shared.quiet_stdout():
-            if search:
+            found: circuits.verify.Verification
+            if data:
+                found = check_rows(loaded, task, *edits, **chosen)
+            elif search:
                 found = circuits.verify.search(loaded, task, *edits, **chosen, seed=seed)
             else:
                 found = circuits.verify.exhaustive(

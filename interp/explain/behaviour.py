@@ -1,42 +1,73 @@
 """What the model does, before any intervention: its accuracy, its mistakes, and its attention."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from circuits import CircuitsError, Table, attention, run, verify
+from circuits import CircuitsError, Data, Result, Table, attention, run, verify
 from circuits.table import percent
+from circuits.verify.space import Space
+from interp.explain.answers import by_answer
 from interp.explain.stage import Evidence, Experiment, Stage, on_symbols
 from interp.report import Report, figure, section, table
+from models import Task
+from models.datafile import check_rows
+from models.tasks.file import FileTask
 
-_LONGEST_EXAMPLE = 32
-_SEARCH_WORK = 2e10
+_BEST_EXAMPLE, _LONGEST_EXAMPLE = 12, 32  # positions
+_SEARCH_WORK, _ENUMERATION_WORK = 2e10, 5e10
+_MOST_ENUMERATED, _MOST_LOGITS, _MOST_ANSWERS = 200_000, 2**27, 30
 
 
 def accuracy(case: Experiment) -> Evidence:
-    data = case.task.sample(case.n, case.seed, case.task.training_distribution)
-    out = run(case.model, data)
-    low, high = (percent(end, 2) for end in out.interval)
-    finding = (
-        f"The model answers {int(out.correct.sum()):,} of {len(out.correct):,} correctly "
-        f"({data.describe()}; 95% interval {low} to {high})."
-    )
-    chart = figure("bars", out.by_answer(), columns=["accuracy"], y_title="accuracy")
+    task, n = case.task, case.n
+    if task.sample(1).per_position:
+        n = min(n, max(1, _MOST_LOGITS // (task.n_positions * len(task.vocab.outputs))))
+    out = run(case.model, task.sample(n, case.seed, task.training_distribution))
     results = {
         "accuracy": out.accuracy,
+        "input_accuracy": out.input_accuracy,
         "accuracy_method": {**out.method, "interval": out.interval},
+        "own_answers": task.own_answers,
     }
-    return Evidence(results, [finding], [section("Accuracy by answer", chart)])
+    if isinstance(task, FileTask) and task.own_answers:
+        where = "several positions" if out.data.per_position else "the last position"
+        finding = (
+            f"{task.name} has no answers, so the model's own stand in, at {where} of each input. "
+            "Accuracy here means agreement with the unedited model, and not that it is right."
+        )
+        return Evidence(results, [finding])
+    return Evidence(results, [_accuracy_finding(task, out)], by_answer(out))
+
+
+def _accuracy_finding(task: Task, out: Result) -> str:
+    finding = f"The model answers {int(out.correct.sum()):,} of {len(out.correct):,} correctly"
+    if len(out.correct) > len(whole := out.correct_inputs):
+        finding += f", with every answer right on {int(whole.sum()):,} of {len(whole):,} inputs"
+    if isinstance(task, FileTask) and task.n_distinct < len(task.rows):
+        # An interval would take each repeat for new evidence.
+        return f"{finding} ({out.data.describe()}, which has {task.n_distinct:,} distinct ones)."
+    low, high = (percent(end, 2) for end in out.interval)
+    return f"{finding} ({out.data.describe()}; 95% interval {low} to {high})."
 
 
 def _searched(case: Experiment) -> int:
-    wanted = max(100, min(5 * case.n, 50_000))
-    return case.affordable(_SEARCH_WORK, least=2000, most=wanted)
+    if isinstance(case.task, FileTask):
+        return min(len(case.task.rows), case.n)
+    return case.affordable(_SEARCH_WORK, least=2000, most=max(100, min(5 * case.n, 50_000)))
 
 
 def mistakes(case: Experiment) -> Evidence:
-    n = _searched(case)
+    """A file's wrong rows; or every wrong input, if there are few to try; or else a search."""
+    model, task = case.model, case.task
+    found: verify.Verification
     try:
-        found = verify.search(case.model, case.task, n=n, seed=case.seed)
+        if isinstance(task, FileTask):
+            found = check_rows(model, task, first=_searched(case))
+        elif Space.of(task).n_words <= case.affordable(_ENUMERATION_WORK, 2000, _MOST_ENUMERATED):
+            found = verify.exhaustive(model, task)
+        else:
+            found = verify.search(model, task, n=_searched(case), seed=case.seed)
     except CircuitsError as error:
         return Evidence(findings=[f"There was no search for wrong answers. {error}"])
     return Evidence(
@@ -44,13 +75,21 @@ def mistakes(case: Experiment) -> Evidence:
     )
 
 
+def _can_be_wrong(case: Experiment) -> bool:
+    return on_symbols(case) and not case.task.own_answers
+
+
 def verification_report(
     found: verify.Verification, name: str, subject: Mapping[str, Any]
 ) -> Report:
     sections = _counterexamples(found, brief=True)
-    if by_answer := found.wrong_by_answer:
-        axes = ("answer", list(by_answer)), ("", ["wrong"])
-        counts = Table.of("Wrong inputs by true answer", list(by_answer.values()), *axes, {})
+    if wrong := found.wrong_by_answer:
+        caption = "Wrong inputs by true answer"
+        if len(wrong) > _MOST_ANSWERS:
+            caption += f": the {_MOST_ANSWERS} commonest of {len(wrong):,}"
+            wrong = dict(Counter(wrong).most_common(_MOST_ANSWERS))
+        axes = ("answer", list(wrong)), ("", ["wrong"])
+        counts = Table.of(caption, list(wrong.values()), *axes, {})
         sections.insert(0, section("Wrong inputs", table(counts, brief=True)))
     title = (
         f"{'Search' if found.wrong is None else 'Verification'} of {name.removeprefix('bundled:')}"
@@ -66,7 +105,7 @@ def _counterexamples(found: verify.Verification, brief: bool) -> list[dict[str, 
 
 
 def examples(case: Experiment) -> Evidence:
-    data, charts = case.task.sample(2, case.seed), []
+    data, charts = _short_inputs(case), []
     for row, text in enumerate(data.texts()):
         patterns = list(attention.patterns(case.model, data[row]).values())
         charts.append(figure("attention", patterns, title=f"Attention on {text}"))
@@ -74,10 +113,21 @@ def examples(case: Experiment) -> Evidence:
     return Evidence(sections=[section("Attention on examples", intro, *charts)])
 
 
+def _short_inputs(case: Experiment) -> Data:
+    """Up to two different inputs, as near as may be to a length that is easy to read."""
+    data = case.task.sample(500, case.seed)
+    chosen: dict[str, int] = {}
+    for row in (data.lengths - _BEST_EXAMPLE).abs().argsort(stable=True).tolist():
+        if len(chosen) == 2 or (chosen and data.lengths[row] > _LONGEST_EXAMPLE):
+            break
+        chosen.setdefault(data[row].texts()[0], row)
+    return data[list(chosen.values())]
+
+
 def _has_short_words(case: Experiment) -> bool:
-    return on_symbols(case) and case.task.n_positions <= _LONGEST_EXAMPLE
+    return on_symbols(case) and _short_inputs(case).longest <= _LONGEST_EXAMPLE
 
 
 ACCURACY = Stage(accuracy, applies=on_symbols)
-MISTAKES = Stage(mistakes, applies=on_symbols, passes=_searched)
+MISTAKES = Stage(mistakes, applies=_can_be_wrong, passes=_searched)
 EXAMPLES = Stage(examples, applies=_has_short_words, passes=lambda case: 2)

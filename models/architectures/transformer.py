@@ -98,9 +98,12 @@ class Transformer(Architecture):
         )
         ours = _config(found._options())
         unused = {"act_fn", "d_mlp"} if cfg.attn_only else set()
-        for name in sorted({f.name for f in dataclasses.fields(ours)} - _INCIDENTAL - unused):
-            if getattr(cfg, name) != getattr(ours, name):
-                raise CircuitsError(f"A checkpoint cannot store {name}={getattr(cfg, name)}.")
+        names = sorted({f.name for f in dataclasses.fields(ours)} - _INCIDENTAL - unused)
+        if lost := [f"{n}={getattr(cfg, n)}" for n in names if getattr(cfg, n) != getattr(ours, n)]:
+            raise CircuitsError(
+                f"A checkpoint cannot store {', '.join(lost)}. "
+                "Keep the model in the layout that it came in."
+            )
         return found
 
     def _options(self) -> dict[str, Any]:

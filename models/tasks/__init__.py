@@ -8,11 +8,12 @@ from models.tasks.layout import Layout, Reply, Symbols
 from models.tasks.lists import OPERATIONS, Lists
 from models.tasks.max_of_list import MaxOfList
 from models.tasks.prices import Prices
+from models.tasks.puzzles import MaxOfNumbers, MissingSymbol, RemainingSymbols
 from models.tasks.unique_count import UniqueCount
 
 TASKS: dict[str, type[Task]] = {
     t.kind: t for t in (UniqueCount, Histogram, Lists, Prices, MaxOfList)
-}
+} | {t.kind: t for t in (MaxOfNumbers, MissingSymbol, RemainingSymbols)}
 _NAMED: dict[str, Task] = {
     **{task.kind: task for task in (UniqueCount(), Histogram(), MaxOfList())},
     **{name: Lists(name) for name in OPERATIONS},

@@ -11,6 +11,7 @@ from jaxtyping import Int
 from torch import Tensor
 
 from circuits.data import Data
+from circuits.data.convert import Array
 from circuits.errors import CircuitsError
 from circuits.targets import SetTarget
 from circuits.vocab import Names
@@ -78,7 +79,7 @@ class FileTask(UnknownTask):
     def two_samples(self, n: int, seed: int = 0) -> tuple[Data, Data]:
         """Up to `n` distinct inputs, and as many others. Each has a partner of about its length."""
         require_range(1, 2**63 - 1, n=n)
-        if len(self._index) < 2:
+        if self.n_distinct < 2:
             raise CircuitsError(
                 f"{self.name} has one distinct input. An explanation is fitted on some inputs and "
                 "tested on others, so give more."
@@ -99,7 +100,11 @@ class FileTask(UnknownTask):
         found = [self.find(row) for row in Data(tokens).tokens.tolist()]
         if None in found:
             self.refuse()
-        return _take(self.rows, np.array(found), None)
+        return self.take(found)
+
+    def take(self, rows: Array) -> Data:
+        """The rows with these numbers, counted from 0."""
+        return _take(self.rows, np.asarray(rows), None)
 
     def find(self, tokens: Sequence[int]) -> int | None:
         """The first row that is this input, if any is."""
@@ -110,6 +115,11 @@ class FileTask(UnknownTask):
         ids = self.rows.tokens[row][self.rows.unpadded[row]].tolist()
         joiner = " " if self.vocab.joiner is None else self.vocab.joiner
         return joiner.join(self.vocab.tokens[i] for i in ids)
+
+    @property
+    def n_distinct(self) -> int:
+        """How many different inputs the rows hold."""
+        return len(self._index)
 
     @cached_property
     def _index(self) -> dict[tuple[int, ...], int]:
