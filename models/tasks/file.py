@@ -8,7 +8,6 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 import torch
 from jaxtyping import Int
-from torch import Tensor
 
 from circuits.data import Data
 from circuits.data.convert import Array
@@ -95,7 +94,7 @@ class FileTask(UnknownTask):
             replace(second, subset=(*second.subset, "the half for testing")),
         )
 
-    def label(self, tokens: Tensor) -> Data:
+    def label(self, tokens: Array) -> Data:
         """Inputs that are rows of the file, with their answers."""
         found = [self.find(row) for row in Data(tokens).tokens.tolist()]
         if None in found:

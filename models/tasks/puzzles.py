@@ -1,5 +1,6 @@
 """The tasks of the monthly puzzles at puzzles.baulab.info that need a layout of their own."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -115,8 +116,8 @@ class RemainingSymbols(Task):
     def draw(
         self, n: int, size: int, distribution: str, rng: np.random.Generator
     ) -> Sequence[np.ndarray]:
-        counts = rng.integers(self.fewest, max(self.fewest, min(self.most, size)) + 1, n)
-        words = {k: iter(_set_twice((counts == k).sum(), size, k, rng)) for k in np.unique(counts)}
+        counts = rng.integers(self.fewest, max(self.fewest, min(self.most, size)) + 1, n).tolist()
+        words = {k: iter(_set_twice(m, size, k, rng)) for k, m in Counter(counts).items()}
         return [next(words[count]) for count in counts]
 
 

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NoReturn
 from torch import Tensor
 
 from circuits.data import NO_ANSWER, Data
+from circuits.data.convert import Array
 from circuits.errors import CircuitsError
 from circuits.vocab import Names, Vocab
 from models.tasks.base import Task
@@ -50,7 +51,7 @@ class UnknownTask(Task):
     def answer(self, words: Tensor) -> Tensor:
         self.refuse()
 
-    def label(self, tokens: Tensor) -> Data:
+    def label(self, tokens: Array) -> Data:
         self.refuse()
 
     def sample(
