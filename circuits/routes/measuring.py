@@ -17,7 +17,8 @@ from circuits.routes.edge import Edge, paired, patches
 from circuits.runs import run, run_each
 from circuits.table import Table
 
-COSINE, SIZE = "cosine", "relative size"
+Queries = Float[Tensor, "answer d_head"]
+COSINE, WHOLE_COSINE, WHOLE_SIZE = "cosine", "whole change's cosine", "whole change's size"
 AT_CHANGE, LATER, AT_ANSWER = "read at the change", "read later", "read at the answer"
 
 
@@ -25,10 +26,11 @@ AT_CHANGE, LATER, AT_ANSWER = "read at the change", "read later", "read at the a
 class Effects:
     """What edges do, with each receiver's edges patched by themselves.
 
-    In `receivers`, a query has the `cosine` between its change and the query without that, and the
-    change's `relative size`. A value has the shares of its change that are read where the tokens
-    differ, later, and at the answer. `attention` is from the answer, by key token: each head's on
-    the inputs and on the twins, and what the edges into a query or key add to it.
+    In `receivers`, a query has the `cosine` between the edges' change and the query without it. Its
+    whole change from the twin's query, by every path, has a cosine with that and a relative size.
+    A value has the shares of its change that are read where the tokens differ, later, and at the
+    answer. `attention` is from the answer, by key token: each head's on the inputs and on the
+    twins, and what the edges into a query or key add to it.
     """
 
     receivers: Table
@@ -62,7 +64,7 @@ def effects(model: Model, inputs: Inputs, source: Inputs, edges: Sequence[Edge])
     data, twins = paired(Adapter(model), inputs, source)
     receivers = list(dict.fromkeys(edge.receiver for edge in edges))
     patterns = list(dict.fromkeys(f"{edge.head}.pattern" for edge in edges))
-    theirs = run(model, twins, read=patterns).activations
+    theirs = run(model, twins, read=[*receivers, *patterns]).activations
     variants = {r: patches([e for e in edges if e.receiver == r], twins) for r in receivers}
     patched = run_each(model, data, {"clean": [], **variants}, read=[*receivers, *patterns])
     ours = patched["clean"].activations
@@ -81,20 +83,26 @@ def effects(model: Model, inputs: Inputs, source: Inputs, edges: Sequence[Edge])
             continue
         attention[f"{receiver} adds"] = _by_token(ours[pattern] - seen[pattern], data)
         if receiver.endswith("q"):
-            change, without = change[data.answer_positions], without[data.answer_positions]
-            rows[receiver] = {
-                COSINE: float(torch.cosine_similarity(change, without, -1).mean()),
-                SIZE: float(change.norm(dim=-1).mean() / without.norm(dim=-1).mean()),
-            }
+            queries = (ours[receiver], without, theirs[receiver])
+            rows[receiver] = _turn(*(working(each)[data.answer_positions] for each in queries))
 
     by_receiver = pd.DataFrame.from_dict(rows, orient="index").rename_axis("receiver")
     by_token = pd.DataFrame(attention).fillna(0).sort_index()
     names = [data.vocab.tokens[i] if data.vocab else str(i) for i in by_token.index]
     by_token.index = pd.Index(names, name="key")
+    by_receiver = by_receiver.replace(torch.inf, torch.nan)  # A query of zero has no scale.
     return Effects(
         Table("What the route does to queries and values", by_receiver, data.method),
         Table("Attention from the answer", by_token, data.method),
     )
+
+
+def _turn(query: Queries, without: Queries, twin: Queries) -> dict[str, float]:
+    return {
+        COSINE: float(torch.cosine_similarity(query - without, without).mean()),
+        WHOLE_COSINE: float(torch.cosine_similarity(query - twin, twin).mean()),
+        WHOLE_SIZE: float((query - twin).norm(dim=1).mean() / twin.norm(dim=1).mean()),
+    }
 
 
 def _from_answers(pattern: Float[Tensor, "n pos pos"], data: Data) -> Float[Tensor, "n pos"]:

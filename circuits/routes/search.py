@@ -21,7 +21,7 @@ from circuits.table import percent
 SLACK = 0.05  # of the changed answers, that dropping edges may lose
 GOOD = 0.95  # A score that reaches this is not allowed to fall below it.
 CARRIED = 0.5  # of the changed answers must follow every edge, for there to be a route
-_ONE_BY_ONE = 32  # edges; with more left, several may go after one ranking
+_ONE_BY_ONE = 12  # edges; with more left, several may go after one ranking
 _MEASURED = 500  # pairs, for a route's effects
 
 

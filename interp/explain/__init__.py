@@ -17,6 +17,7 @@ from interp.explain import (
     mlps,
     numeric,
     overview,
+    routes,
 )
 from interp.explain.stage import Experiment, Stage
 from interp.report import Report, fingerprint
@@ -36,6 +37,7 @@ _STAGES = (
     histogram.MIXTURES,
     circuit.CIRCUIT,
     mechanisms.EACH_HEAD,
+    routes.ROUTES,
     overview.ATTENTION_SUMMARY,
     mlps.MLPS,
     embeddings.EMBEDDING,

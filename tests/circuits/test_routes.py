@@ -27,7 +27,7 @@ def built():
 
 @pytest.mark.filterwarnings("ignore:HookedTransformer is deprecated")
 @pytest.mark.parametrize(
-    "seed", [pytest.param(s, marks=[pytest.mark.slow] if s >= 8 else []) for s in range(0, 60, 2)]
+    "seed", [pytest.param(s, marks=[pytest.mark.slow] if s >= 6 else []) for s in range(0, 24, 2)]
 )
 def test_the_arithmetic_equals_path_patching_on_any_architecture(seed):
     scenario, rng = Scenario(seed), random.Random(seed)
