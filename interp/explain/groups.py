@@ -49,7 +49,7 @@ def groups(case: Experiment) -> Evidence:
             "Counting was tested on inputs that the model's own task drew, since the file has no "
             "twins of its rows."
         )
-    return Evidence(results, findings, sections, _mechanism(found), _flows(found))
+    return Evidence(results, findings, sections, _mechanism(found))
 
 
 def _mechanism(found: partition.Partition) -> list[str]:
@@ -103,7 +103,8 @@ def _gaps(found: partition.Partition) -> list[str]:
     return sentences
 
 
-def _flows(found: partition.Partition) -> list[Flow]:
+def count_flows(found: partition.Partition) -> list[Flow]:
+    """The arrows from the counting heads into the logits."""
     counted: dict[str, list[str]] = {}
     for symbol, heads in found.heads.items():
         for head in heads:

@@ -7,7 +7,7 @@ from circuits import CircuitsError, partition, patch, routes
 from circuits.routes import Route
 from circuits.table import number, percent
 from interp.explain import routes_text
-from interp.explain.groups import counter, counts_symbols, label, some
+from interp.explain.groups import count_flows, counter, counts_symbols, label, some
 from interp.explain.routes_text import Traced
 from interp.explain.stage import Evidence, Experiment, Flow, Stage
 from interp.report import section, table
@@ -36,19 +36,19 @@ def trace(case: Experiment) -> Evidence:
         traced = [_traced(case, symbol, route, counted) for symbol, route in found.items()]
     except CircuitsError as error:
         return Evidence(results, [f"The symbols' routes were not traced. {error}"])
-    case.found["routes"] = found
     results = {
         "routes": {s: [edge.to_json() for edge in route.edges] for s, route in found.items()},
         "route_scores": {symbol: route.score for symbol, route in found.items()},
         "route_details": {symbol: route.to_json() for symbol, route in searched.items()},
     }
     good = [each for each in traced if each.route.score >= EXPLAINS]
+    case.found["routes"] = {each.symbol: each.route for each in good}
     return Evidence(
         results,
         _findings(searched, [symbol for symbol in counted if symbol not in chosen]),
         [_section(case, traced)] if traced else [],
         routes_text.mechanism(good, case.found.get("rules", {})),
-        _flows(good),
+        _flows(good) + count_flows(case.found["partition"]) if good else [],
     )
 
 

@@ -31,7 +31,8 @@ def test_the_released_counter_is_explained_as_in_the_post(released):
 
 def test_arrows_say_what_flows():
     case = Experiment(*models.load("unique-count-built"), 300, 0)
-    flows = groups.groups(case).flows + routes.trace(case).flows
+    groups.groups(case)
+    flows = routes.trace(case).flows
     assert Flow("L1H2", "logits", "count of a, d, g, h") in flows
     assert Flow("L0H2", "L1H3.q", "c seen") in flows
     assert len(flows) == 4 + 10
