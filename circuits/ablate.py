@@ -7,8 +7,10 @@ A reference input's positions stand for an input's from their starts, whatever t
 negative positions they do so from their ends, and at `where.ANSWER` answer by answer.
 """
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import SupportsIndex
 
 import torch
 from jaxtyping import Int
@@ -54,7 +56,7 @@ def mean(sites: Sites, over: Inputs, at: At = None, pooled: bool = False) -> Int
     return _Mean(parse_sites(sites), as_where(at), as_data(over).clone(), pooled)
 
 
-def resample(sites: Sites, over: Inputs, at: At = None, seed: int = 0) -> Intervention:
+def resample(sites: Sites, over: Inputs, at: At = None, seed: SupportsIndex = 0) -> Intervention:
     """Replace the activation by the one on a random input of `over`, the same for all sites.
 
     Each input draws from those that are long enough, or that have enough answers.
@@ -62,7 +64,7 @@ def resample(sites: Sites, over: Inputs, at: At = None, seed: int = 0) -> Interv
     >>> run(model, data, ablate.resample("L1H3", over=data)).accuracy < 0.8
     True
     """
-    return _Resample(parse_sites(sites), as_where(at), as_data(over).clone(), seed)
+    return _Resample(parse_sites(sites), as_where(at), as_data(over).clone(), operator.index(seed))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -102,6 +102,8 @@ def as_answers(
     else:
         answers = as_tensor(values, "Answers")
 
+    if answers.shape == (n, 1) and width > 1 and not answers.is_floating_point():
+        answers = answers[:, 0]  # A column of labels.
     fitting = ((n, 1), (n, width)) if answers.ndim == 3 else ((n,), (n, width))
     if answers.ndim > 3 or answers.shape[:2] not in fitting:
         raise CircuitsError(

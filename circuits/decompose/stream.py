@@ -33,6 +33,8 @@ class Stream:
         extra: Sequence[Site] = (),
     ) -> None:
         self.adapter = adapter = Adapter(model)
+        if not adapter.cfg.n_layers:
+            raise CircuitsError("This model has no layers, so there is nothing to split.")
         for site in extra:
             site.check(adapter)
         adapter.check_weights()

@@ -19,6 +19,7 @@ from circuits.model.padding import recognise
 from circuits.model.probes import Survey, Trace, survey
 from circuits.model.scoring import Scorer, checked_scorer
 from circuits.model.weights import Weights
+from circuits.vocab import Vocab
 
 # With these, a position's result depends on how many columns the batch has.
 _COUNTS_COLUMNS = ("use_dynamic_ntk_rope", "use_logn_attn")
@@ -63,6 +64,13 @@ class Adapter(Backend):
                 f"The inputs have {data.longest} positions; the model takes {cfg.n_ctx}."
             )
         return data
+
+    def named(self, inputs: Inputs) -> Data:
+        """Like `prepare`; and tokens that have no names are called by their ids."""
+        data = self.prepare(inputs)
+        if data.vocab is not None or self.real_inputs:
+            return data
+        return replace(data, vocab=Vocab.numbered(self.cfg.d_vocab, self.n_outputs))
 
     def attention(self, layer: int, length: int) -> Survey:
         """How the layer attends on inputs of this length."""

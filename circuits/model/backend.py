@@ -29,6 +29,16 @@ def lens_class(module: str, name: str) -> Any:
     return getattr(sys.modules.get(f"transformer_lens.{module}"), name, ())
 
 
+def _is_temporary(handle: Any) -> bool:
+    return not handle.is_permanent
+
+
+def _caches(handle: Any) -> bool:
+    """Whether a hook is one of TransformerLens's own, which only fill the caller's cache."""
+    function = getattr(handle.user_hook, "func", handle.user_hook)
+    return (getattr(function, "__module__", None) or "").startswith("transformer_lens.")
+
+
 class Backend:
     def __init__(self, model: Model) -> None:
         # Hooks do not fire inside a compiled graph, so the module behind it is run.
@@ -147,11 +157,12 @@ class Backend:
                     vars(module)["training"] = True
 
     @contextmanager
-    def without_hooks(self) -> Iterator[None]:
+    def without_hooks(self, only_caching: bool = False) -> Iterator[None]:
         """Set the caller's hooks aside. Permanent ones stay: they are part of the architecture."""
         kept: dict[Any, dict[int, Any]] = {}
         for point in self.hook_dict.values():
-            if temporary := {h.hook.id for h in point.fwd_hooks if not h.is_permanent}:
+            aside = _caches if only_caching else _is_temporary
+            if temporary := {handle.hook.id for handle in point.fwd_hooks if aside(handle)}:
                 kept.setdefault(point, dict(point._forward_hooks))
                 for key in temporary:
                     point._forward_hooks.pop(key, None)

@@ -41,7 +41,7 @@ class Trace:
         names = [Site(i, 0, part).hook for i in layers for part in _PARTS]
         names += [Site(i, None, part).hook for i in layers for part in _LAYER_PARTS]
         hooks = {name: partial(visit, name) for name in names if name in backend.hook_dict}
-        with backend.evaluating():
+        with backend.evaluating(), backend.without_hooks(only_caching=True):
             try:
                 logits = backend.call(self.tokens, hooks)
             except (RuntimeError, LookupError):  # A hook that is written for one batch of inputs.

@@ -20,7 +20,6 @@ from circuits.rules.finding import Finding
 from circuits.rules.fitting import Attention, Queries, Score
 from circuits.runs import run
 from circuits.sites import Site, heads, parse_head
-from circuits.vocab import Vocab
 
 _MAX_CELLS = 2_000_000  # inputs × queries × keys
 _BETTER_THAN_GUESSING = 0.1
@@ -80,8 +79,7 @@ def together(model: Model, data: Inputs, found: Mapping[str, Sequence[Finding]])
     accepted = [finding for its in found.values() for finding in its if finding.survives]
     if not accepted:
         raise CircuitsError("No rule was accepted, so there is nothing to force.")
-    adapter = Adapter(model)
-    data = _named(adapter, adapter.prepare(data))
+    data = Adapter(model).named(data)
     return run(model, data, [each.forced() for each in accepted if each.queries.mask(data).any()])
 
 
@@ -101,19 +99,13 @@ def _two_samples(
         pair = source, test
 
     def ready(inputs: Inputs) -> Data:
-        data = _named(adapter, adapter.prepare(inputs)).to("cpu")
+        data = adapter.named(inputs).to("cpu")
         data = data[: limit(data)]
         if data.answers is None:
             data = replace(data, answers=run(adapter.model, data).predicted)
         return data
 
     return ready(pair[0]), ready(pair[1] if test is None else test)
-
-
-def _named(adapter: Adapter, data: Data) -> Data:
-    if data.vocab is not None:
-        return data
-    return replace(data, vocab=Vocab.numbered(adapter.cfg.d_vocab, adapter.n_outputs))
 
 
 def _halves(data: Data, seed: int) -> tuple[Data, Data]:

@@ -122,6 +122,8 @@ def mixture(
             "This mixer has no softmax, so its weights do not sum to one and real inputs do not "
             "lie on the α-simplex. Probe a +sftm mixer."
         )
+    if isinstance(example, Data):
+        example = Adapter(model).named(example)
     vocab = example.require_vocab() if isinstance(example, Data) else example.vocab
     listed = [corners] if isinstance(corners, str) else corners
     keys: list[Key] = []

@@ -162,3 +162,12 @@ def test_a_mean_makes_no_float64_on_the_models_device(monkeypatch):
     expected = run(model, TOKENS, ablate.mean("L0H0", OTHER)).logits
     model.add_hook("blocks.0.attn.hook_z", lambda z, hook: z.as_subclass(OnDevice))
     close(run(model, TOKENS, ablate.mean("L0H0", OTHER)).logits, expected)
+
+
+def test_checking_weights_leaves_the_callers_cache_alone():
+    model = tiny()
+    cache = model.add_caching_hooks()
+    model(TOKENS)
+    before = dict(cache)
+    decompose.qk(model, "L0H0", approximate=True)
+    assert all(cache[name] is before[name] for name in before)

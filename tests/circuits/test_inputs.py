@@ -23,6 +23,7 @@ from circuits import (
     where,
     wiring,
 )
+from circuits.model import Adapter
 from tests.lens import LENGTHS, OTHER, REAL, ROWS, TOKENS, alone, seen, tiny, with_tokenizer
 from tests.reference import close
 
@@ -54,6 +55,24 @@ def test_ids_labels_and_positions_come_in_any_container(model, form):
     assert where.position(form(LENGTHS - 1)).mask(data).equal(where.ANSWER.mask(data))
     assert where.token(form(TOKENS[0, :2])) == where.token(*TOKENS[0, :2].tolist())
     assert data[form(torch.tensor([2, 0]))].lengths.tolist() == [5, 7]
+
+
+def test_a_column_of_labels_and_a_numpy_seed(model):
+    assert run(model, Data(TOKENS, model(TOKENS)[:, -1:].argmax(-1))).accuracy == 1
+    assert "seed 2" in repr(ablate.resample("L0H0", OTHER, seed=np.int64(2)))
+
+
+def test_many_padded_inputs_run_by_length_and_come_back_in_order(model):
+    data = Data(TOKENS.repeat(12, 1), lengths=(LENGTHS - 1).repeat(12))
+    other = Data(OTHER.repeat(12, 1), mask=data.mask)
+    edits = [
+        ablate.mean("L0H0", other),
+        ablate.resample("L0H1", other, at=where.position(data.last)),
+        patch.path("L0H2", "L1H0.k", other),
+        force.attention("L1H1", force.PREVIOUS, fallback=force.SELF),
+    ]
+    assert not isinstance(next(Adapter(model).batches(data, 64, by_length=True))[0], slice)
+    close(run(model, data, edits).logits, run(model, data, edits, fast=False).logits)
 
 
 def test_a_position_for_each_row_follows_its_row_through_batches(model):
