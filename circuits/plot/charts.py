@@ -1,11 +1,13 @@
 """Bar, line and scatter charts of a table."""
 
+import math
 from collections.abc import Sequence
 
 from circuits.errors import CircuitsError
 from circuits.plot.style import Figure, finish, text, texts
 from circuits.table import Table
 
+_MOST_LABELS = 40
 _MARKERS = ("circle-open", "square-open", "diamond-open", "x-thin-open", "cross-thin-open")
 
 
@@ -20,7 +22,9 @@ def bars(table: Table, columns: Sequence[str] | None = None, y_title: str = "") 
 
     frame = table.frame if columns is None else table.frame[list(columns)]
     # The values of many bars would be too small to read.
-    labels = {c: list(cells) if len(frame) <= 40 else None for c, cells in table.cells().items()}
+    labels = {
+        c: list(cells) if len(frame) <= _MOST_LABELS else None for c, cells in table.cells().items()
+    }
     figure = go.Figure(
         [
             go.Bar(x=texts(frame.index), y=frame[c].tolist(), name=text(c), text=labels[c])
@@ -70,6 +74,8 @@ def lines(table: Table, y_title: str = "", log_y: bool = False) -> Figure:
 def scatter(table: Table) -> Figure:
     """A labelled point for each row, placed by the first two columns on axes of one scale.
 
+    Of more than 40 points, evenly spaced rows are labelled; hovering names the others.
+
     >>> scatter(circuits.embeddings.directions(model, task.vocab)).data[0].text[:2]
     ('a', 'b')
     """
@@ -78,9 +84,11 @@ def scatter(table: Table) -> Figure:
     if table.frame.shape[1] < 2:
         raise CircuitsError(f"A scatter plot needs two columns; '{table.title}' has fewer.")
     x, y = table.frame.iloc[:, 0], table.frame.iloc[:, 1]
-    points = go.Scatter(x=x.tolist(), y=y.tolist(), text=texts(x.index), mode="markers+text")
+    names, step = texts(x.index), math.ceil(len(x) / _MOST_LABELS)
+    labels = [name if i % step == 0 else "" for i, name in enumerate(names)]
+    points = go.Scatter(x=x.tolist(), y=y.tolist(), text=labels, hovertext=names)
     figure = go.Figure(points)
-    figure.update_traces(textposition="top center", textfont_size=12 if len(x) <= 40 else 9)
+    figure.update_traces(mode="markers+text", textposition="top center")
     figure.update_xaxes(title=text(x.name))
     figure.update_yaxes(title=text(y.name), scaleanchor="x")
     return finish(figure, table.title, height=520)

@@ -84,6 +84,7 @@ def _importance(case: Experiment, data: Data, other: Data) -> Table:
     if not data.plain:
         ways["averaging"] = wiring.importance(case.model, data, other, mlps=True, averaged=True)
     frame = pd.DataFrame({way: each.frame.iloc[:, 0] for way, each in ways.items()})
+    frame = frame.rename_axis(columns="by")
     return Table("Answers changed by removing a part", frame, ways["resampling"].method)
 
 

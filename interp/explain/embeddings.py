@@ -50,7 +50,8 @@ def _commonest(case: Experiment) -> list[str]:
     seen = {
         name: counts[i] for name, i in zip(vocab.symbols, vocab.ids(vocab.symbols), strict=True)
     }
-    return sorted((name for name in seen if seen[name]), key=lambda name: -seen[name])[:_MOST_SHOWN]
+    common = set(sorted(seen, key=lambda name: -seen[name])[:_MOST_SHOWN])
+    return [name for name in vocab.symbols if name in common and seen[name]]
 
 
 def _sentence(waves: embeddings.Waves, names: list[str]) -> str:

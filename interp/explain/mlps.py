@@ -77,8 +77,12 @@ def _neurons(
     case: Experiment, name: str, data: Data, other: Data
 ) -> tuple[dict[str, Any], list[Any]]:
     ranked = mlps.neurons(case.model, name, data, other)
-    largest = list(ranked.sizes.frame.index[:_SHOWN_NEURONS])
-    tops = mlps.top_inputs(case.model, largest, data)
+    largest = list(ranked.sizes.frame.index[: 10 * _SHOWN_NEURONS])
+    # Training often leaves several copies of one neuron.
+    unlike: dict[frozenset[str], tuple[str, Table]] = {}
+    for neuron, top in mlps.top_inputs(case.model, largest, data).items():
+        unlike.setdefault(frozenset(top.frame.index), (neuron, top))
+    tops = dict(list(unlike.values())[:_SHOWN_NEURONS])
     rows = [
         {"neuron": neuron, "most active at [ ]": text, "activation": f"{value:.3g}"}
         for neuron, top in tops.items()
@@ -90,7 +94,7 @@ def _neurons(
         "kept": ranked.kept[str(ranked.enough), "answers kept"],
         "top_inputs": {neuron: list(top.frame.index) for neuron, top in tops.items()},
     }
-    examples = f"The largest, and where they are most active among {data.describe()}:"
+    examples = f"The largest neurons that differ in their top inputs, among {data.describe()}:"
     kept = figure("bars", ranked.kept, y_title="share of answers")
     enough = (
         f"The largest {ranked.enough:,} of {result['count']:,} keep {percent(result['kept'], 0)} "

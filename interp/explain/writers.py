@@ -36,9 +36,10 @@ def backups(case: Experiment, data: Data, other: Data) -> Evidence:
     if alone >= MATTERS or together < MATTERS:
         return Evidence()
     writers = name_parts(names)
+    few = f"at most {percent(alone, 0)}" if alone else "0%"
     sentences = [
         f"{writers[0].upper()}{writers[1:]} write the answer, and back each other up: averaging "
-        f"one's path to the logits changes at most {percent(alone, 0)} of answers, and averaging "
+        f"one's path to the logits changes {few} of answers, and averaging "
         f"them together {percent(together, 0)}."
     ]
     by_position = changed(ablate.resample("L0.resid_pre", other)) == 0

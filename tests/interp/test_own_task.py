@@ -40,7 +40,7 @@ def test_first_unique_with_layer_norm_from_the_command_line(cli, tmp_path):
     assert "runs no code" in cli("explain", "m").err
     report = cli("explain", "m", "--task", "task.py", "--samples", 500, "--json").json
     assert report["partition"] == {}
-    assert "circuit" in [b.get("plot") for s in report["sections"] for b in s["blocks"]]
+    assert "diagram" in [b.get("plot") for s in report["sections"] for b in s["blocks"]]
     assert len(report["importance"]) == len(report["rules"]) == 8
     assert (
         cli("predict", "m", "abacb", "--task", "task.py", "--json").json["predictions"][0]["answer"]

@@ -115,7 +115,8 @@ def test_from_the_command_line(task, cli):
     assert {example["input"] for example in found["counterexamples"]} <= wrong
     report = cli("explain", "m", "--task", source, "--samples", 500, "--json")
     assert report.code == 0, report.err
-    assert len(report.json["rules"]) == len(report.json["importance"]) > 0
+    weighed = [name for name in report.json["importance"] if not name.endswith(".mlp")]
+    assert weighed and list(report.json["rules"]) == weighed
 
 
 @pytest.mark.slow
