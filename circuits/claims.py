@@ -31,9 +31,9 @@ def near(published: Numbers, within: float = 0.0, relative: float = 0.0) -> Expe
     >>> Claim("c", "About a half", near(0.5, within=0.05)).check(0.53).verdict
     'holds'
     """
-    slack = " + ".join(
-        [f"{within:g}"] * bool(within or not relative) + [f"{relative:.0%}"] * bool(relative)
-    )
+    slack = f"{within:g}"
+    if relative:
+        slack = f"{slack} + {relative:.0%}" if within else f"{relative:.0%}"
 
     def test(measured: Numbers) -> object:
         if np.ndim(published) and np.shape(measured) != np.shape(published):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from circuits import attention, heads, partition, patch, rules, run, where
 from circuits.conditions import Symbols, Tokens
 from circuits.force.content import BySize, Match, Preference
-from circuits.force.rule import Pick, Priority, Rule
+from circuits.force.nodes import Pick, Priority, Rule
 from circuits.model import Model
 from circuits.sites import parse_head
 from models import UniqueCount

@@ -8,7 +8,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuits.errors import CircuitsError
-from circuits.force.rule import PREVIOUS, AttentionBatch, Pattern, Rule
+from circuits.force.nodes import AttentionBatch, Pattern, Rule
+from circuits.force.rule import PREVIOUS
 from circuits.sites import Site, parse_head
 from circuits.where import At, Where, as_where, symbol
 

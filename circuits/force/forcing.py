@@ -9,7 +9,7 @@ from torch import Tensor
 
 from circuits.data import Data
 from circuits.errors import CircuitsError
-from circuits.force.rule import AttentionBatch, Rule, as_rule
+from circuits.force.nodes import AttentionBatch, Rule, as_rule
 from circuits.intervention import Context, Intervention, Plan, Reader
 from circuits.model import Adapter
 from circuits.model.checks import tolerance

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuits import force, where
-from circuits.force.rule import Rule
+from circuits.force.nodes import Rule
 from circuits.rules.finding import FITS, Finding
 from circuits.rules.fitting import Attention, Candidate, Queries
 from circuits.rules.queries import Kind

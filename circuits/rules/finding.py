@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from circuits import force
-from circuits.force.rule import Pick, Rule
+from circuits.force.nodes import Pick, Rule
 from circuits.intervention import Intervention
 from circuits.table import number, percent
 from circuits.where import ANYWHERE, Where
@@ -67,7 +67,7 @@ class Finding:
     def action(self) -> str:
         """Such as `attends to b, else BOS`."""
         if isinstance(self.rule, Pick) and self.rule.which == "evenly":
-            keys = "all that it can see" if self.rule.keys == ANYWHERE else self.rule.keys
+            keys = "all visible positions" if self.rule.keys == ANYWHERE else self.rule.keys
             return f"attends {'roughly ' if self.soft else ''}evenly to {keys}"
         target = str(self.rule).replace(" of symbols", " of the symbols")
         return f"attends {'most ' if self.soft else ''}to {target}"

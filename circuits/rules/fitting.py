@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from circuits.data import Data
-from circuits.force.rule import AttentionBatch, Pattern, Rule
+from circuits.force.nodes import AttentionBatch, Pattern, Rule
 from circuits.model import Adapter
 from circuits.model.checks import working
 from circuits.runs import run

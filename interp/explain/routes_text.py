@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from circuits.conditions import Symbols
-from circuits.force.rule import Pick
+from circuits.force.nodes import Pick
 from circuits.routes import Route
 from circuits.routes.measuring import AT_ANSWER, AT_CHANGE, COSINE, LATER, WHOLE_COSINE, WHOLE_SIZE
 from circuits.rules import Finding

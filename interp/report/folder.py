@@ -9,11 +9,12 @@ from typing import Any
 
 from circuits import files
 from circuits.errors import CircuitsError
+from circuits.model import Model
 
 RESULT, PAGE = "result.json", "report.html"
 
 
-def fingerprint(model: Any) -> str:
+def fingerprint(model: Model) -> str:
     """A short hash of a model's weights.
 
     >>> fingerprint(model) == fingerprint(models.load("unique-count")[0])

@@ -2,6 +2,7 @@
 
 from circuits.errors import CircuitsError
 from circuits.model import Model
+from circuits.model.backend import lens_class
 from models.architectures.base import Architecture, count_parameters, trainable
 from models.architectures.mixer import MIXERS, Mixer
 from models.architectures.positional import VARIANTS, Positional
@@ -29,7 +30,7 @@ def architecture_of(model: Model) -> Architecture:
     >>> architecture_of(model).n_heads
     4
     """
-    if type(model).__name__ == "HookedTransformer":
+    if type(model) is lens_class("HookedTransformer", "HookedTransformer"):
         return Transformer.of(model)
     if isinstance(getattr(model, "architecture", None), Architecture):
         return model.architecture

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from circuits import CircuitsError, force, where
-from circuits.force.rule import AttentionBatch
+from circuits.force.nodes import AttentionBatch
 from models import UniqueCount
 
 DATA = UniqueCount(4, 5).sample(12)
