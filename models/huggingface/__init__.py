@@ -23,4 +23,4 @@ def read(folder: Path, config: Mapping[str, Any], given: Task | None = None) -> 
         check_fit(model, given, str(folder))
         return model, given
     vocab = names.vocabulary(folder, config, model.cfg.d_vocab, tokenizer)
-    return model, UnknownTask(vocab, model.cfg.n_ctx, tokenizer)
+    return model, UnknownTask(vocab, model.cfg.n_ctx, tokenizer, model.cfg.default_prepend_bos)

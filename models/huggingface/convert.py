@@ -16,6 +16,7 @@ MAX_POSITIONS = 4096  # where positions are not learned, since each layer keeps 
 _TOLERANCE = 1e-4  # of the logits' size
 # TransformerLens configures these only by the names of released models. They are Llama's kin.
 _LIKE_LLAMA = ("gemma", "gemma2", "gemma3_text", "olmo", "olmo2")
+_SYNONYMS = {"swish": "silu", "gelu_python": "gelu", "gelu_accurate": "gelu_new"}
 
 
 def hooked(original: Any, folder: Path) -> Model:
@@ -50,6 +51,8 @@ def _convert(original: Any) -> Model:
         theirs.n_ctx = theirs.n_positions
     if hasattr(theirs, "hidden_activation"):
         theirs.hidden_act = theirs.hidden_activation
+    if theirs.model_type == "phi":
+        theirs.partial_rotary_factor = theirs.rope_parameters["partial_rotary_factor"]
     if theirs.model_type == "olmo":
         theirs.rms_norm_eps = 1e-5
     # It also goes by words in a model's path, so it is shown a folder whose name says nothing.
@@ -57,9 +60,11 @@ def _convert(original: Any) -> Model:
         theirs.save_pretrained(neutral)
         options = lens.convert_hf_model_config(neutral, trust_remote_code=False)
         options |= _corrections(theirs) | {"original_architecture": family}
+        options["act_fn"] = _SYNONYMS.get(options["act_fn"], options["act_fn"])
         if options.get("positional_embedding_type", "standard") != "standard":
             options["n_ctx"] = min(options["n_ctx"], MAX_POSITIONS)
-        model = construct(**options | {"tokenizer_name": None, "trust_remote_code": False})
+        options |= {"dtype": torch.float32, "tokenizer_name": None, "trust_remote_code": False}
+        model = construct(**options)
         weights = lens.get_pretrained_state_dict(neutral, model.cfg, original)
     model.load_state_dict(lens.fill_missing_keys(model, weights), strict=False)
     return model
@@ -73,7 +78,7 @@ def _corrections(theirs: Any) -> dict[str, Any]:
     if kind == "gpt_neo" and theirs.intermediate_size:
         found["d_mlp"] = theirs.intermediate_size
     if kind == "gpt_neox":
-        found["parallel_attn_mlp"] = theirs.use_parallel_residual
+        found["rotary_base"] = theirs.rope_parameters["rope_theta"]
     if kind in ("llama", *_LIKE_LLAMA) and getattr(theirs, "head_dim", None):
         found |= {"d_head": theirs.head_dim, "rotary_dim": theirs.head_dim}
     if kind == "olmo":

@@ -39,7 +39,7 @@ def attach_tokenizer(model: Model, folder: Path) -> Any:
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
     model.tokenizer = tokenizer
-    model.cfg.default_prepend_bos = tokenizer.bos_token is not None
+    model.cfg.default_prepend_bos &= tokenizer.bos_token is not None
     model.cfg.tokenizer_prepends_bos = tokenizer.encode("")[:1] == [tokenizer.bos_token_id]
     return tokenizer
 

@@ -105,6 +105,10 @@ class FileTask(UnknownTask):
         """The rows with these numbers, counted from 0."""
         return _take(self.rows, np.asarray(rows), None)
 
+    def encode(self, text: str) -> list[int]:
+        source = self.source
+        return source.encode(text) if isinstance(source, UnknownTask) else super().encode(text)
+
     def find(self, tokens: Sequence[int]) -> int | None:
         """The first row that is this input, if any is."""
         return self._index.get(tuple(tokens))

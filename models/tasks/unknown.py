@@ -18,8 +18,11 @@ class UnknownTask(Task):
 
     kind: ClassVar[str] = "unknown"
 
-    def __init__(self, vocab: Vocab, n_positions: int, tokenizer: Any = None) -> None:
+    def __init__(
+        self, vocab: Vocab, n_positions: int, tokenizer: Any = None, prepend_bos: bool = True
+    ) -> None:
         self._vocab, self._n_positions, self.tokenizer = vocab, n_positions, tokenizer
+        self._prepend_bos = prepend_bos
 
     def __repr__(self) -> str:
         return f"UnknownTask({self.vocab})"
@@ -60,13 +63,13 @@ class UnknownTask(Task):
         self.refuse()
 
     def encode(self, text: str) -> list[int]:
-        """The ids of a text. A tokenizer's BOS comes first; without one, every token is typed."""
+        """The ids of a text. Without a tokenizer, every token is typed, BOS too."""
         if (tokenizer := self.tokenizer) is None:
             return self.vocab.ids(text)
         ids, bos = tokenizer.encode(text, add_special_tokens=False), tokenizer.bos_token_id
         if tokenizer.unk_token_id in ids and tokenizer.unk_token not in text:
             raise CircuitsError(f"The tokenizer does not know every word of {text[:60]!r}.")
-        return [bos, *ids] if ids and bos not in (None, ids[0]) else ids
+        return [bos, *ids] if self._prepend_bos and ids and bos not in (None, ids[0]) else ids
 
     def parse(self, *texts: str) -> Data:
         """Whole inputs, with no answers."""
