@@ -132,12 +132,16 @@ class _Layout:
         for row in range(len(depths)):
             here, y = [name for name in names if self.row[name] == row], sum(heights[: row + 1])
             passing = {f.sender for f in flows if self.row[f.sender] < row < self.row[f.target]}
-            room = min(260.0, (_WIDTH - 40 * len(passing)) / len(here))
+            room = min(360.0, (_WIDTH - 40 * len(passing)) / len(here))
+            widest = max(
+                len(line) for n in here for line in [n, *circuit.captions.get(n, "").splitlines()]
+            )
+            room = min(room, max(170.0, _LETTER * (widest + 5)))
             left = (_WIDTH - room * len(here)) / 2
             for index, name in enumerate(here):
-                lines = textwrap.wrap(
-                    circuit.captions.get(name, ""), max(8, int(room / _LETTER) - 5)
-                )
+                letters = max(8, int(room / _LETTER) - 3)
+                caption = circuit.captions.get(name, "").splitlines()
+                lines = [line for each in caption for line in textwrap.wrap(each, letters)]
                 self.boxes[name], self.lines[name] = (left + room * (index + 0.5), y), lines
                 width = _LETTER * max(12, *map(len, [name, *lines])) + 10
                 self.sizes[name] = min(width, room - 8), _LINE * (len(lines) + 1) + 12

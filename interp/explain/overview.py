@@ -6,6 +6,7 @@ from typing import Any
 
 from circuits import force, heads
 from circuits.force.content import Match
+from circuits.model import Adapter
 from circuits.plot import Diagram, Flow
 from circuits.rules import Finding
 from circuits.table import percent
@@ -13,7 +14,8 @@ from interp.explain.stage import Evidence, Experiment, Stage, listing, on_transf
 from interp.report import figure, section
 
 _MATTERS = 0.02  # of the answers, that removing a head must change
-_MOST_SENTENCES, _LONGEST_CAPTION = 6, 110
+_LEGEND = {"kind": "A head's box lists its accepted attention rules, as query → key."}
+_MOST_SENTENCES, _LONGEST_CAPTION = 6, 140
 
 
 def heads_that_matter(case: Experiment) -> list[str]:
@@ -95,9 +97,14 @@ def circuit_diagram(case: Experiment, evidence: Sequence[Evidence]) -> list[dict
         head: [each for each in findings if each.survives]
         for head, findings in case.found.get("rules", {}).items()
     }
-    flows = [replace(flow, label=flow.label or _carried(flow, accepted)) for flow in drawn[-1]]
+    positional = Adapter(case.model).weights.position_codes is not None
+    embedded = "token and position" if positional else "the token"
+    flows = [
+        replace(flow, label=flow.label or _carried(flow.sender, drawn[-1], accepted, embedded))
+        for flow in drawn[-1]
+    ]
     captions = {head: _caption(findings) for head, findings in accepted.items()}
-    return [section("The circuit", figure("diagram", Diagram(flows, captions)))]
+    return [section("The circuit", figure("diagram", Diagram(flows, captions, _LEGEND)))]
 
 
 def _reaching_logits(flows: Sequence[Flow]) -> list[Flow]:
@@ -108,30 +115,36 @@ def _reaching_logits(flows: Sequence[Flow]) -> list[Flow]:
 
 
 def _caption(findings: Sequence[Finding]) -> str:
-    parts = [f"from {each.queries}: {_briefly(each)}" for each in findings]
-    if len({_briefly(each) for each in findings}) == 1 and findings[0].coverage > 0.99:
-        parts = [
-            f"from {listing([str(each.queries) for each in findings])}: {_briefly(findings[0])}"
-        ]
-    caption = "; ".join(parts)
+    queries: dict[str, list[str]] = {}
+    for each in findings:
+        queries.setdefault(_briefly(each), []).append(str(each.queries))
+    caption = "\n".join(f"{listing(its)} → {target}" for target, its in queries.items())
     return caption if len(caption) <= _LONGEST_CAPTION else "several rules: see the details"
 
 
 def _briefly(finding: Finding) -> str:
     if isinstance(finding.rule, Match) and finding.rule.is_induction:
         return "induction"
-    return "evenly" if finding.even else finding.action.removeprefix("attends ")
+    if finding.even:
+        return "everything, evenly"
+    return f"{finding.rule}, if any" if finding.coverage < 0.99 else str(finding.rule)
 
 
-def _carried(flow: Flow, accepted: dict[str, list[Finding]]) -> str:
-    """What a sender's output holds, as far as its accepted rules say."""
-    if flow.sender == "embed":
-        return "token and position"
-    findings = accepted.get(flow.sender, [])
+def _carried(
+    sender: str, flows: Sequence[Flow], accepted: dict[str, list[Finding]], embedded: str
+) -> str:
+    """What a sender's output holds, as far as its accepted rules or its inputs say."""
+    if sender == "embed":
+        return embedded
+    if sender.endswith(".mlp"):
+        reads = list(dict.fromkeys(flow.sender for flow in flows if flow.target == sender))
+        what = embedded if reads == ["embed"] else listing(reads or ["nothing"])
+        return f"a function of {what}" if 0 < len(reads) <= 2 else ""
+    findings = accepted.get(sender, [])
     if any(each.rule == force.PREVIOUS for each in findings):
         return "the previous token"
     if findings and all(each.even for each in findings):
-        return "the average of the input"
+        return "an average over the input"
     return "what it attends to" if findings else ""
 
 
