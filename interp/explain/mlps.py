@@ -121,7 +121,7 @@ def _sentence(group: dict[str, dict[str, Any]], writes: bool) -> str:
     changes = low if low == high else f"{low} to {high}"
     facts = [f"{ways} {'one' if several else 'it'} changes {changes} of answers"]
     if writes:
-        share = sum(each["lead"] for each in its)
+        share = round(sum(each["lead"] for each in its), 3)
         opposed = ", since other parts work against it" if share > 1.005 else ""
         facts.append(f"{own} direct share of the answer's lead is {percent(share, 0)}{opposed}")
     together = " between them" if several and roles else ""
