@@ -46,13 +46,13 @@ def _convert(original: Any) -> Model:
 
     theirs, family = copy.deepcopy(original.config), type(original).__name__
     theirs.architectures = ["LlamaForCausalLM" if theirs.model_type in _LIKE_LLAMA else family]
+    if theirs.model_type == "phi":  # Its own branch reads a setting that transformers 5 moved.
+        theirs.architectures = ["GPTNeoXForCausalLM"]
     # Settings that TransformerLens reads under other names.
     if theirs.model_type == "gpt2":
         theirs.n_ctx = theirs.n_positions
     if hasattr(theirs, "hidden_activation"):
         theirs.hidden_act = theirs.hidden_activation
-    if theirs.model_type == "phi":
-        theirs.partial_rotary_factor = theirs.rope_parameters["partial_rotary_factor"]
     if theirs.model_type == "olmo":
         theirs.rms_norm_eps = 1e-5
     # It also goes by words in a model's path, so it is shown a folder whose name says nothing.
@@ -77,7 +77,7 @@ def _corrections(theirs: Any) -> dict[str, Any]:
         found["d_mlp"] = theirs.n_inner
     if kind == "gpt_neo" and theirs.intermediate_size:
         found["d_mlp"] = theirs.intermediate_size
-    if kind == "gpt_neox":
+    if kind in ("gpt_neox", "phi"):
         found["rotary_base"] = theirs.rope_parameters["rope_theta"]
     if kind in ("llama", *_LIKE_LLAMA) and getattr(theirs, "head_dim", None):
         found |= {"d_head": theirs.head_dim, "rotary_dim": theirs.head_dim}
