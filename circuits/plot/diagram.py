@@ -133,9 +133,8 @@ class _Layout:
             here, y = [name for name in names if self.row[name] == row], sum(heights[: row + 1])
             passing = {f.sender for f in flows if self.row[f.sender] < row < self.row[f.target]}
             room = min(360.0, (_WIDTH - 40 * len(passing)) / len(here))
-            widest = max(
-                len(line) for n in here for line in [n, *circuit.captions.get(n, "").splitlines()]
-            )
+            captions = "\n".join(circuit.captions.get(name, "") for name in here)
+            widest = max(map(len, captions.split("\n")))
             room = min(room, max(170.0, _LETTER * (widest + 5)))
             left = (_WIDTH - room * len(here)) / 2
             for index, name in enumerate(here):
