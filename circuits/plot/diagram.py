@@ -19,12 +19,13 @@ class Flow:
     """An arrow of a circuit's diagram, from `embed`, a head or an MLP.
 
     It ends in a head's `.q`, `.k` or `.v`, an MLP or `logits`. `label` says in a few words what
-    flows along it, if that is known.
+    flows along it, if that is known. `strength`, from 0 to 1, sets its width.
     """
 
     sender: str
     receiver: str
     label: str = ""
+    strength: float = 1.0
 
     @property
     def port(self) -> str:
@@ -79,7 +80,7 @@ def diagram(circuit: Diagram, title: str = "The circuit") -> Figure:
             x=xs,
             y=ys,
             mode="lines+markers",
-            line={"color": colour, "width": 1.6},
+            line={"color": colour, "width": 0.8 + 1.2 * flow.strength},
             marker={"symbol": "arrow", "angleref": "previous", "size": [0] * (len(xs) - 1) + [11]},
             name=_PORTS[flow.port],
             legendgroup=flow.port or "direct",

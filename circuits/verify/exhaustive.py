@@ -37,12 +37,14 @@ def exhaustive(
     resume: PathLike | None = None,
     threads: int | None = None,
     keep_progress: bool = False,
+    bounds: bool = True,
 ) -> Verification:
     """Check every input, or every one `containing` any of some symbols and `without` others.
 
     Every word over the symbols is an input, if the task admits it and gives it an answer.
     Progress is kept in the file `resume` until the check ends, and a rerun goes on from it.
     With `keep_progress` the file stays, for the caller to remove once the result is safe.
+    `bounds=False` runs the model on every input, which for a few is quicker than compiling.
 
     >>> model, task = models.planted({"L1H0": "abc"}, models.UniqueCount(4, 3))  # d is not counted
     >>> found = exhaustive(model, task)
@@ -55,7 +57,7 @@ def exhaustive(
             f"[{local[0]}] depends on an input's row and not only on the input, so it has no "
             "exact count. Use zero or mean ablation."
         )
-    obstacle = lattice.obstacle(model, space, interventions)
+    obstacle = lattice.obstacle(model, space, interventions) if bounds else "they are switched off"
     parameters = sum(weight.numel() for weight in model.parameters())
     limit = min(_MAX_INPUTS, _MAX_WORK // (space.width * parameters))
     if obstacle and space.n_words > limit:

@@ -65,7 +65,7 @@ def mistakes(case: Experiment) -> Evidence:
         if isinstance(task, FileTask):
             found = check_rows(model, task, first=_searched(case))
         elif Space.of(task).n_words <= case.affordable(_ENUMERATION_WORK, 2000, _MOST_ENUMERATED):
-            found = verify.exhaustive(model, task)
+            found = verify.exhaustive(model, task, bounds=False)
         else:
             found = verify.search(model, task, n=_searched(case), seed=case.seed)
     except CircuitsError as error:

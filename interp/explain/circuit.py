@@ -54,7 +54,7 @@ def circuit(case: Experiment) -> Evidence:
         results["circuit"].append(_entry(sender, receiver, float(row[way]), way))
         # It matters across positions, but not across inputs at one position.
         by_position = row.get("resampling", 1) < MATTERS / 5
-        flows.append(Flow(sender, receiver, "position" if by_position else ""))
+        flows.append(Flow(sender, receiver, "position" if by_position else "", float(row[way])))
     case.found["circuit"] = results["circuit"]
     texts = [_PATHS if "resampling" in tables else "No two inputs have the same length."]
     if "averaging" in tables:

@@ -14,8 +14,8 @@ from interp.explain.stage import Evidence, Experiment, Stage, listing, on_transf
 from interp.report import figure, section
 
 _MATTERS = 0.02  # of the answers, that removing a head must change
-_LEGEND = {"kind": "A head's box lists its accepted attention rules, as query → key."}
-_MOST_SENTENCES, _LONGEST_CAPTION = 6, 140
+_LEGEND = "A head's box lists its accepted attention rules, as query → key."
+_MOST_SENTENCES, _LONGEST_CAPTION, _MOST_ARROWS = 6, 140, 18
 
 
 def heads_that_matter(case: Experiment) -> list[str]:
@@ -93,6 +93,10 @@ def circuit_diagram(case: Experiment, evidence: Sequence[Evidence]) -> list[dict
     drawn = [flows for each in evidence if (flows := _reaching_logits(each.flows))]
     if not drawn:
         return []
+    shown, legend = drawn[-1], _LEGEND
+    if len(shown) > _MOST_ARROWS and len({flow.strength for flow in shown}) > 1:
+        shown = _reaching_logits(shown, _MOST_ARROWS)
+        legend += f" These are {len(shown)} of the {len(drawn[-1])} paths that matter, by strength."
     accepted = {
         head: [each for each in findings if each.survives]
         for head, findings in case.found.get("rules", {}).items()
@@ -101,17 +105,23 @@ def circuit_diagram(case: Experiment, evidence: Sequence[Evidence]) -> list[dict
     embedded = "token and position" if positional else "the token"
     flows = [
         replace(flow, label=flow.label or _carried(flow.sender, drawn[-1], accepted, embedded))
-        for flow in drawn[-1]
+        for flow in shown
     ]
     captions = {head: _caption(findings) for head, findings in accepted.items()}
-    return [section("The circuit", figure("diagram", Diagram(flows, captions, _LEGEND)))]
+    return [section("The circuit", figure("diagram", Diagram(flows, captions, {"kind": legend})))]
 
 
-def _reaching_logits(flows: Sequence[Flow]) -> list[Flow]:
-    reached = {"logits"}
-    while more := {flow.sender for flow in flows if flow.target in reached} - reached:
-        reached |= more
-    return [flow for flow in dict.fromkeys(flows) if flow.target in reached]
+def _reaching_logits(flows: Sequence[Flow], most: int | None = None) -> list[Flow]:
+    """From the logits down, always the strongest arrow that joins what is already there."""
+    left, kept, reached = list(dict.fromkeys(flows)), set[Flow](), {"logits"}
+    while len(kept) != most and (joining := [flow for flow in left if flow.target in reached]):
+        # A box that nothing feeds would look as if it came from nowhere.
+        fed = {flow.target for flow in kept}
+        flow = max(joining, key=lambda flow: (flow.target not in fed, flow.strength))
+        left.remove(flow)
+        kept.add(flow)
+        reached.add(flow.sender)
+    return [flow for flow in dict.fromkeys(flows) if flow in kept]
 
 
 def _caption(findings: Sequence[Finding]) -> str:

@@ -83,7 +83,11 @@ def test_max_of_list_trains_and_is_explained(cli):
     assert cli("predict", "m", "3 9 2 0 4", "--json").json["predictions"][0]["prediction"] == "9"
     report = cli("explain", "m", "--samples", 500, "--json").json
     assert max(report["importance"].values()) > 0.1
-    assert sum("heatmap" in json.dumps(section) for section in report["sections"]) == 4
+    (tables,) = (section for section in report["sections"] if section["title"] == "Token tables")
+    assert [block["options"]["title"] for block in tables["blocks"][1:]] == [
+        "QK tables",
+        "OV tables",
+    ]
 
 
 def test_the_april_puzzles_layout(tmp_path):

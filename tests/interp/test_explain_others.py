@@ -1,0 +1,90 @@
+"""`explain` on models that others trained, and the sentences that it must not get wrong."""
+
+import pytest
+
+import models
+from circuits import force, run
+from circuits.plot import Flow
+from interp.explain import explain, overview
+from interp.report import Report, render
+
+
+def explained(cli, external, name):
+    folder = external / "zoo" / name
+    done = cli("explain", folder, "--data", folder / "inputs.jsonl", "--json")
+    assert done.code == 0, done.err
+    return done.json, " ".join(done.json["mechanism"])
+
+
+@pytest.mark.slow
+def test_a_copier_is_explained_at_every_answer(cli, external):
+    report, opening = explained(cli, external, "copy")
+    assert 0 <= opening.index("previous token") < opening.index("induction")
+    assert report["rules_together"] >= 0.95 and report["input_accuracy"] == 1
+
+    # Its last answer alone suggests this rule, which is wrong at nearly all the others.
+    model, task = models.load(external / "zoo/copy", data=external / "zoo/copy/inputs.jsonl")
+    forced = force.attention("L1H0", "<sep>", fallback=force.UNCHANGED)
+    assert run(model, task.sample(50), forced).accuracy < 0.2
+    assert "<sep>" not in [each["rule"] for each in report["rules"]["L1H0"]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "phrases"),
+    [("sort", ["the next larger number"]), ("most-frequent", ["attend evenly", "L0.mlp"])],
+)
+def test_the_opening_names_the_mechanism(cli, external, name, phrases):
+    _, opening = explained(cli, external, name)
+    assert [phrase for phrase in phrases if phrase not in opening] == []
+
+
+@pytest.mark.slow
+def test_a_rule_that_fits_but_fails_is_not_in_the_opening(cli, external):
+    report, opening = explained(cli, external, "dyck-2")
+    assert "evenly" not in opening and report["rules_together"] is None
+    assert any("forcing it does harm" in sentence for sentence in report["findings"])
+
+
+@pytest.mark.slow
+def test_a_head_that_finds_the_maximum_is_not_said_to_look_for_nine(cli, external):
+    report = cli("explain", external / "puzzles/2026-04-1a", "--json").json
+    (finding,) = report["rules"]["L0H3"]
+    assert (finding["rule"], finding["coverage"]) == ("the largest number", 1)
+    assert "L0H3 attends to the largest number" in " ".join(report["mechanism"])
+    assert report["search"]["method"]["kind"] == "exhaustive"
+
+
+@pytest.mark.slow
+def test_every_forced_figure_has_its_baseline():
+    # This model never counts d, so it is wrong on most inputs, forced or not.
+    model, task = models.planted({"L1H0": "a", "L1H1": "bc"}, models.UniqueCount(4, 4), 2)
+    report = explain(model, task, n=500)
+    unforced = run(model, task.two_samples(500)[1]).accuracy
+    forced = [each for its in report["rules"].values() for each in its if each["rule"]]
+    assert forced and unforced < 0.5
+    for each in forced:
+        assert f"(unforced {unforced:.3f})" in each["sentence"] and "covers" in each["sentence"]
+
+
+def test_the_diagram_keeps_strong_arrows_that_reach_the_logits():
+    chain = [Flow("embed", "L0H0.v", strength=0.1), Flow("L0H0", "logits", strength=0.9)]
+    weak, stray = Flow("L0H1", "logits", strength=0.5), Flow("embed", "L0H2.q")
+    assert overview._reaching_logits([*chain, weak, stray]) == [*chain, weak]
+    assert overview._reaching_logits([*chain, weak, stray], most=2) == chain
+
+
+def test_a_page_puts_the_mechanism_first_and_links_each_section():
+    sections = [{"title": f"<part {i}>", "blocks": [{"text": "words"}]} for i in range(3)]
+    report = Report.of("T", {}, {"mechanism": ["It copies."]}, ["It copies.", "Mostly."], sections)
+    body = render.page(report.content).split("<body>")[1]
+    order = [
+        "How it works",
+        "It copies.",
+        "How much",
+        "Mostly.",
+        'href="#section-3"',
+        'id="section-3"',
+    ]
+    assert [body.index(text) for text in order] == sorted(body.index(text) for text in order)
+    assert "<part" not in body and "It copies.\n\nMostly." in repr(report)
