@@ -54,7 +54,12 @@ def accepts(new, old):
     """Whether `new` is `old` with, at most, optional parameters added where no call has any."""
     (positional, keywords), (old_positional, old_keywords) = parameters(new), parameters(old)
     added = [*positional[len(old_positional) :], *(keywords - old_keywords)]
-    kept = positional[: len(old_positional)] == old_positional and keywords >= old_keywords
+    # A parameter that was required may gain a default.
+    relaxed = [
+        (*now[:2], None) if then[2] is None else now
+        for now, then in zip(positional, old_positional, strict=False)
+    ]
+    kept = relaxed == old_positional and keywords >= old_keywords
     return kept and all(default is not None for _, _, default in added)
 
 
@@ -63,6 +68,7 @@ def accepts(new, old):
     [
         ("(a, b=1, *, c=2)", True),
         ("(a, b=1, d=0, *, e=0, c=2)", True),
+        ("(a=0, b=1, *, c=2)", True),
         ("(a, d=0, b=1, *, c=2)", False),
         ("(x, b=1, *, c=2)", False),
         ("(a, b=0, *, c=2)", False),
@@ -107,7 +113,8 @@ def test_a_module_keeps_its_names_and_signatures(name):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_command_keeps_its_arguments_and_flags(command):
     now, then = set(surface.options(command)), set(COMMANDS[command])
-    assert then - now == set()
+    relaxed = {line.partition(" default=")[0] + " required" for line in now}
+    assert then - now - relaxed == set()
     assert [line for line in now - then if line.endswith("required")] == []
 
 
