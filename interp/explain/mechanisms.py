@@ -1,6 +1,6 @@
 """What each head attends to: its rules, forced one at a time and together, and its token tables."""
 
-from circuits import CircuitsError, Table, decompose, rules, run
+from circuits import CircuitsError, Data, Table, decompose, rules, run
 from circuits.sites import parse_head
 from circuits.table import number, percent
 from interp.explain import budget
@@ -42,13 +42,27 @@ def each_head(case: Experiment) -> Evidence:
     kept = 1 - int(changed.sum()) / len(clean.correct_inputs)
     which = "the one accepted attention rule forced"
     if accepted > 1:
-        which = f"all {accepted} accepted attention rules forced at once"
+        which = f"{'both' if accepted == 2 else f'all {accepted}'} accepted attention rules forced at once"
     finding = (
         f"With {which}, {percent(kept)} of {len(clean.correct_inputs):,} fresh inputs are answered "
         f"as before (accuracy {number(forced.accuracy)}; unforced {number(clean.accuracy)})."
     )
+    if (share := _share_forced(case, fresh)) < 0.995:
+        finding += (
+            f" The rules decide {percent(share, 0)} of the queries of the heads that matter; "
+            "the other queries attend as they like."
+        )
     together = {"rules_together": kept, "rules_together_method": forced.method}
     return Evidence(results | together, [finding], sections)
+
+
+def _share_forced(case: Experiment, data: Data) -> float:
+    findings = [each for head in heads_that_matter(case) for each in case.found["rules"][head]]
+    counts = [int(each.queries.mask(data).sum()) for each in findings]
+    pairs = zip(findings, counts, strict=True)
+    return (
+        sum(each.coverage * n for each, n in pairs if each.survives) / sum(counts) if counts else 1
+    )
 
 
 def _token_tables(case: Experiment) -> list[dict[str, object]]:

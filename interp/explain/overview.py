@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from circuits import force, heads
+from circuits import ablate, force, heads, run, where
+from circuits.conditions import Tokens
 from circuits.force.content import Match
 from circuits.model import Adapter
 from circuits.plot import Diagram, Flow
 from circuits.rules import Finding
 from circuits.table import percent
+from interp.explain import budget
 from interp.explain.stage import Evidence, Experiment, Stage, listing, on_transformer
 from interp.report import figure, section
 
@@ -19,9 +21,20 @@ _MOST_SENTENCES, _LONGEST_CAPTION, _MOST_ARROWS = 6, 140, 18
 
 
 def heads_that_matter(case: Experiment) -> list[str]:
-    """All of them, if none matters alone: they may back each other up."""
-    names, importance = heads(case.model), case.found.get("importance", {})
-    return [name for name in names if importance.get(name, 0) >= _MATTERS] or names
+    """Those that matter alone; or else all, if they back each other up."""
+    if "heads" not in case.found:
+        names, importance = heads(case.model), case.found.get("importance", {})
+        alone = [name for name in names if importance.get(name, 0) >= _MATTERS]
+        case.found["heads"] = alone or (names if _matter_together(case, names) else [])
+    return case.found["heads"]
+
+
+def _matter_together(case: Experiment, names: Sequence[str]) -> bool:
+    data, other = budget.samples(case, budget.circuit_inputs(case))
+    clean = run(case.model, data)
+    cuts = ablate.resample(names, other), ablate.mean(names, other, where.ANSWER, pooled=True)
+    changed = max(int(run(case.model, data, cut).changed(clean).sum()) for cut in cuts)
+    return changed >= _MATTERS * int(data.scored.sum())
 
 
 def attention_summary(case: Experiment) -> Evidence:
@@ -50,7 +63,13 @@ def _clauses(findings: Iterable[Finding]) -> Iterator[tuple[str, str]]:
             action += ", fetching the previous token"
         if (least := min(each.coverage for each in group)) < 0.99:
             action += f", where there is one ({percent(least, 0)} of those queries)"
-        yield " and from ".join(str(each.queries) for each in group), action
+        yield " and from ".join(map(_queries, group)), action
+
+
+def _queries(finding: Finding) -> str:
+    """A bare number would read as a position."""
+    numbers = isinstance(finding.queries, Tokens) and str(finding.queries)[0].isdigit()
+    return f"the token {finding.queries}" if numbers else str(finding.queries)
 
 
 def _sentence(names: Sequence[str], clauses: Sequence[tuple[str, str]]) -> str:
@@ -64,14 +83,17 @@ def _sentence(names: Sequence[str], clauses: Sequence[tuple[str, str]]) -> str:
 
 
 def _unexplained(case: Experiment, found: dict[str, list[Finding]]) -> list[str]:
+    if not found:
+        least = percent(_MATTERS, 0)
+        return [f"No head matters: removing them all at once changes under {least} of answers."]
     if not any(each.rule for its in found.values() for each in its):
         return ["No attention rule fits any head that matters."]
     gaps: dict[str, list[str]] = {}
     for head, findings in found.items():
         for each in (each for each in findings if not each.survives):
-            gap = f"from {each.queries}, where no rule fits"
+            gap = f"from {_queries(each)}, where no rule fits"
             if each.rule:
-                gap = f"from {each.queries}, where “{each.action}” fits but forcing it does harm"
+                gap = f"from {_queries(each)}, where “{each.action}” fits but forcing it does harm"
             gaps.setdefault(gap, []).append(head)
     sentences = []
     if gaps:
