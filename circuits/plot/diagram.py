@@ -1,5 +1,6 @@
 """A circuit as boxes and labelled arrows, with the input at the bottom."""
 
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -73,6 +74,8 @@ def diagram(circuit: Diagram, title: str = "The circuit") -> Figure:
         taken.append(((x, y), (w, h)))
 
     named: set[str] = set()
+    labelled: set[tuple[str, str, str]] = set()
+    last_legs = {flow: layout.route(flow)[-2:] for flow in circuit.flows}
     for flow in circuit.flows:
         xs, ys = zip(*(points := layout.route(flow)), strict=True)
         colour = _COLOURS[flow.port]
@@ -89,10 +92,19 @@ def diagram(circuit: Diagram, title: str = "The circuit") -> Figure:
             hovertext=text(f"{flow.sender} → {flow.receiver} {flow.label}"),
         )
         named.add(flow.port)
-        if flow.label:
+        if flow.label and (flow.sender, flow.target, flow.label) not in labelled:
+            labelled.add((flow.sender, flow.target, flow.label))
             lines = textwrap.wrap(flow.label, 22)
             size = _LETTER * max(map(len, lines)), _LINE * len(lines)
-            x, y = _free_place(points[-2], points[-1], size, taken)
+            others = [
+                leg
+                for f, leg in last_legs.items()
+                if (f.sender, f.target) != (flow.sender, flow.target)
+            ]
+            crossing = [
+                (point, (5.0, 5.0)) for leg in others for point in _along(leg[0], leg[1], 60)
+            ]
+            x, y = _free_place(points[-2], points[-1], size, taken + crossing)
             taken.append(((x, y), size))
             style = {"font": {"size": 10, "color": colour}, "bgcolor": "rgba(255,255,255,0.9)"}
             words = "<br>".join(map(text, lines))
@@ -180,8 +192,11 @@ def _free_place(
             total += max(0, x) * max(0, y)
         return total
 
-    shares = sorted((step / 20 for step in range(3, 18)), key=lambda share: abs(share - 0.45))
-    places = [
-        (start[0] + t * (end[0] - start[0]), start[1] + t * (end[1] - start[1])) for t in shares
-    ]
-    return min(places, key=covered)
+    places = _along(start, end, 30)[4:-4]
+    middle = places[len(places) // 2]
+    return min(places, key=lambda place: (round(covered(place)), math.dist(place, middle)))
+
+
+def _along(start: Point, end: Point, steps: int) -> list[Point]:
+    (x0, y0), (x1, y1) = start, end
+    return [(x0 + (x1 - x0) * i / steps, y0 + (y1 - y0) * i / steps) for i in range(steps + 1)]

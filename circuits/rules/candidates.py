@@ -33,6 +33,8 @@ def candidates(
         for names in sorted(lists, key=len)
     ]
     found += map(Candidate, (force.SELF, force.PREVIOUS))
+    order, complete = _favourites(head, rows, _FAVOURED, _LONGEST_ORDER)
+    found += [Candidate(force.to(name), names_tokens=True) for name in order[:1]]
     found += [Candidate(rule) for rule in _matches(earlier)]
     found += [Candidate(force.SAME_TOKEN), Candidate(force.AFTER_SAME_TOKEN)]
 
@@ -45,9 +47,6 @@ def candidates(
     strict, _ = _favourites(head, rows, _STRICTLY, _LONGEST_ORDER)
     if len(strict) > _SHORT_LIST:
         found.append(Candidate(force.preference(*strict), names_tokens=True))
-    order, complete = _favourites(head, rows, _FAVOURED, _LONGEST_ORDER)
-    if order:
-        found.append(Candidate(force.to(order[0]), names_tokens=True))
     if len(order) > _SHORT_LIST or (len(order) > 1 and not complete):
         short = complete and len(order) <= _SHORT_LIST + 1
         found.append(Candidate(force.preference(*order), names_tokens=True, last_resort=not short))

@@ -8,7 +8,7 @@ from circuits import where
 from circuits.data import Data
 from circuits.where import Where
 
-_NEARLY_ALL = 0.9
+_NEARLY_ALL, _SHORT_REPLY = 0.9, 3
 _FEWEST_TO_TELL = 10  # inputs, to take a symbol for a separator
 
 
@@ -86,10 +86,21 @@ def _mean_position(kind: Kind, data: Data) -> float:
     return float(data.positions.expand_as(mask)[mask].double().mean()) if mask.any() else torch.inf
 
 
+def _by_position(kind: Kind, data: Data) -> list[Kind]:
+    """Each step of a short reply of fixed length, such as a number's digits, is its own kind."""
+    mask = kind.queries.mask(data)
+    positions = data.positions.expand_as(mask)[mask].unique().tolist()
+    fixed = len(positions) * len(data) == int(mask.sum())
+    if kind.bounds and any(kind.bounds) and fixed and len(positions) <= _SHORT_REPLY:
+        return [Kind(where.position(position)) for position in positions]
+    return [kind]
+
+
 def reaching_answers(kinds: list[Kind], data: Data, last_layer: bool) -> list[Kind]:
     """The kinds to fit rules on. In the last layer, only answered positions reach an answer."""
     answers = where.ANSWER
     if data.per_position:
+        kinds = [each for kind in kinds for each in _by_position(kind, data)]
         kept = [kind.within(answers, data) for kind in kinds] if last_layer else kinds
         return [kind for kind in kept if kind.queries.mask(data).any()] or [Kind(answers)]
 

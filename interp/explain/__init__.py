@@ -10,6 +10,7 @@ from circuits.progress import notice
 from interp.explain import (
     behaviour,
     circuit,
+    diagram,
     embeddings,
     groups,
     histogram,
@@ -61,7 +62,8 @@ def explain(
     {'L1H0': ['a'], 'L1H1': ['b', 'c']}
     """
     check_fit(model, task, "Cannot explain")
-    experiment, n_heads = Experiment(model, task, n, seed), len(heads(model))
+    inputs = min(n, len(task.rows)) if isinstance(task, FileTask) else n
+    experiment, n_heads = Experiment(model, task, inputs, seed), len(heads(model))
     if n_heads > MAX_HEADS or experiment.forward_work > MAX_WORK:
         raise CircuitsError(
             f"explain takes up to {MAX_HEADS} heads and {MAX_WORK:,} parameters × positions; this "
@@ -83,7 +85,7 @@ def explain(
         subject(model, n, seed, task),
         results | {"mechanism": mechanism},
         [*caveats(about or {}), *mechanism, *findings],
-        [*overview.circuit_diagram(experiment, parts), *sections],
+        [*diagram.circuit_diagram(experiment, parts), *sections],
     )
 
 

@@ -40,12 +40,12 @@ def each_head(case: Experiment) -> Evidence:
     clean, forced = run(case.model, fresh), rules.together(case.model, fresh, found)
     changed = forced.changed(clean).reshape(len(fresh), -1).any(1)
     kept = 1 - int(changed.sum()) / len(clean.correct_inputs)
-    which = "the one accepted attention rule forced"
-    if accepted > 1:
-        which = f"{'both' if accepted == 2 else f'all {accepted}'} accepted attention rules forced at once"
+    which = {1: "the one accepted attention rule forced", 2: "both accepted rules forced at once"}
+    forcing = which.get(accepted, f"all {accepted} accepted attention rules forced at once")
+    accuracy = f" (accuracy {number(forced.accuracy)}; unforced {number(clean.accuracy)})"
     finding = (
-        f"With {which}, {percent(kept)} of {len(clean.correct_inputs):,} fresh inputs are answered "
-        f"as before (accuracy {number(forced.accuracy)}; unforced {number(clean.accuracy)})."
+        f"With {forcing}, {percent(kept)} of {len(clean.correct_inputs):,} fresh inputs are "
+        f"answered as before{'' if case.task.own_answers else accuracy}."
     )
     if (share := _share_forced(case, fresh)) < 0.995:
         finding += (

@@ -1,23 +1,17 @@
-"""The top of a report: the heads' rules as a few sentences, and the circuit as one diagram."""
+"""The heads' rules as a few sentences, for the top of a report."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any
 
 from circuits import ablate, force, heads, run, where
 from circuits.conditions import Tokens
-from circuits.force.content import Match
-from circuits.model import Adapter
-from circuits.plot import Diagram, Flow
 from circuits.rules import Finding
 from circuits.table import percent
 from interp.explain import budget
 from interp.explain.stage import Evidence, Experiment, Stage, listing, on_transformer
-from interp.report import figure, section
+from interp.explain.writers import beats_chance, name_parts
 
 _MATTERS = 0.02  # of the answers, that removing a head must change
-_LEGEND = "A head's box lists its accepted attention rules, as query → key."
-_MOST_SENTENCES, _LONGEST_CAPTION, _MOST_ARROWS = 6, 140, 18
+_MOST_SENTENCES, _MOST_GAPS = 5, 3
 
 
 def heads_that_matter(case: Experiment) -> list[str]:
@@ -44,10 +38,14 @@ def attention_summary(case: Experiment) -> Evidence:
     for head, findings in found.items():
         if clauses := tuple(_clauses(each for each in findings if each.survives)):
             alike.setdefault(clauses, []).append(head)
-    sentences = [_sentence(names, clauses) for clauses, names in alike.items()]
-    if len(sentences) > _MOST_SENTENCES:
-        rest = [name for names in list(alike.values())[_MOST_SENTENCES - 1 :] for name in names]
-        sentences[_MOST_SENTENCES - 1 :] = [f"The rules of {listing(rest)} are in the details."]
+    importance = case.found.get("importance", {})
+    ranked = sorted(alike.values(), key=lambda names: -sum(importance.get(n, 0) for n in names))
+    told = ranked if len(ranked) <= _MOST_SENTENCES else ranked[: _MOST_SENTENCES - 1]
+    sentences = [_sentence(names, clauses) for clauses, names in alike.items() if names in told]
+    if rest := [name for names in alike.values() if names not in told for name in names]:
+        sentences.append(f"The rules of {listing(rest)}, which matter less, are in the details.")
+    ruled = {name for names in ranked for name in names}
+    sentences += _by_paths(case, [head for head in found if head not in ruled])
     if any(case.found.get("routes", {}).values()):
         return Evidence()  # Routes say more than rules do, and have said how much they explain.
     return Evidence(mechanism=sentences, findings=_unexplained(case, found))
@@ -64,6 +62,27 @@ def _clauses(findings: Iterable[Finding]) -> Iterator[tuple[str, str]]:
         if (least := min(each.coverage for each in group)) < 0.99:
             action += f", where there is one ({percent(least, 0)} of those queries)"
         yield " and from ".join(map(_queries, group)), action
+
+
+def _by_paths(case: Experiment, names: Sequence[str]) -> list[str]:
+    """Of heads without a rule, at least what they read and feed is known."""
+    paths = case.found.get("circuit", [])
+    names = [name for name in names if any(path["from"] == name for path in paths)]
+    if not names or not beats_chance(
+        case, case.task.sample(budget.circuit_inputs(case), case.seed)
+    ):
+        return []
+    reads = [p["from"] for p in paths if p["to"] in names and p["from"] not in names]
+    feeds = [p["to"] for p in paths if p["from"] in names and p["to"] not in names]
+    ending, together = ("", " between them") if len(names) > 1 else ("s", "")
+    roles = [f"read{ending} {name_parts(reads)}"] if reads else []
+    if later := [name for name in feeds if name != "logits"]:
+        roles.append(f"feed{ending} {name_parts(later)}")
+    if "logits" in feeds:
+        roles.append(f"write{ending} to the logits")
+    if not roles:
+        return []
+    return [f"{listing(names)}{together} {listing(roles)}, by attention that no rule captures."]
 
 
 def _queries(finding: Finding) -> str:
@@ -96,88 +115,21 @@ def _unexplained(case: Experiment, found: dict[str, list[Finding]]) -> list[str]
                 gap = f"from {_queries(each)}, where “{each.action}” fits but forcing it does harm"
             gaps.setdefault(gap, []).append(head)
     sentences = []
-    if gaps:
-        listed = [f"{listing(names)} {gap}" for gap, names in gaps.items()]
-        more = "; and others in the details" if len(listed) > _MOST_SENTENCES else ""
+    if len(gaps) > _MOST_GAPS:
+        names = [head for head in found if any(head in its for its in gaps.values())]
         sentences.append(
-            f"Attention is not explained for {'; '.join(listed[:_MOST_SENTENCES])}{more}."
+            f"Some or all of the attention of {listing(names)} is not explained; "
+            "the table of rules says which."
         )
+    elif gaps:
+        listed = "; and for ".join(f"{listing(names)} {gap}" for gap, names in gaps.items())
+        sentences.append(f"Attention is not explained for {listed}.")
     if idle := [name for name in heads(case.model) if name not in found]:
         sentences.append(
             f"Left out of this account: {listing(idle)}, whose removal changes under "
             f"{percent(_MATTERS, 0)} of answers{' each' if len(idle) > 1 else ''}."
         )
     return sentences
-
-
-def circuit_diagram(case: Experiment, evidence: Sequence[Evidence]) -> list[dict[str, Any]]:
-    """A section with the arrows of the last stage that found whole paths to the logits."""
-    drawn = [flows for each in evidence if (flows := _reaching_logits(each.flows))]
-    if not drawn:
-        return []
-    shown, legend = drawn[-1], _LEGEND
-    if len(shown) > _MOST_ARROWS and len({flow.strength for flow in shown}) > 1:
-        shown = _reaching_logits(shown, _MOST_ARROWS)
-        legend += f" These are {len(shown)} of the {len(drawn[-1])} paths that matter, by strength."
-    accepted = {
-        head: [each for each in findings if each.survives]
-        for head, findings in case.found.get("rules", {}).items()
-    }
-    positional = Adapter(case.model).weights.position_codes is not None
-    embedded = "token and position" if positional else "the token"
-    flows = [
-        replace(flow, label=flow.label or _carried(flow.sender, drawn[-1], accepted, embedded))
-        for flow in shown
-    ]
-    captions = {head: _caption(findings) for head, findings in accepted.items()}
-    return [section("The circuit", figure("diagram", Diagram(flows, captions, {"kind": legend})))]
-
-
-def _reaching_logits(flows: Sequence[Flow], most: int | None = None) -> list[Flow]:
-    """From the logits down, always the strongest arrow that joins what is already there."""
-    left, kept, reached = list(dict.fromkeys(flows)), set[Flow](), {"logits"}
-    while len(kept) != most and (joining := [flow for flow in left if flow.target in reached]):
-        # A box that nothing feeds would look as if it came from nowhere.
-        fed = {flow.target for flow in kept}
-        flow = max(joining, key=lambda flow: (flow.target not in fed, flow.strength))
-        left.remove(flow)
-        kept.add(flow)
-        reached.add(flow.sender)
-    return [flow for flow in dict.fromkeys(flows) if flow in kept]
-
-
-def _caption(findings: Sequence[Finding]) -> str:
-    queries: dict[str, list[str]] = {}
-    for each in findings:
-        queries.setdefault(_briefly(each), []).append(str(each.queries))
-    caption = "\n".join(f"{listing(its)} → {target}" for target, its in queries.items())
-    return caption if len(caption) <= _LONGEST_CAPTION else "several rules: see the details"
-
-
-def _briefly(finding: Finding) -> str:
-    if isinstance(finding.rule, Match) and finding.rule.is_induction:
-        return "induction"
-    if finding.even:
-        return "everything, evenly"
-    return f"{finding.rule}, if any" if finding.coverage < 0.99 else str(finding.rule)
-
-
-def _carried(
-    sender: str, flows: Sequence[Flow], accepted: dict[str, list[Finding]], embedded: str
-) -> str:
-    """What a sender's output holds, as far as its accepted rules or its inputs say."""
-    if sender == "embed":
-        return embedded
-    if sender.endswith(".mlp"):
-        reads = list(dict.fromkeys(flow.sender for flow in flows if flow.target == sender))
-        what = embedded if reads == ["embed"] else listing(reads or ["nothing"])
-        return f"a function of {what}" if 0 < len(reads) <= 2 else ""
-    findings = accepted.get(sender, [])
-    if any(each.rule == force.PREVIOUS for each in findings):
-        return "the previous token"
-    if findings and all(each.even for each in findings):
-        return "an average over the input"
-    return "what it attends to" if findings else ""
 
 
 ATTENTION_SUMMARY = Stage(attention_summary, applies=on_transformer, passes=lambda case: 0)

@@ -5,7 +5,7 @@ import pytest
 import models
 from circuits import force, run
 from circuits.plot import Flow
-from interp.explain import explain, overview
+from interp.explain import diagram, explain
 from interp.report import Report, render
 
 
@@ -70,8 +70,8 @@ def test_every_forced_figure_has_its_baseline():
 def test_the_diagram_keeps_strong_arrows_that_reach_the_logits():
     chain = [Flow("embed", "L0H0.v", strength=0.1), Flow("L0H0", "logits", strength=0.9)]
     weak, stray = Flow("L0H1", "logits", strength=0.5), Flow("embed", "L0H2.q")
-    assert overview._reaching_logits([*chain, weak, stray]) == [*chain, weak]
-    assert overview._reaching_logits([*chain, weak, stray], most=2) == chain
+    assert diagram._reaching_logits([*chain, weak, stray]) == [*chain, weak]
+    assert diagram._reaching_logits([*chain, weak, stray], most=2) == chain
 
 
 def test_a_page_puts_the_mechanism_first_and_links_each_section():

@@ -1,0 +1,86 @@
+"""The circuit as one diagram, labelled with what the other stages found."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from circuits import force
+from circuits.force.content import Match
+from circuits.model import Adapter
+from circuits.plot import Diagram, Flow
+from circuits.rules import Finding
+from interp.explain.stage import Evidence, Experiment, listing
+from interp.report import figure, section
+
+_LEGEND = "A head's box lists its accepted attention rules, as query → key."
+_LONGEST_CAPTION, _MOST_ARROWS = 140, 18
+
+
+def circuit_diagram(case: Experiment, evidence: Sequence[Evidence]) -> list[dict[str, Any]]:
+    """A section with the arrows of the last stage that found whole paths to the logits."""
+    drawn = [flows for each in evidence if (flows := _reaching_logits(each.flows))]
+    if not drawn:
+        return []
+    shown, legend = drawn[-1], _LEGEND
+    if len(shown) > _MOST_ARROWS and len({flow.strength for flow in shown}) > 1:
+        shown = _reaching_logits(shown, _MOST_ARROWS)
+        legend += f" These are {len(shown)} of the {len(drawn[-1])} paths that matter, by strength."
+    accepted = {
+        head: [each for each in findings if each.survives]
+        for head, findings in case.found.get("rules", {}).items()
+    }
+    positional = Adapter(case.model).weights.position_codes is not None
+    embedded = "token and position" if positional else "the token"
+    flows = [
+        replace(flow, label=flow.label or _carried(flow.sender, drawn[-1], accepted, embedded))
+        for flow in shown
+    ]
+    captions = {head: _caption(findings) for head, findings in accepted.items()}
+    return [section("The circuit", figure("diagram", Diagram(flows, captions, {"kind": legend})))]
+
+
+def _reaching_logits(flows: Sequence[Flow], most: int | None = None) -> list[Flow]:
+    """From the logits down, always the strongest arrow that joins what is already there."""
+    left, kept, reached = list(dict.fromkeys(flows)), set[Flow](), {"logits"}
+    while len(kept) != most and (joining := [flow for flow in left if flow.target in reached]):
+        # A box that nothing feeds would look as if it came from nowhere.
+        fed = {flow.target for flow in kept}
+        flow = max(joining, key=lambda flow: (flow.target not in fed, flow.strength))
+        left.remove(flow)
+        kept.add(flow)
+        reached.add(flow.sender)
+    return [flow for flow in dict.fromkeys(flows) if flow in kept]
+
+
+def _caption(findings: Sequence[Finding]) -> str:
+    queries: dict[str, list[str]] = {}
+    for each in findings:
+        queries.setdefault(_briefly(each), []).append(str(each.queries))
+    caption = "\n".join(f"{listing(its)} → {target}" for target, its in queries.items())
+    return caption if len(caption) <= _LONGEST_CAPTION else "several rules: see the details"
+
+
+def _briefly(finding: Finding) -> str:
+    if isinstance(finding.rule, Match) and finding.rule.is_induction:
+        return "induction"
+    if finding.even:
+        return "everything, evenly"
+    return f"{finding.rule}, if any" if finding.coverage < 0.99 else str(finding.rule)
+
+
+def _carried(
+    sender: str, flows: Sequence[Flow], accepted: dict[str, list[Finding]], embedded: str
+) -> str:
+    """What a sender's output holds, as far as its accepted rules or its inputs say."""
+    if sender == "embed":
+        return embedded
+    if sender.endswith(".mlp"):
+        reads = list(dict.fromkeys(flow.sender for flow in flows if flow.target == sender))
+        what = embedded if reads == ["embed"] else listing(reads or ["nothing"])
+        return f"a function of {what}" if 0 < len(reads) <= 2 else ""
+    findings = accepted.get(sender, [])
+    if any(each.rule == force.PREVIOUS for each in findings):
+        return "the previous token"
+    if findings and all(each.even for each in findings):
+        return "an average over the input"
+    return "what it attends to" if findings else ""
