@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from circuits.data import Data
 from circuits.errors import CircuitsError
 from circuits.intervention import Intervention
 from circuits.model import Model
-from circuits.qkov import Form
+from circuits.qkov import TokenTables
 from circuits.runs import run
 from circuits.verify.space import Space
 
@@ -53,7 +53,8 @@ def tabulate(model: Model, space: Space, interventions: Sequence[Intervention]) 
         torch.from_numpy(levels[-1]),
         int(max(space.frame.max(), space.symbols.max())) + 1,
     )
-    form = Form(torch.nn.Module.to(copy.deepcopy(model), "cpu", torch.float64), n_tokens)
+    exact: Any = copy.deepcopy(model)
+    form = TokenTables(torch.nn.Module.to(exact, "cpu", torch.float64), n_tokens)
 
     opening = one_hot(space.frame[:before], n_tokens).double()
     nodes = torch.cat([one_hot(space.symbols[level], n_tokens).sum(1) for level in levels])
