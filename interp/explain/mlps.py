@@ -9,7 +9,7 @@ from interp.explain.stage import Evidence, Experiment, Stage, listing, on_transf
 from interp.explain.writers import MATTERS, beats_chance, name_parts
 from interp.report import figure, section, table
 
-_WRITES = 0.25  # of the answer's lead
+_WRITES, _WRITES_MOST = 0.25, 0.5  # of the answer's lead
 _SHOWN_NEURONS, _SHOWN_ANSWERS = 5, 40
 _NEURONS = (
     "Neurons are ranked by their standard deviation times the length of what they write. The "
@@ -110,8 +110,9 @@ def _sentence(group: dict[str, dict[str, Any]], writes: bool) -> str:
     reads = [name for each in its for name in each["reads"] if name not in group]
     feeds = [name for each in its for name in each["feeds"] if name not in group]
     roles = [f"read{ending} {name_parts(reads)}"] if reads else []
+    share = round(sum(each["lead"] or 0 for each in its), 3)
     if writes:
-        roles.append(f"write{ending} the answer")
+        roles.append(f"write{ending} {'' if share > _WRITES_MOST else 'part of '}the answer")
     elif feeds:
         roles.append(f"feed{ending} {name_parts(feeds)}")
     does = (", and " if reads and len(set(reads)) > 1 else " and ").join(roles) or f"matter{ending}"
@@ -121,7 +122,6 @@ def _sentence(group: dict[str, dict[str, Any]], writes: bool) -> str:
     changes = low if low == high else f"{low} to {high}"
     facts = [f"{ways} {'one' if several else 'it'} changes {changes} of answers"]
     if writes:
-        share = round(sum(each["lead"] for each in its), 3)
         opposed = ", since other parts work against it" if share > 1.005 else ""
         facts.append(f"{own} direct share of the answer's lead is {percent(share, 0)}{opposed}")
     together = " between them" if several and roles else ""

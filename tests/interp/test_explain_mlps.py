@@ -35,6 +35,12 @@ def test_the_planted_circuit_mlp_and_frequencies_are_stated():
     assert "waves of frequencies 3 and 7" in embedding.mechanism[0]
 
 
+@pytest.mark.parametrize(("lead", "role"), [(0.33, "part of the answer"), (0.8, "the answer")])
+def test_an_mlp_with_a_minor_share_is_not_said_to_write_the_answer(lead, role):
+    its = {"importance": 0.2, "by": "resampling", "reads": [], "feeds": [], "lead": lead}
+    assert mlps._sentence({"L0.mlp": its}, writes=True).startswith(f"L0.mlp writes {role}:")
+
+
 def test_an_untrained_model_gets_no_mechanism():
     model = models.Transformer(25, 4, 1, d_vocab_out=23, d_mlp=16).create()
     assert [part.mechanism for part in stages(model, TASK)] == [[], [], []]
