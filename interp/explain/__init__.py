@@ -30,6 +30,7 @@ __all__ = ["explain"]
 
 MAX_HEADS, MAX_WORK = 128, 200_000_000
 _TIMED_WORK, _WORTH_ANNOUNCING = 2e8, 10  # as in Experiment.forward_work; seconds
+_FEWEST_INPUTS = 20  # distinct ones, to state a mechanism
 _STAGES = (
     behaviour.ACCURACY,
     groups.GROUPS,
@@ -79,6 +80,13 @@ def explain(
         results |= part.results
     mechanism = [sentence for part in parts for sentence in part.mechanism]
     findings = [sentence for part in parts for sentence in part.findings]
+    if isinstance(task, FileTask) and task.n_distinct < _FEWEST_INPUTS:
+        mechanism = []
+        findings.insert(
+            0,
+            f"{task.name} has only {task.n_distinct} distinct inputs, so no mechanism is stated: "
+            "the rules and paths below may fit by chance. Give a few hundred inputs.",
+        )
     sections = [section for part in parts for section in part.sections]
     return Report.of(
         f"Explanation of {name}",

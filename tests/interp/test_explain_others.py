@@ -1,5 +1,7 @@
 """`explain` on models that others trained, and the sentences that it must not get wrong."""
 
+import json
+
 import pytest
 
 import models
@@ -65,6 +67,15 @@ def test_every_forced_figure_has_its_baseline():
     assert forced and unforced < 0.5
     for each in forced:
         assert f"(unforced {unforced:.3f})" in each["sentence"] and "covers" in each["sentence"]
+
+
+@pytest.mark.slow
+def test_a_few_rows_give_no_mechanism(tmp_path):
+    model, task = models.load("unique-count-built")
+    rows = [json.dumps({"ids": ids}) for ids in task.sample(6).tokens.tolist()]
+    (tmp_path / "few.jsonl").write_text("\n".join(rows))
+    report = explain(model, models.read_task(tmp_path / "few.jsonl", model, task))
+    assert report["mechanism"] == [] and "only 6 distinct inputs" in report["findings"][0]
 
 
 def test_the_diagram_keeps_strong_arrows_that_reach_the_logits():
