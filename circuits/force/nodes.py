@@ -8,6 +8,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from circuits.conditions import Symbols
 from circuits.data import Data
 from circuits.data.rows import Index
 from circuits.errors import CircuitsError
@@ -183,6 +184,21 @@ class Offset(Rule, kind="offset"):
     def pattern(self, batch: AttentionBatch) -> Pattern:
         columns = torch.arange(batch.visible.shape[-1], device=batch.visible.device)
         return batch.evenly(columns == columns[:, None] - self.back)
+
+
+@dataclass(frozen=True, repr=False)
+class Mirror(Rule, kind="mirror"):
+    mark: Where
+
+    def __str__(self) -> str:
+        return f"the next symbol in reverse order, counting back from {self.mark}"
+
+    def pattern(self, batch: AttentionBatch) -> Pattern:
+        passed = self.mark.mask(batch.data).cumsum(1) > 0
+        centre = (~passed).sum(1)[:, None, None]
+        columns = torch.arange(passed.shape[1], device=passed.device)
+        opposite = columns[:, None] + columns == 2 * centre - 1
+        return batch.evenly(opposite & passed[:, :, None] & batch.meeting(Symbols(())))
 
 
 @dataclass(frozen=True, repr=False)

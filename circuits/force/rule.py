@@ -6,6 +6,7 @@ from circuits.force.nodes import (
     AfterSameToken,
     AttentionBatch,
     Given,
+    Mirror,
     Offset,
     Pick,
     Priority,
@@ -65,6 +66,15 @@ def offset(back: int) -> Rule:
     if (steps := as_integer(back)) is None:
         raise CircuitsError(f"An offset is a whole number, not {back!r}.")
     return Offset(steps)
+
+
+def mirror(mark: At) -> Rule:
+    """From k positions after the first `mark`, the symbol k + 1 before it: reading backwards.
+
+    >>> force.mirror("SEP")
+    <the next symbol in reverse order, counting back from SEP>
+    """
+    return Mirror(as_where(mark))
 
 
 def priority(*choices: Rule | At) -> Rule:

@@ -43,6 +43,8 @@ def candidates(
         found += [Candidate(force.last(keys)), Candidate(force.first(keys))]
         found.append(Candidate(force.uniform(keys), spreads=True))
     found += map(Candidate, _by_position(head, rows))
+    separators = [kind.bounds[0] for kind in kinds if kind.bounds and kind.bounds[0]]
+    found += [Candidate(force.mirror(name)) for name in separators]
     found += [Candidate(rule, names_tokens=True) for rule in _by_size(head, zones)]
     strict, _ = _favourites(head, rows, _STRICTLY, _LONGEST_ORDER)
     if len(strict) > _SHORT_LIST:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from circuits import where
+from circuits.conditions import Symbols
 from circuits.data import Data
 from circuits.where import Where
 
@@ -45,6 +46,9 @@ class Kind:
 
 
 def _between(among: Where, after: str | None, before: str | None) -> Where:
+    if isinstance(among, Symbols):
+        # A symbol that separates occurs once, so neither side of it holds it.
+        among = where.symbol(but=[name for name in among.but if name not in (after, before)])
     among = among if before is None else where.before(before, among)
     return among if after is None else where.after(after, among)
 

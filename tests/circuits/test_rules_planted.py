@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from circuits import Data, Vocab, force, rules, run, where
+from circuits.rules import queries
 from models import Transformer
 
 VOCAB = Vocab.of(range(12), special=("BOS", "SEP"))
@@ -94,6 +95,9 @@ PICKS = {
     "the token that it most prefers, in the order 7 > 2 > 9 > 0": lambda p, _: holding(
         p, next((t for t in ORDER if t in p), BOS)
     ),
+    "the next symbol in reverse order": lambda p, _: [
+        max(0, 2 * p.index(SEP) - len(p)) if SEP in p else 0
+    ],
     "every position, evenly": lambda p, _: list(range(len(p))),
 }
 
@@ -113,3 +117,10 @@ def test_a_sentence_gives_its_coverage_and_the_unforced_accuracy():
     share = test.holds("9").any(1).double().mean()
     assert finding.rule == force.to("9") and f"covers {share:.1%}" in repr(finding)
     assert f"(unforced {run(model, test).accuracy:.3f})" in repr(finding)
+
+
+def test_a_symbol_that_separates_is_named_once():
+    vocab = Vocab.of("ab|", special=("BOS",))
+    data = Data([[3, 0, 1, 2, 1, 0]] * 10, vocab=vocab)
+    kinds = [str(kind.queries) for kind in queries.layout(data)]
+    assert kinds == ["symbols before |", "|", "symbols after |"]
