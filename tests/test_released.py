@@ -124,6 +124,7 @@ def test_a_command_keeps_its_json_keys(command):
     assert set(" ".join(KEYS[command]).split()) - set(surface.json_keys(command)) == set()
 
 
+@pytest.mark.slow
 def test_the_stored_samples_open_and_a_finished_sweep_is_not_run_again(cli):
     samples = shutil.copytree(HERE / "samples", Path("samples"))
     assert cli("predict", samples / "checkpoint-v1", "abca").out == "abca  #3\n"

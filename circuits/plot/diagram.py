@@ -26,7 +26,7 @@ class Flow:
     sender: str
     receiver: str
     label: str = ""
-    strength: float = 1.0
+    strength: float = field(default=1.0, compare=False)
 
     @property
     def port(self) -> str:

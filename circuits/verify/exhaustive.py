@@ -47,7 +47,7 @@ def exhaustive(
     `bounds=False` runs the model on every input, which for a few is quicker than compiling.
 
     >>> model, task = models.planted({"L1H0": "abc"}, models.UniqueCount(4, 3))  # d is not counted
-    >>> found = exhaustive(model, task)
+    >>> found = exhaustive(model, task, bounds=False)
     >>> found.inputs, found.wrong
     (64, 37)
     """

@@ -51,6 +51,7 @@ def check_rows(
 ) -> RowCheck:
     """Count the rows with a wrong answer: among all, or the `first` so many of those chosen.
 
+    >>> from pathlib import Path
     >>> _ = Path("rows.csv").write_text("text,answer\\naaaaabbbbb,#2\\naaaaabbbbb,#3\\n")
     >>> found = check_rows(model, models.read_task("rows.csv", model, task))
     >>> found.wrong, found.counterexamples[0]["line"]

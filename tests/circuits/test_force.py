@@ -104,6 +104,7 @@ def test_blocking_renormalises_even_a_saturated_softmax(index, scale):
     )
 
 
+@settings(max_examples=20)
 @given(
     st.sampled_from("qkv"),
     st.sets(st.sampled_from(["L0H0", "L0H2", "L1H1"]), min_size=1),

@@ -10,6 +10,7 @@ def built():
     return models.load("unique-count-built")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["released", "built"])
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_the_posts_rules_are_found_untold(request, source, shuffle):

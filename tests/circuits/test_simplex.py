@@ -55,6 +55,7 @@ def test_a_transformer_head_mixes_its_values(head, options):
     close(simplex.mixture(model, example, ["a", "BOS", 4], head=head).logits(alpha[None]), expected)
 
 
+@pytest.mark.slow
 def test_boundaries_and_ratio_of_the_construction_are_the_known_ones(dot):
     alpha = np.array([math.e * k / (math.e * k + 10 - k) for k in range(1, 11)])
     line = simplex.mixture(*dot, "BC", "B").boundaries()

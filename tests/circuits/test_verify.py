@@ -59,6 +59,7 @@ def half_trained():
     return models.train(TASK, recipe=models.Recipe(steps=800, learning_rate=3e-3, attempts=1)).model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layers", [1, 2])
 @pytest.mark.parametrize("sharpness", [1, 30, 1000, 20_000])
 @pytest.mark.parametrize("seed", range(5))
@@ -69,6 +70,7 @@ def test_bounds_equal_brute_force(seed, sharpness, layers):
     agrees(found, data, forward(model, data.tokens)[0][:, -1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sharpness", [1, 100, 3000])
 @pytest.mark.parametrize("seed", range(4))
 def test_no_bound_hides_an_ordering(seed, sharpness):
@@ -103,6 +105,7 @@ BOUNDED = [
 ENUMERATED = [force.attention("L1H2", force.PREVIOUS, "ANS"), ablate.zero("L0H1")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("intervention", "by"),
     [(each, "bounds") for each in BOUNDED] + [(each, "enumeration") for each in ENUMERATED],
@@ -115,6 +118,7 @@ def test_interventions_and_subsets_equal_brute_force(intervention, by):
     agrees(found, data, run(model, data, intervention, fast=False).logits.numpy())
 
 
+@pytest.mark.slow
 def test_ablating_a_planted_head_harms_exactly_the_inputs_with_its_symbol():
     model, task = models.planted({"L1H0": "b", "L1H1": "acde"}, UniqueCount(5, 6))
     off = ablate.mean("L1H0", task.sample(100, symbols="acde"))
@@ -122,6 +126,7 @@ def test_ablating_a_planted_head_harms_exactly_the_inputs_with_its_symbol():
     assert verify.exhaustive(model, task, off, containing="b").wrong == 5**6 - 4**6
 
 
+@pytest.mark.slow
 def test_ties_are_wrong_and_borderline():
     model = counting_model(0)
     model.unembed.W_U.data[:, -1] = model.unembed.W_U.data[:, -2] = 100 * model.W_E[5].detach()
@@ -140,6 +145,7 @@ def test_other_models_are_enumerated_or_refused():
         verify.exhaustive(*models.load("histogram-dot-sftm"))
 
 
+@pytest.mark.slow
 def test_misleading_requests_are_refused():
     @dataclass(frozen=True)
     class First(UniqueCount):
@@ -159,6 +165,7 @@ def test_misleading_requests_are_refused():
         verify.exhaustive(model, TASK, containing="a", without="a")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bounds", [False, True])
 def test_words_without_an_answer_are_not_inputs(bounds):
     class WithoutA(UniqueCount):
@@ -185,6 +192,7 @@ def interrupted(model, task, path, monkeypatch):
         verify.exhaustive(model, task, resume=path)
 
 
+@pytest.mark.slow
 def test_an_interrupted_check_resumes(tmp_path, monkeypatch):
     task, path = UniqueCount(5, 6), tmp_path / "progress.json"
     model = random_model(task)
@@ -203,6 +211,7 @@ def test_an_interrupted_check_resumes(tmp_path, monkeypatch):
     assert not path.exists()
 
 
+@pytest.mark.slow
 def test_version_1_progress_resumes(tmp_path):
     model, task = models.planted({"L1H0": "abcd"}, UniqueCount(5, 6))
     found = verify.exhaustive(model, task, resume=shutil.copy(SAMPLE, tmp_path))
@@ -216,6 +225,7 @@ def test_a_search_finds_a_rare_fault_and_says_that_it_is_one(half_trained):
     assert found.min_margin == pytest.approx(exact.min_margin, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_released_model_on_three_multisets(released):
     model, task = released
     with torch.no_grad():

@@ -32,6 +32,7 @@ def test_a_deep_model_gets_no_more_than_twice_the_work():
     assert passes(deep) * deep.forward_work < 2 * passes(small) * small.forward_work
 
 
+@pytest.mark.slow
 def test_paths_among_some_heads_are_those_of_the_whole_table():
     model, data, other = experiment(3).model, TASK.sample(20), TASK.sample(20, 1)
     some = wiring.edges(model, data, other, ["L0H1", "L2H0", "L2H3"]).frame

@@ -133,6 +133,7 @@ def test_with_no_room_anywhere_a_count_is_printed_and_not_made_again(cli, monkey
     assert sorted(path.name for path in Path("out").iterdir()) == ["report.html", "result.json"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moved", [0, 1, 2, "no state"])
 def test_training_resumes_from_a_first_checkpoint_that_was_cut_short(moved, monkeypatch):
     recipe, replace, moves = Recipe(steps=4, batch_size=4, attempts=1), os.replace, []

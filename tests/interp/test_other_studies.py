@@ -44,5 +44,6 @@ def test_retraining_estimates_first_and_keeps_its_models(cli, monkeypatch):
     assert "Unknown preset" in cli(*arguments, "--preset", "long").err
 
 
+@pytest.mark.slow
 def test_explain_on_real_numbers(cli):
     assert cli("explain", "sort-standard", "--samples", 500, "--json").json["mse"]["3"] > 0.1

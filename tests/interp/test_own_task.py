@@ -53,6 +53,7 @@ def test_first_unique_with_layer_norm_from_the_command_line(cli, tmp_path):
     assert "ZeroDivisionError" in cli("explain", "m", "--task", "task.py").err
 
 
+@pytest.mark.slow
 def test_a_task_from_python_whose_names_stay_text(tmp_path):
     from interp.explain import explain
 

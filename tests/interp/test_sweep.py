@@ -151,6 +151,7 @@ def test_killing_a_local_worker_and_then_the_client_loses_nothing(expected, tmp_
     pd.testing.assert_frame_equal(sweep.load(out), expected, check_exact=True)
 
 
+@pytest.mark.slow
 def test_a_changed_spec_reuses_only_equal_cells(tmp_path):
     out = tmp_path / "out"
     sweep.run(spec(tmp_path, SMALL), out, processes=1)
@@ -164,6 +165,7 @@ def test_a_changed_spec_reuses_only_equal_cells(tmp_path):
     assert models.load(out / "cells" / table["key"][0])[0].architecture.d_mlp == 4
 
 
+@pytest.mark.slow
 def test_a_failed_cell_is_recorded_and_the_rest_go_on(cli, tmp_path):
     spec(tmp_path, SMALL + "learning_rate = [0.01, 1e30]")
     dry = cli("sweep", "spec.toml", "--out", "out", "--dry-run", "--json").json
@@ -249,6 +251,7 @@ def test_text_stays_text_in_csv():
     )
 
 
+@pytest.mark.slow
 def test_the_phase_diagram_shows_means_and_bounds(expected):
     figure = sweep.phase_diagram(expected)
     assert figure.data[1].z[1][0] == pytest.approx(expected["accuracy"][6:8].mean())

@@ -82,6 +82,7 @@ def test_samples_are_valid_and_are_labelled_again(task):
     assert again.last.equal(data.last)
 
 
+@pytest.mark.slow
 def test_verification_covers_just_the_valid_inputs(task):
     model = default_architecture(task).create(seed=1)
     wrong, valid = wrong_words(model, task), valid_words(task)

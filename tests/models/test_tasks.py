@@ -102,6 +102,7 @@ def test_answers_at_each_position_are_decoded_at_the_symbols():
     assert task.decode(task.parse("cabb").truth[0]) == list("cabb")
 
 
+@pytest.mark.slow
 def test_a_sampler_that_may_leave_words_out_is_warned_of():
     def draw(self, n, size, distribution, rng):
         return rng.integers(size, size=(n, 1)).repeat(4, 1)
@@ -119,6 +120,7 @@ def test_a_sampler_that_may_leave_words_out_is_warned_of():
             assert ("does not say which words are valid" in found.summary) == warned
 
 
+@pytest.mark.slow
 def test_bounds_leave_out_invalid_words_too():
     task = Commonest()
     found = verify.exhaustive(untrained(task), task)

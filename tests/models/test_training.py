@@ -59,6 +59,7 @@ def test_it_learns_and_positions_and_biases_stay_zero(tmp_path, spy):
     assert torch.equal(state, torch.get_rng_state())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [10, 20, 30, 40])
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, step):
     whole = train(TASK, recipe=SHORT)
