@@ -3,13 +3,18 @@
 from jaxtyping import Float
 from torch import Tensor
 
+from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model, norms
 from circuits.model.scoring import divisor
 
 
 def attention_scale(model: Model, layer: int) -> float:
     """What q·k is divided by."""
-    return divisor(Adapter(model), layer)
+    adapter = Adapter(model)
+    try:
+        return adapter.scorer(layer).divisor
+    except CircuitsError:  # It cannot be measured, so the model's word is taken.
+        return divisor(adapter, layer)
 
 
 def matrix(model: Model, name: str, layer: int, head: int) -> Tensor:

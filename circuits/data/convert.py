@@ -143,7 +143,9 @@ def _from_lists(values: list[Any], unpadded: Bool[Tensor, "n pos"], vocab: Vocab
         if not isinstance(answer, str):
             return _plain(answer)
         if vocab is None:
-            raise CircuitsError(f"The answer {answer!r} is a name, which needs a vocab.")
+            raise CircuitsError(
+                f"The answer {answer!r} is a name, which needs a vocab or Data.from_text."
+            )
         return vocab.output_id(answer)
 
     if not any(isinstance(cell, Set) for cell in cells):

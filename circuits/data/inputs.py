@@ -20,7 +20,8 @@ class Data(Rows):
 
     `tokens` is [n, pos], as a tensor, an array or lists, which may differ in length. For padded
     rows give their `lengths` (padding on the right) or an attention `mask` (on either side).
-    Without those, an input ends at `answer_at`, and a tokenizer's padding is recognised.
+    Without those, a tokenizer's padding is recognised, and an input ends at `answer_at` (on an
+    encoder with a tokenizer, it runs on to its padding).
 
     `answers` has one entry for each input, read at `answer_at` or else at its last token; or it
     is [n, pos], with an entry for each position. An entry is an output's id or name, a Python set
@@ -50,7 +51,10 @@ class Data(Rows):
 
     @classmethod
     def concat(cls, parts: Sequence["Data"]) -> "Data":
-        """The inputs of all the parts in order, padded on the right to one width."""
+        """The inputs of all the parts in order, padded on the right to one width.
+
+        Parts of different widths are taken at their word: give padded ones their `lengths`.
+        """
         if not parts:
             raise CircuitsError("There are no inputs to join.")
         first, width = parts[0], max(part.tokens.shape[1] for part in parts)
@@ -69,14 +73,15 @@ class Data(Rows):
             return whole
 
         answers = [part.answers for part in parts if part.answers is not None]
-        ragged = any(part.mask is not None or part.last.min() < width - 1 for part in parts)
-        early = any(part.answer_at is not None and part.mask is not None for part in parts)
+        # Without a mask, where each input ends is still for the model to recognise.
+        masked = any(part.mask is not None or part.tokens.shape[1] < width for part in parts)
+        early = any(p.answer_at is not None and (p.mask is not None or not masked) for p in parts)
         return cls(
             joined([part.tokens for part in parts], 0),
             joined(answers, first.target.blank) if answers else None,
             first.vocab,
             torch.cat([part.answer_column for part in parts]) if early else None,
-            mask=joined([part.unpadded for part in parts], 0) if ragged or early else None,
+            mask=joined([part.unpadded for part in parts], 0) if masked else None,
             target=first.target,
         )
 
@@ -87,7 +92,8 @@ class Data(Rows):
         """The vocabulary, for calls that cannot do without one."""
         if self.vocab is None:
             raise CircuitsError(
-                "Bare tokens have no names. Use Data(tokens, vocab=...), or a task's sample."
+                "Bare tokens have no names. Use Data(tokens, vocab=...), Data.from_text(...), "
+                "or a task's sample."
             )
         return self.vocab
 

@@ -1,5 +1,6 @@
 """Data from prompts and answers, through a model's tokenizer."""
 
+import inspect
 import weakref
 from collections import Counter
 from collections.abc import Sequence, Set
@@ -31,7 +32,7 @@ def from_text(
     rows = [encode(model, prompt, prepend_bos) for prompt in prompts]
     vocab, blank = vocab_of(tokenizer, model.cfg.d_vocab), tokenizer.mask_token_id
     lengths = [len(row) for row in rows]
-    # A masked language model answers at its [MASK].
+    # A masked language model answers at its first [MASK].
     at = [row.index(blank) if blank in row else len(row) - 1 for row in rows]
     answer_at = None if at == [n - 1 for n in lengths] else at
     if answers is None:
@@ -65,6 +66,8 @@ def _data(
 def encode(model: Any, text: str, prepend_bos: bool | None = None) -> list[int]:
     """The ids that the model gives a text, however long."""
     options = {} if prepend_bos is None else {"prepend_bos": prepend_bos}
+    if options and "prepend_bos" not in inspect.signature(model.to_tokens).parameters:
+        raise CircuitsError("This model's tokenizer adds its own tokens. Leave prepend_bos out.")
     tokens = model.to_tokens(text, truncate=False, **options)
     return (tokens[0] if isinstance(tokens, tuple) else tokens)[0].tolist()
 
@@ -87,6 +90,8 @@ def reply_ids(tokenizer: Any, prompt: str, answer: object) -> list[Any]:
         for text in (prompt, prompt + answer, answer)
     )
     follows = whole[: len(before)] == before and len(whole) > len(before)
+    if tokenizer.mask_token_id in before:  # The answer fills the mask, and continues no word.
+        follows = False
     if not (ids := whole[len(before) :] if follows else alone):
         raise CircuitsError(f"The answer {answer!r} to {prompt[:60]!r} has no tokens.")
     return ids

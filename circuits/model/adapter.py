@@ -15,7 +15,7 @@ from circuits.errors import CircuitsError
 from circuits.model.backend import Backend, Hooks, Model
 from circuits.model.checks import all_finite
 from circuits.model.norms import setting
-from circuits.model.padding import recognise
+from circuits.model.padding import cut_at_answers, recognise
 from circuits.model.probes import Survey, Trace, survey
 from circuits.model.scoring import Scorer, checked_scorer
 from circuits.model.weights import Weights
@@ -51,6 +51,9 @@ class Adapter(Backend):
             takes = "real numbers" if self.real_inputs else "integer ids"
             raise CircuitsError(f"This model takes {takes}, not {data.tokens.dtype}.")
         data = recognise(self, data)
+        if cut_at_answers(self, data) and not self._causal:
+            # An encoder reads past its answer, so only the tokenizer's padding ends an input.
+            data = replace(data, mask=recognise(self, Data(data.tokens)).unpadded)
         low, high = (int(end) for end in torch.aminmax(data.tokens))
         if not self.real_inputs and (low < 0 or high >= cfg.d_vocab):
             if data.padded and data.tokens[~data.unpadded].any():  # Any number may mark padding.

@@ -19,17 +19,21 @@ def recognise(backend: Backend, data: Data) -> Data:
 
     width = tokens.shape[1]
     leading, trailing = is_pad.cumprod(1).sum(1), is_pad.flip(1).cumprod(1).sum(1)
-    if pad == tokenizer.bos_token_id and getattr(backend.cfg, "default_prepend_bos", True):
+    on_left = tokenizer.padding_side == "left"
+    # Where one input has no BOS, `to_tokens` gave none; unless the others merely start with one.
+    without_bos = not leading.all() and (on_left or leading.max() > 1)
+    prepends = getattr(backend.cfg, "default_prepend_bos", True) and not without_bos
+    if pad == tokenizer.bos_token_id and prepends:
         leading = (leading - 1).clamp(min=0)  # The last of them is BOS.
     if pad == tokenizer.eos_token_id and (trailing == 1).all():
         trailing = torch.zeros_like(trailing)  # Every input ends in a real EOS.
     # An input of nothing else keeps one token.
     leading, trailing = leading.clamp(max=width - 1), trailing.clamp(max=width - 1)
 
-    on_left = tokenizer.padding_side == "left"
     usual, other = (leading, trailing) if on_left else (trailing, leading)
     mixed = ~is_pad.all(1)
-    if not usual[mixed].any() and _is_a_padded_batch(other[mixed]):
+    only_pads = pad not in (tokenizer.bos_token_id, tokenizer.eos_token_id)
+    if not usual[mixed].any() and _is_padding(other[mixed], only_pads):
         on_left = not on_left  # `to_tokens` was asked for the other side.
 
     columns = torch.arange(width, device=tokens.device)
@@ -42,5 +46,12 @@ def recognise(backend: Backend, data: Data) -> Data:
     return data if mask.equal(data.unpadded) else replace(data, mask=mask)
 
 
-def _is_a_padded_batch(pads: Int[Tensor, " n"]) -> bool:
-    return bool(pads.any()) and not pads.all()
+def cut_at_answers(backend: Backend, data: Data) -> bool:
+    """Whether only `answer_at` ends these inputs, though a tokenizer could say where they end."""
+    knows = getattr(backend.tokenizer, "pad_token_id", None) is not None
+    return knows and data.mask is None and data.padded
+
+
+def _is_padding(counts: Int[Tensor, " n"], only_pads: bool) -> bool:
+    """A token that is also BOS or EOS may be meant once more, if it is so in every input."""
+    return bool(counts.any()) and (only_pads or not (counts == 1).all())

@@ -105,6 +105,9 @@ def survey(backend: Backend, length: int) -> list[Survey | None]:
     with backend.evaluating(), backend.without_hooks():
         backend.call(backend.example(1, length), hooks)
 
+    # GPT-J keeps its sines and cosines in one table, and no hook shows them.
+    joint = [x for name, x in backend.model.named_buffers() if name.endswith("embed_positions")]
+
     def of(layer: int) -> Survey | None:
         attn, order = f"blocks.{layer}.attn", [*seen]
         pattern, z = f"{attn}.hook_pattern", f"{attn}.hook_z"
@@ -114,6 +117,8 @@ def survey(backend: Backend, length: int) -> list[Survey | None]:
             seen.get(f"{attn}.hook_{name}", backend.part(f"{attn}.rotary_{name}"))
             for name in ("cos", "sin")
         )
+        if cos is None and joint:
+            sin, cos = joint[0].repeat_interleave(2, -1).chunk(2, -1)
         short = float(seen[f"{pattern}.least"]) < 1 - tolerance(backend.dtype)
         return Survey(
             mask=seen[pattern],

@@ -124,7 +124,9 @@ def checked_scorer(backend: Backend, layer: int, stirred: Trace, seen: Survey | 
             found.append((scorer.softmax(h, scores, allowed) - real[:, h]).abs().max())
         return torch.stack(found)
 
-    scorer = min(stated, replace(stated, adjacent=True), key=lambda each: float(errors(each).max()))
+    # GPT-Neo does not scale its scores, and does not say so.
+    candidates = stated, replace(stated, adjacent=True), replace(stated, divisor=1.0)
+    scorer = min(candidates, key=lambda each: float(errors(each).max()))
     if not (close := errors(scorer) <= tolerance(backend.dtype)).all():
         head, what = int(close.byte().argmin()), "the softmax of its queries and keys"
         raise differs(f"L{layer}H{head}.pattern", what, float(errors(scorer)[head]), backend.dtype)
