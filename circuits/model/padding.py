@@ -49,7 +49,11 @@ def recognise(backend: Backend, data: Data) -> Data:
 def cut_at_answers(backend: Backend, data: Data) -> bool:
     """Whether only `answer_at` ends these inputs, though a tokenizer could say where they end."""
     knows = getattr(backend.tokenizer, "pad_token_id", None) is not None
-    return knows and data.mask is None and data.padded
+    if not (knows and data.mask is None and data.padded):
+        return False
+    # One ordinary token after every answer is the caller's own padding.
+    after = data.tokens[~data.unpadded].unique().tolist()
+    return len(after) > 1 or after[0] in backend.tokenizer.all_special_ids
 
 
 def _is_padding(counts: Int[Tensor, " n"], only_pads: bool) -> bool:

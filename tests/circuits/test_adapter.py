@@ -114,7 +114,7 @@ def test_an_encoder_runs_padded_and_its_normalised_stream_is_refused_by_name():
 def test_an_unknown_nonlinearity_is_refused_where_it_is(hook, place):
     model = tiny()
     # The embedding's is made to depend on position, since a table could hold any other.
-    model.add_hook(hook, lambda x, hook: x.cumsum(1) if x.ndim == 3 else 2 * x)
+    model.add_hook(hook, lambda x, hook: x.cumsum(1) if x.ndim == 3 else 3 * x)
     with pytest.raises(CircuitsError, match=f"first differs .* at {place}"):
         decompose.qk(model, "L0H1", approximate=True)
 

@@ -109,6 +109,11 @@ def test_a_final_eos_and_given_lengths_are_not_taken_for_padding():
     close(run(model, Data([[1, 5, 1, 1]], lengths=[4])).logits, alone(model, [[1, 5, 1, 1]]))
 
 
+def test_an_encoder_padded_with_another_token_ends_at_its_answer():
+    model = with_tokenizer(tiny(attention_dir="bidirectional"))
+    close(run(model, Data(TOKENS.where(REAL, 9), answer_at=LENGTHS - 1)).logits, alone(model))
+
+
 def test_text_with_one_token_several_tokens_or_a_choice():
     model = with_tokenizer(tiny())
     one = Data.from_text(model, PROMPTS, [" w5", " w6", None])
