@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from circuits import force
+from circuits.conditions import Tokens
 from circuits.force.content import Match
 from circuits.model import Adapter
 from circuits.plot import Diagram, Flow
@@ -79,7 +80,9 @@ def _carried(
         what = embedded if reads == ["embed"] else listing(reads or ["nothing"])
         return f"a function of {what}" if 0 < len(reads) <= 2 else ""
     findings = accepted.get(sender, [])
-    if any(each.rule == force.PREVIOUS for each in findings):
+    # What a head does at one separator does not stand for its other queries.
+    wide = [each for each in findings if not isinstance(each.queries, Tokens)]
+    if any(each.rule == force.PREVIOUS for each in wide or findings):
         return "the previous token"
     if findings and all(each.even for each in findings):
         return "an average over the input"

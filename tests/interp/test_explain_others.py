@@ -5,8 +5,9 @@ import json
 import pytest
 
 import models
-from circuits import force, run
+from circuits import force, run, where
 from circuits.plot import Flow
+from circuits.rules import Finding
 from interp.explain import diagram, explain
 from interp.report import Report, render
 
@@ -83,6 +84,13 @@ def test_the_diagram_keeps_strong_arrows_that_reach_the_logits():
     weak, stray = Flow("L0H1", "logits", strength=0.5), Flow("embed", "L0H2.q")
     assert diagram._reaching_logits([*chain, weak, stray]) == [*chain, weak]
     assert diagram._reaching_logits([*chain, weak, stray], most=2) == chain
+
+
+def test_an_arrow_is_not_labelled_by_the_rule_at_a_separator():
+    at_sep = Finding("L0H0", where.token("SEP"), force.PREVIOUS)
+    after = Finding("L0H0", where.after("SEP"), force.mirror("SEP"))
+    assert diagram._carried("L0H0", [], {"L0H0": [at_sep]}, "") == "the previous token"
+    assert diagram._carried("L0H0", [], {"L0H0": [at_sep, after]}, "") == "what it attends to"
 
 
 def test_a_page_puts_the_mechanism_first_and_links_each_section():
