@@ -23,6 +23,8 @@ class Model(Protocol):
 
     def __getattr__(self, name: str) -> Any: ...
 
+    def __setattr__(self, name: str, value: Any) -> None: ...
+
 
 def lens_class(module: str, name: str) -> Any:
     """A class of TransformerLens, or no class at all if it is not loaded: nothing is one then."""

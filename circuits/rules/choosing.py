@@ -81,7 +81,8 @@ def _best(head: Attention, queries: Where, scores: Sequence[Score], check: Check
         else:
             soft = each.top_share(rows) >= _ON_TOP and coverage > 0.5
             soft = soft and not isinstance(each.rule, Preference)
-        if (firm or soft) and check(each, rows):
+        # With a negative output fit, the head's mean output is nearer the truth than the rule's.
+        if (firm or (soft and not output_fit < 0)) and check(each, rows):
             is_even = each.candidate == _EVEN
             found = Finding(
                 head.name, queries, each.rule, fit, output_fit, even=is_even, soft=not firm

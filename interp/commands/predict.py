@@ -26,6 +26,8 @@ def predict(
 
     if not inputs and data is None:
         raise CircuitsError("Give at least one input, or a file of them with --data.")
+    from models.tasks.file import FileTask
+
     with shared.quiet_stdout():
         if data is None and not (answers_at or sets):
             loaded, task = models.load(model, device, task_file)
@@ -34,6 +36,7 @@ def predict(
         if inputs:
             rows = _typed(loaded, task, inputs)
         else:
+            assert isinstance(task, FileTask)
             rows = [_of_file(loaded, task, row) for row in range(len(task.rows))]
     lines = [_line(row) for row in rows]
     replies = task.word_lengths and task.layout.reply

@@ -7,6 +7,7 @@ from typing import Any
 from circuits import CircuitsError, heads, run
 from circuits.model import Model
 from circuits.progress import notice
+from circuits.table import percent
 from interp.explain import (
     behaviour,
     circuit,
@@ -31,6 +32,7 @@ __all__ = ["explain"]
 MAX_HEADS, MAX_WORK = 128, 200_000_000
 _TIMED_WORK, _WORTH_ANNOUNCING = 2e8, 10  # as in Experiment.forward_work; seconds
 _FEWEST_INPUTS = 20  # distinct ones, to state a mechanism
+_WORKS = 0.9
 _STAGES = (
     behaviour.ACCURACY,
     groups.GROUPS,
@@ -74,7 +76,8 @@ def explain(
     _announce(experiment, stages)
     parts = [stage.run(experiment) for stage in stages]
     name = name.removeprefix("bundled:")
-    results = {"model": name, "task": describe(task), "parameters": count_parameters(model)}
+    results: dict[str, Any] = {"model": name, "task": describe(task)}
+    results["parameters"] = count_parameters(model)
     results |= {"partition": {}, "unassigned": []}
     for part in parts:
         results |= part.results
@@ -87,12 +90,18 @@ def explain(
             f"{task.name} has only {task.n_distinct} distinct inputs, so no mechanism is stated: "
             "the rules and paths below may fit by chance. Give a few hundred inputs.",
         )
+    notes = caveats(about or {})
+    if mechanism and (right := results.get("input_accuracy", 1)) < _WORKS:
+        notes.append(
+            f"This model is right on only {percent(right, 0)} of inputs, so what follows "
+            "describes what it does, and not a way to solve the task."
+        )
     sections = [section for part in parts for section in part.sections]
     return Report.of(
         f"Explanation of {name}",
         subject(model, n, seed, task),
         results | {"mechanism": mechanism},
-        [*caveats(about or {}), *mechanism, *findings],
+        [*notes, *mechanism, *findings],
         [*diagram.circuit_diagram(experiment, parts), *sections],
     )
 

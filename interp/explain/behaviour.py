@@ -70,9 +70,9 @@ def mistakes(case: Experiment) -> Evidence:
             found = verify.search(model, task, n=_searched(case), seed=case.seed)
     except CircuitsError as error:
         return Evidence(findings=[f"There was no search for wrong answers. {error}"])
-    return Evidence(
-        {"search": found.to_json()}, [found.summary], _counterexamples(found, brief=False)
-    )
+    # That a file has no wrong row is already in the sentence on accuracy.
+    findings = [] if isinstance(task, FileTask) and not found.wrong else [found.summary]
+    return Evidence({"search": found.to_json()}, findings, _counterexamples(found, brief=False))
 
 
 def _can_be_wrong(case: Experiment) -> bool:

@@ -63,7 +63,7 @@ def read_task(
         rows = _given_answers(_inputs(examples, task, path), examples, target, bool(sets))
     digest = hashlib.sha256(repr((rows.target, own)).encode())
     for tensor in (rows.tokens, rows.lengths, rows.truth):
-        digest.update(tensor.contiguous().numpy())
+        digest.update(tensor.numpy().tobytes())
     return FileTask(task, rows, lines, path.name, digest.hexdigest()[:16], own)
 
 
@@ -122,7 +122,7 @@ def _given_answers(
     if not as_sets and not any(isinstance(answer, frozenset) for row in rows for answer in row):
         ids = [[NO_ANSWER if a is None else a for a in row] for row in rows]
         answers = torch.tensor([row + [NO_ANSWER] * (shape[1] - len(row)) for row in ids])
-        return replace(inputs, answers=answers[:, 0] if once else answers, target=None)
+        return replace(inputs, answers=answers[:, 0] if once else answers, target=targets.CLASS)
 
     sets = _no_sets(*shape, len(inputs.require_vocab().outputs))
     cells = sets.numpy()
@@ -177,4 +177,5 @@ def _own_answers(
         filled.copy_(said.reshape(filled.shape))
     if not once:
         answers[~places] = NO_ANSWER
-    return replace(inputs, answers=answers[:, 0] if once and not target else answers, target=target)
+    answers = answers[:, 0] if once and not target else answers
+    return replace(inputs, answers=answers, target=target or targets.CLASS)

@@ -69,7 +69,7 @@ def read(folder: Path, config: Mapping[str, Any]) -> Any:
     from transformers import AutoModelForCausalLM
 
     try:
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             folder,
             config=found,
             dtype=torch.float32,
@@ -86,6 +86,7 @@ def read(folder: Path, config: Mapping[str, Any]) -> Any:
             f"The weights in {folder} are incomplete, truncated or damaged, or hold something "
             f"other than plain tensors. Copy or save them again.{detail}"
         ) from None
+    model, report = loaded
     unused = [name for name in report["unexpected_keys"] if not name.endswith(_HARMLESS)]
     problems = [
         *(f"{name} is missing" for name in sorted(report["missing_keys"])),

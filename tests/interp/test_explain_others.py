@@ -66,6 +66,7 @@ def test_every_forced_figure_has_its_baseline():
     unforced = run(model, task.two_samples(500)[1]).accuracy
     forced = [each for its in report["rules"].values() for each in its if each["rule"]]
     assert forced and unforced < 0.5
+    assert report["findings"][0].startswith("This model is right on only")
     for each in forced:
         assert f"(unforced {unforced:.3f})" in each["sentence"] and "covers" in each["sentence"]
 

@@ -41,7 +41,8 @@ def test_first_unique_with_layer_norm_from_the_command_line(cli, tmp_path):
     report = cli("explain", "m", "--task", "task.py", "--samples", 500, "--json").json
     assert report["partition"] == {}
     assert "diagram" in [b.get("plot") for s in report["sections"] for b in s["blocks"]]
-    assert len(report["importance"]) == len(report["rules"]) == 8
+    assert len(report["rules"]) == 8
+    assert set(report["importance"]) == {*report["rules"], "L0.mlp", "L1.mlp"}
     assert (
         cli("predict", "m", "abacb", "--task", "task.py", "--json").json["predictions"][0]["answer"]
         == "c"
