@@ -1,6 +1,6 @@
 """The same work as a careful TransformerLens user would write it: plain hooks, no gradients."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -43,6 +43,26 @@ def patching_table(model: Any, pairs: Sequence[tuple[Tensor, Tensor]], batch: in
         patched = [count(originals, (name, patch(h, cached))) for h in range(model.cfg.n_heads)]
         columns.append(torch.stack(patched) - count(originals))
     return torch.stack(columns, 1)
+
+
+@torch.no_grad()
+def patch_each(
+    model: Any,
+    clean: Tensor,
+    corrupt: Tensor,
+    cells: Iterable[tuple[str, Any]],
+    metric: Callable[[Tensor], Tensor],
+) -> Tensor:
+    """One run of all the pairs for each hook and index, from one cached run of the corrupt ones."""
+    cache = model.run_with_cache(corrupt, names_filter=[name for name, _ in cells])[1]
+
+    def patched(name: str, index: Any) -> Tensor:
+        def hook(x: Tensor, hook: Any) -> None:
+            x[:, *index, :] = cache[name][:, *index, :]
+
+        return metric(model.run_with_hooks(clean, fwd_hooks=[(name, hook)])[:, -1])
+
+    return torch.stack([patched(*cell) for cell in cells])
 
 
 def training_step(model: Any, recipe: Any) -> Callable[[Any, float], float]:

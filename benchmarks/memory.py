@@ -7,7 +7,8 @@ import psutil
 
 class PeakMemory:
     def __enter__(self) -> "PeakMemory":
-        self.bytes, self._done = 0, threading.Event()
+        self.bytes = self.before = psutil.Process().memory_info().rss
+        self._done = threading.Event()
         self._watcher = threading.Thread(target=self._watch)
         self._watcher.start()
         return self

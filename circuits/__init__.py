@@ -5,6 +5,7 @@ from circuits import (
     attention,
     claims,
     decompose,
+    dense,
     embeddings,
     force,
     metrics,
@@ -24,7 +25,7 @@ from circuits.data import Data
 from circuits.errors import CircuitsError
 from circuits.intervention import Intervention, edit
 from circuits.result import Result
-from circuits.runs import run, run_each
+from circuits.runs import measure, run, run_each
 from circuits.sites import heads
 from circuits.table import Table
 from circuits.vocab import Vocab
@@ -40,10 +41,12 @@ __all__ = [
     "attention",
     "claims",
     "decompose",
+    "dense",
     "edit",
     "embeddings",
     "force",
     "heads",
+    "measure",
     "metrics",
     "mlps",
     "partition",

@@ -20,10 +20,11 @@ from circuits.data import Data, Inputs, as_data
 from circuits.data.alignment import Alignment
 from circuits.errors import CircuitsError
 from circuits.intervention import Context, Intervention, Plan, Reader
+from circuits.means import Averaging, Wanted
 from circuits.model import Model
 from circuits.references import align, check_alike, check_keys_line_up, copy_plans, one_layout
 from circuits.runs import run_each
-from circuits.sites import Site, Sites, parse_sites
+from circuits.sites import Sites, parse_sites
 from circuits.table import Table
 from circuits.where import At, as_where
 
@@ -69,7 +70,7 @@ def resample(sites: Sites, over: Inputs, at: At = None, seed: SupportsIndex = 0)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Zero(Intervention):
-    any_rows = True
+    any_rows = blind = True
 
     @property
     def on_lattice(self) -> bool:
@@ -87,10 +88,9 @@ class _Zero(Intervention):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Mean(Intervention):
-    any_rows = True
+class _Mean(Averaging):
+    any_rows = blind = True
 
-    over: Data
     pooled: bool
 
     @property
@@ -101,8 +101,7 @@ class _Mean(Intervention):
     def pointwise(self) -> bool:
         return not self.pooled and self.over.plain
 
-    def plans(self, data: Data, reader: Reader) -> list[Plan]:
-        over = reader.adapter.prepare(self.over)
+    def averaged(self, data: Data, over: Data) -> list[Wanted]:
         if self.pooled:
             check_alike(data, over, lengths=False)
             alignment = None
@@ -111,34 +110,23 @@ class _Mean(Intervention):
         by_column = alignment is Alignment.START and not (data.first.any() or over.first.any())
         same_width = data.tokens.shape[1] == over.tokens.shape[1]
         check_keys_line_up(self, (by_column and same_width) or one_layout(data, over))
+        return [(site, alignment or self.at) for site in self.sites]
 
-        # A row for each slot, and a last one for the columns that have none.
-        totals: dict[Site, Tensor] = {}
-        counts = torch.zeros(over.tokens.shape[1] + 1, dtype=torch.long)
-        for batch, found in reader.activations(over, self.sites):
-            slots = (alignment.slots(batch) if alignment else self.at.mask(batch).long() - 1).cpu()
-            slots = slots % len(counts)
-            counts += slots.expand(len(batch), -1).flatten().bincount(minlength=len(counts))
-            for site, activation in found.items():
-                x = activation.cpu().double()  # In this order, since some devices have no float64.
-                x = x.sum(0, keepdim=True) if len(slots) == 1 else x
-                total = totals.setdefault(site, x.new_zeros(len(counts), x.shape[2]))
-                total.index_add_(0, slots[:, -x.shape[1] :].flatten(), x.flatten(0, 1))
-        counts[-1] = 0
-        if not counts.any():
-            raise CircuitsError(f"[{self}] has nothing to average: no reference has {self.at}.")
-        means = {site: total / counts.clamp(min=1)[:, None] for site, total in totals.items()}
+    def plans(self, data: Data, reader: Reader) -> list[Plan]:
+        means = self.means(data, reader)
 
         def replace(x: Tensor, context: Context) -> Tensor:
-            if alignment is None:
-                return means[context.site][0]
-            slots = alignment.slots(context.data).cpu().clamp(max=len(counts) - 1)
-            if (missing := counts[slots] == 0).any() and (missing & context.chosen.cpu()).any():
+            mean = means[context.site]
+            if not isinstance(mean.slots, Alignment):
+                return mean.by_slot[0]
+            slots = mean.slots.slots(context.data).cpu().clamp(max=len(mean.counts) - 1)
+            missing = mean.counts[slots] == 0
+            if missing.any() and (missing & context.chosen.cpu()).any():
                 raise CircuitsError(
                     f"[{self}] has no mean for some positions: no reference input is that long, "
                     "or has that many answers. Add such inputs, or pass pooled=True."
                 )
-            return means[context.site][slots[:, -x.shape[1] :]]
+            return mean.by_slot.to(x.dtype)[slots[:, -x.shape[1] :]]
 
         return [Plan(site, replace) for site in self.sites]
 
@@ -148,7 +136,7 @@ class _Mean(Intervention):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Resample(Intervention):
-    any_rows = True
+    any_rows = blind = True
 
     over: Data
     seed: int

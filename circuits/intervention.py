@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Protocol, runtime_checkable
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 from jaxtyping import Bool
 from torch import Tensor
@@ -53,6 +53,8 @@ class Plan:
     copies: tuple[Site, ...] = ()
     needs: tuple[Site, ...] = ()
     alignment: Alignment = Alignment.START
+    neutral: bool = False
+    """Whether it changes nothing where the source's activations are the run's own."""
 
 
 @runtime_checkable
@@ -61,6 +63,10 @@ class Reader(Protocol):
 
     model: Model
     adapter: Adapter
+    interventions: Sequence["Intervention"]
+    """All those of the call, in any variant."""
+    shared: dict[object, Any]
+    """For work that one of them does for the others too."""
 
     def activations(
         self, data: Data, sites: Sequence[Site]
@@ -79,6 +85,8 @@ class Intervention(ABC):
     overwrites: ClassVar[bool] = True
     # Whether its plans take a batch's rows in any order, and not only as a slice.
     any_rows: ClassVar[bool] = False
+    # Whether it never looks at the activation that it replaces, which may then be left unmade.
+    blind: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not self.sites:

@@ -4,10 +4,13 @@ Those that give a tensor have a number for each input, or for each position wher
 given by position. It is NaN where there is no answer, so take `nanmean`.
 """
 
+from collections.abc import Sized
+
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from circuits.data import Data
 from circuits.data.convert import Array, as_answers
 from circuits.errors import CircuitsError
 from circuits.result import Result
@@ -92,7 +95,7 @@ def _pick(
     which = which.tolist() if getattr(which, "ndim", None) == 0 else which
     expected = f"Give one output id from 0 to {size - 1}, or one for each of {len(data)} inputs."
     try:
-        each = [which] * len(data) if isinstance(which, str | int) else which
+        each = [which] * len(data) if isinstance(which, str | int) else _for_batch(which, data)
         ids = as_answers(each, data.unpadded, data.vocab).cpu()
     except CircuitsError as error:
         raise CircuitsError(f"{expected} {error}") from None
@@ -102,6 +105,16 @@ def _pick(
         ids = ids[:, None].expand(scores.shape[:-1])
     picked = scores.gather(-1, ids.clamp(min=0)[..., None])[..., 0]
     return _scored(out, picked.masked_fill(ids == NO_ANSWER, torch.nan))
+
+
+def _for_batch(which: Outputs, data: Data) -> Outputs:
+    """In a batch of `measure`, outputs that were given for all the inputs are cut to its own."""
+    rows, n = data.place
+    if len(data) == n or not isinstance(which, Sized) or len(which) != n:
+        return which
+    if isinstance(which, Tensor):
+        return which[rows]
+    return [which[row] for row in torch.arange(n)[rows].tolist()]
 
 
 def mse(out: Result) -> float:

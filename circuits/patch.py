@@ -9,6 +9,7 @@ from circuits.data import Data, Inputs, Task, as_data
 from circuits.data.alignment import Alignment
 from circuits.errors import CircuitsError
 from circuits.intervention import Context, Intervention, Plan, Reader
+from circuits.means import Averaging, Wanted
 from circuits.model.checks import working
 from circuits.paths import DirectPath, check_path
 from circuits.references import (
@@ -121,6 +122,8 @@ class _FromTwins(Intervention):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Patch(_FromTwins):
+    blind = True
+
     @property
     def pointwise(self) -> bool:
         return self.source.plain
@@ -149,7 +152,9 @@ class _Path(_FromTwins):
         def plan(receiver: Site) -> Plan:
             path = DirectPath(reader.adapter, self.senders, receiver)
             rows = source.__getitem__
-            return Plan(receiver, path.patched, rows, self.senders, path.needs, alignment)
+            return Plan(
+                receiver, path.patched, rows, self.senders, path.needs, alignment, neutral=True
+            )
 
         return [plan(site) for site in self.sites]
 
@@ -160,38 +165,31 @@ class _Path(_FromTwins):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _MeanPath(Intervention):
-    over: Data
+class _MeanPath(Averaging):
     senders: tuple[Site, ...]
+
+    def averaged(self, data: Data, over: Data) -> list[Wanted]:
+        check_alike(data, over, lengths=False)
+        return [(site, self.at) for site in self.senders]
 
     def plans(self, data: Data, reader: Reader) -> list[Plan]:
         for sender in self.senders:
             sender.check(reader.adapter)
-        means = self._means(data, reader)
+        means = {site: mean.by_slot[0] for site, mean in self.means(data, reader).items()}
 
         def plan(receiver: Site) -> Plan:
             path = DirectPath(reader.adapter, self.senders, receiver)
 
             def patched(x: Tensor, context: Context) -> Tensor:
-                source = {site: mean.expand(*x.shape[:2], -1) for site, mean in means.items()}
+                source = {
+                    site: mean.to(working(x)).expand(*x.shape[:2], -1)
+                    for site, mean in means.items()
+                }
                 return path.patched(x, replace(context, source=source))
 
             return Plan(receiver, patched, needs=path.needs)
 
         return [plan(site) for site in self.sites]
-
-    def _means(self, data: Data, reader: Reader) -> dict[Site, Tensor]:
-        check_alike(data, self.over, lengths=False)
-        sums: dict[Site, list[Tensor]] = {site: [] for site in self.senders}
-        count = 0
-        for batch, found in reader.activations(self.over, self.senders):
-            chosen = self.at.mask(batch)
-            count += int(chosen.sum())
-            for site in self.senders:
-                sums[site].append(working(found[site][chosen]).sum(0))
-        if not count:
-            raise CircuitsError(f"[{self}] has nothing to average: no reference has {self.at}.")
-        return {site: torch.stack(parts).sum(0) / count for site, parts in sums.items()}
 
     def describe(self) -> str:
         senders = ", ".join(map(str, self.senders))

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
+from torch import Tensor
+
 from circuits.data import Data
 from circuits.data.alignment import Alignment
 from circuits.data.rows import Index
 from circuits.errors import CircuitsError
-from circuits.intervention import Intervention, Plan
+from circuits.intervention import Context, Intervention, Plan
 from circuits.sites import Site
 
 
@@ -15,10 +17,10 @@ def copy_plans(
     source: Callable[[Index], Data],
     alignment: Alignment = Alignment.START,
 ) -> list[Plan]:
-    return [
-        Plan(site, lambda x, context: context.source[context.site], source, (site,), (), alignment)
-        for site in sites
-    ]
+    def copy(x: Tensor, context: Context) -> Tensor:
+        return context.source[context.site]
+
+    return [Plan(site, copy, source, (site,), alignment=alignment, neutral=True) for site in sites]
 
 
 def align(intervention: Intervention, data: Data, other: Data, remedy: str = "") -> Alignment:

@@ -1,31 +1,26 @@
 """Run a model on inputs, under any mix of interventions."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
+from jaxtyping import Shaped
 from torch import Tensor
 
-from circuits.data import Data, Inputs, as_data
-from circuits.data.convert import as_integer
-from circuits.engine import fast as fast_path
-from circuits.engine.edits import Edit, choose
-from circuits.engine.evaluator import Evaluator
-from circuits.engine.hooks import Hooks
+from circuits.data import Inputs, as_data
+from circuits.data.rows import Index
+from circuits.engine.job import MAX_ELEMENTS, Job  # noqa: F401
 from circuits.errors import CircuitsError
 from circuits.intervention import Intervention
 from circuits.model import Adapter, Model
-from circuits.model.checks import all_finite
-from circuits.progress import progress
 from circuits.result import Result
-from circuits.sites import Site, Sites, parse_sites
+from circuits.sites import Sites, parse_sites
 
 Key = TypeVar("Key", bound=Hashable)
 Interventions = Intervention | Sequence[Intervention]
 
-_BATCH_ELEMENTS = 2**24
-MAX_ELEMENTS = 2**30  # in a run's results, and in one layer's attention on one batch
+_CLEAN = object()
 
 
 def run(
@@ -64,27 +59,67 @@ def run_each(
     >>> runs["clean"].accuracy
     1.0
     """
-    data, sites, adapter = as_data(inputs), parse_sites(read), Adapter(model)
     listed = {key: _listed(variant) for key, variant in variants.items()}
-    everything = [each for group in listed.values() for each in group]
-    for site in dict.fromkeys([*sites, *(site for each in everything for site in each.sites)]):
-        site.check(adapter)
-    batch_size = _batch_size(batch_size, adapter.cfg, data.tokens.shape[1])
-    _check_size(adapter, data, len(listed), sites, batch_size)
-    adapter.check_weights()
-    data = adapter.prepare(data)
+    job = Job(model, as_data(inputs), listed, parse_sites(read), batch_size, fast)
+    outputs: dict[Key, dict[str, Tensor]] = {key: {} for key in listed}
+    with job.running():
+        for batch, key, logits, seen in job.outcomes():
+            found = outputs[key]
+            for name, part in {"logits": logits, **{str(s): seen[s] for s in job.read}}.items():
+                found[name] = _store(found.get(name), part, batch.rows, len(job.data))
+    results, data = {}, job.data.to("cpu")
+    for key, found in outputs.items():
+        if not results:
+            job.check_outputs(found["logits"].shape[-1])
+        logits = found.pop("logits")
+        results[key] = Result(logits, data, job.method(key), found, job.fallback_rates(key))
+    return results
 
-    with adapter.evaluating():
-        by_length = fast and all(each.any_rows for each in everything)
-        evaluator: Evaluator = Hooks(adapter, batch_size, by_length)
-        if fast and not sites and fast_path.applies(adapter, data, everything):
-            evaluator = fast_path.Fast(adapter, batch_size, len(data))
-        edits = {
-            key: [Edit(i, plan, adapter) for i in group for plan in i.plans(data, evaluator)]
-            for key, group in listed.items()
-        }
-        outputs = _evaluate(evaluator, data, edits, sites)
-    return {key: _result(data, evaluator, edits[key], outputs[key]) for key in listed}
+
+def measure(
+    model: Model,
+    inputs: Inputs,
+    variants: Mapping[Key, Interventions],
+    metric: Callable[[Result, Result], Tensor],
+    *,
+    batch_size: int | None = None,
+    fast: bool = True,
+) -> dict[Key, Shaped[Tensor, "n ..."]]:
+    """Like `run_each`, but keeps only `metric(out, clean)`, so any number of variants will fit.
+
+    The metric gets a variant's result and the unedited one, a batch at a time, and gives a row for
+    each input. Where answers are given by position, logits that are not scored are NaN.
+    `out.data.place[0]` says which inputs the batch holds; `circuits.metrics` knows that.
+
+    >>> found = measure(model, data, {h: ablate.zero(h) for h in heads(model)}, metrics.kl)
+    >>> found["L1H3"].shape
+    torch.Size([200])
+    """
+    listed = {_CLEAN: [], **{key: _listed(variant) for key, variant in variants.items()}}
+    job = Job(model, as_data(inputs), listed, (), batch_size, fast, kept=False)
+    methods, found = {key: job.method(key) for key in listed}, dict[Key, Tensor]()
+    with job.running():
+        for batch, key, logits, _ in job.outcomes():
+            if key is _CLEAN:
+                data = job.data.batch(batch.rows, torch.device("cpu"))
+                if not found:
+                    job.check_outputs(logits.shape[-1])
+            logits = logits.cpu()
+            if data.per_position:
+                logits = logits.masked_fill(~data.scored[..., None], torch.nan)
+            out = Result(logits, data, methods[key], {}, {})
+            if key is _CLEAN:
+                clean = out
+                continue
+            values = metric(out, clean)
+            if not isinstance(values, Tensor) or values.shape[:1] != (len(data),):
+                got = list(values.shape) if isinstance(values, Tensor) else type(values).__name__
+                raise CircuitsError(
+                    f"The metric must give a tensor with a row for each of the batch's "
+                    f"{len(data)} inputs, not {got}. Take the mean afterwards."
+                )
+            found[key] = _store(found.get(key), values, batch.rows, len(job.data))
+    return {key: found[key] for key in variants}
 
 
 @contextmanager
@@ -105,82 +140,10 @@ def _listed(interventions: object) -> list[Intervention]:
     return items
 
 
-def _batch_size(given: object, cfg: Any, length: int) -> int:
-    if given is None:
-        per_position = max(cfg.d_vocab, 4 * cfg.d_model, cfg.n_heads * length)
-        return max(1, min(2048, _BATCH_ELEMENTS // (length * per_position)))
-    if (size := as_integer(given)) is None or size < 1:
-        raise CircuitsError(f"batch_size must be a positive whole number, not {given!r}.")
-    return size
-
-
-def _check_size(
-    adapter: Adapter, data: Data, variants: int, read: Sequence[Site], batch_size: int
-) -> None:
-    def require(size: int, what: str, remedy: str) -> None:
-        if size > MAX_ELEMENTS:
-            raise CircuitsError(
-                f"This run's {what} would hold {size:,} numbers; "
-                f"the limit is {MAX_ELEMENTS:,}. {remedy}."
-            )
-
-    def width(site: Site) -> int:
-        if site.part == "pattern":
-            return length
-        if site.part == "neurons":
-            return 1 if site.neuron is not None else getattr(cfg, "d_mlp", None) or 4 * cfg.d_model
-        return cfg.d_model if site.head is None else cfg.d_head
-
-    cfg, (n, length) = adapter.cfg, data.tokens.shape
-    logits = adapter.n_outputs * (length if data.per_position else 1)
-    results = n * variants * (logits + length * sum(map(width, read)))
-    require(results, "results", "Run fewer inputs, variants or read sites at a time")
-    attention = min(n, batch_size) * cfg.n_heads * length**2
-    require(attention, "attention", "Use shorter inputs or a smaller batch_size")
-
-
-def _evaluate(
-    evaluator: Evaluator, data: Data, edits: Mapping[Key, list[Edit]], read: Sequence[Site]
-) -> dict[Key, dict[str, Tensor]]:
-    outputs: dict[Key, dict[str, Tensor]] = {key: {} for key in edits}
-    with progress("run", len(data), unit=" inputs") as bar:
-        for batch in evaluator.batches(data):
-            for group in edits.values():
-                choose(group, batch)
-            evaluator.fetch_sources([edit for group in edits.values() for edit in group], batch)
-            for key, group in edits.items():
-                logits, seen = evaluator.forward(batch, group, read)
-                if not all_finite(logits):
-                    raise CircuitsError("The model's logits are NaN or infinite on these inputs.")
-                for name, part in {"logits": logits, **{str(s): seen[s] for s in read}}.items():
-                    if name not in outputs[key]:
-                        shape = (len(data), *part.shape[1:])
-                        outputs[key][name] = torch.empty(shape, dtype=part.dtype)
-                    outputs[key][name][batch.rows] = part.cpu()
-            bar.update(len(batch.data))
-    return outputs
-
-
-def _result(
-    data: Data, evaluator: Evaluator, edits: list[Edit], outputs: dict[str, Tensor]
-) -> Result:
-    rates = {}
-    for edit in edits:
-        if not edit.positions:
-            raise CircuitsError(
-                f"[{edit.intervention}] never fired: no input has {edit.intervention.at}."
-            )
-        if edit.fallbacks is not None:
-            head = Site(edit.site.layer, edit.site.head)
-            rates[f"{head} from {edit.intervention.at}"] = edit.fallbacks / edit.positions
-    described = [repr(each) for each in dict.fromkeys(edit.intervention for edit in edits)]
-    method = data.method | {"interventions": described, "evaluator": evaluator.name}
-    logits = outputs.pop("logits")
-    if data.vocab is not None and len(data.vocab.outputs) != logits.shape[-1]:
-        raise CircuitsError(
-            f"The model has {logits.shape[-1]} outputs, but these inputs come from a task with "
-            f"{len(data.vocab.outputs)}. Use the task that was loaded with the model."
-        )
-    if data.answers is not None:
-        data.target.check(data.truth, logits.shape[-1])
-    return Result(logits, data.to("cpu"), method, outputs, rates)
+def _store(
+    whole: Tensor | None, part: Shaped[Tensor, "batch ..."], rows: Index, n: int
+) -> Shaped[Tensor, "n ..."]:
+    if whole is None:
+        whole = torch.empty(n, *part.shape[1:], dtype=part.dtype)
+    whole[rows] = part.cpu()
+    return whole

@@ -26,8 +26,10 @@ class Batch:
     longest: int
     """The length of the run's longest input."""
     columns: slice | None = None
-    """The part that the model is run on, if it cannot mask padding."""
+    """The part that is computed, if that need not be all."""
     sources: dict["Edit", Mapping[Site, Tensor]] = field(default_factory=dict)
+    twins: dict["Edit", Data] = field(default_factory=dict)
+    """The inputs that `sources` come from."""
     chosen: dict["Edit", Tensor] = field(default_factory=dict)
     memo: dict[object, Any] = field(default_factory=dict)
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -11,8 +11,12 @@ from circuits.data import Data
 from circuits.data.alignment import Alignment
 from circuits.engine.edits import Batch, Edit
 from circuits.errors import CircuitsError
+from circuits.intervention import Intervention
 from circuits.model import Adapter
 from circuits.sites import Site
+
+Outcome = tuple[int, Tensor, dict[Site, Tensor]]
+"""A variant's index, its logits and its activations."""
 
 
 class Evaluator(ABC):
@@ -20,6 +24,8 @@ class Evaluator(ABC):
 
     def __init__(self, adapter: Adapter, batch_size: int, by_length: bool = False) -> None:
         self.by_length = by_length
+        self.interventions: Sequence[Intervention] = ()
+        self.shared: dict[object, Any] = {}
         self.adapter, self.model, self.batch_size = adapter, adapter.model, batch_size
 
     @abstractmethod
@@ -27,6 +33,17 @@ class Evaluator(ABC):
         self, batch: Batch, edits: Sequence[Edit], read: Sequence[Site]
     ) -> tuple[Tensor, dict[Site, Tensor]]:
         """The logits where the batch is answered, and the edited activations at `read`."""
+
+    def forward_each(
+        self, batch: Batch, variants: Sequence[Sequence[Edit]], read: Sequence[Site]
+    ) -> Iterator[Outcome]:
+        """`forward` for each variant, in any order that starts with the first if it is unedited."""
+        for index, edits in enumerate(variants):
+            yield index, *self.forward(batch, edits, read)
+
+    def read(self, batch: Batch, sites: Sequence[Site]) -> dict[Site, Tensor]:
+        """Unedited activations."""
+        return self.forward(batch, (), sites)[1]
 
     def batches(self, data: Data) -> Iterator[Batch]:
         """`data` has been through the adapter's `prepare`."""
@@ -38,7 +55,7 @@ class Evaluator(ABC):
         self, data: Data, sites: Sequence[Site]
     ) -> Iterator[tuple[Data, Mapping[Site, Tensor]]]:
         for batch in self.batches(self.adapter.prepare(data)):
-            yield batch.data, self.forward(batch, (), sites)[1]
+            yield batch.data, self.read(batch, sites)
 
     def fetch_sources(self, edits: Sequence[Edit], batch: Batch) -> None:
         """Run each distinct set of source inputs once, for all the edits that copy from it."""
@@ -59,11 +76,12 @@ class Evaluator(ABC):
             found = self._all_activations(shared, sites)
             for edit, source in members.items():
                 batch.sources[edit] = _aligned(edit, batch, source, found)
+                batch.twins[edit] = source
 
     def _all_activations(self, data: Data, sites: Sequence[Site]) -> dict[Site, Tensor]:
         whole: dict[Site, Tensor] = {}
         for batch in self.batches(data):
-            found = self.forward(batch, (), sites)[1]
+            found = self.read(batch, sites)
             if len(batch.data) == len(data):
                 return found
             for site, part in found.items():

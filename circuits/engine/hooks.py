@@ -23,6 +23,7 @@ class Hooks(Evaluator):
         data, this = batch.data, _Pass(self.adapter, batch, edits, read)
         sites = [*this.watched, *this.rebuilt, *(edit.site for edit in edits)]
         calls = [edit.calls for edit in edits]
+        sites += [Site(layer, None, "resid_post") for layer in this.carried]
         hooks = {site.hook: partial(this.visit, site.hook) for site in sites}
         logits = self.adapter.forward(data, hooks, batch.columns)
 
@@ -52,8 +53,22 @@ class _Pass:
         needs += [site for each in self.rebuilt.values() for site in each.needs]
         self.watched = dict.fromkeys([*read, *needs])
         self.seen: dict[Site, Tensor] = {}
+        # An edit of resid_mid that only the MLP would see is added to the layer's output too.
+        mids = [edit.site.layer for edit in edits if edit.site.part == "resid_mid"]
+        self.carried: dict[int, Tensor | float] = {
+            layer: 0.0 for layer in mids if not adapter.mid_reaches_stream(layer)
+        }
 
     def visit(self, name: str, activation: Tensor) -> Tensor:
+        layer = int(name.split(".")[1])
+        if layer in self.carried and name == Site(layer, None, "resid_post").hook:
+            activation = activation + self.carried[layer]
+        edited = self._edited(name, activation)
+        if layer in self.carried and name == Site(layer, None, "resid_mid").hook:
+            self.carried[layer] = edited - activation
+        return edited
+
+    def _edited(self, name: str, activation: Tensor) -> Tensor:
         here = [edit for edit in self.edits if edit.site.hook == name]
         outputs = [site for site in self.rebuilt if site.hook == name]
         if here or outputs:

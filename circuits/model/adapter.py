@@ -14,16 +14,16 @@ from circuits.data.rows import Index
 from circuits.errors import CircuitsError
 from circuits.model.backend import Backend, Hooks, Model
 from circuits.model.checks import all_finite
+from circuits.model.memory import Memory, recall
 from circuits.model.norms import setting
-from circuits.model.padding import cut_at_answers, recognise
-from circuits.model.probes import Survey, Trace, survey
+from circuits.model.padding import cut_at_answers, like_lengths, recognise
+from circuits.model.probes import Survey, Trace, mid_reaches_stream, survey
 from circuits.model.scoring import Scorer, checked_scorer
 from circuits.model.weights import Weights
 from circuits.vocab import Vocab
 
 # With these, a position's result depends on how many columns the batch has.
 _COUNTS_COLUMNS = ("use_dynamic_ntk_rope", "use_logn_attn")
-_FEWEST_SORTED = 24
 
 
 class Adapter(Backend):
@@ -37,6 +37,7 @@ class Adapter(Backend):
         self.weights = Weights(self)
         self._surveys: dict[int, list[Survey | None]] = {}
         self._scorers: dict[int, Scorer] = {}
+        self._mids: dict[int, bool] = {}
 
     def check_weights(self) -> None:
         # TransformerLens turns NaN attention into zeros, so the logits alone would not show this.
@@ -86,8 +87,23 @@ class Adapter(Backend):
 
     def _survey(self, length: int) -> list[Survey | None]:
         if length not in self._surveys:
-            self._surveys[length] = survey(self, length)
+            if isinstance(self.memory, str):
+                self._surveys[length] = survey(self, length)
+            else:
+                self._surveys[length] = self.memory.surveys.get(length) or survey(self, length)
+                self.memory.keep(length, self._surveys[length])
         return self._surveys[length]
+
+    @cached_property
+    def memory(self) -> Memory | str:
+        """What earlier calls have measured and is still true; or why nothing can be kept."""
+        return recall(self)
+
+    def mid_reaches_stream(self, layer: int) -> bool:
+        """Whether an edit of `resid_mid` stays in the stream. On a bridge only the MLP sees it."""
+        if layer not in self._mids:
+            self._mids[layer] = self.is_hooked_transformer or mid_reaches_stream(self, layer)
+        return self._mids[layer]
 
     def visible(self, layer: int, data: Data, length: int) -> Bool[Tensor, "batch pos pos"]:
         """Which keys each query can attend to. `length` is that of the run's longest input."""
@@ -152,11 +168,10 @@ class Adapter(Backend):
         like length to go together elsewhere too, so that less padding is computed.
         """
         if self.masks_padding(data):
-            if by_length and self._worth_sorting(data):
-                lengths, order = data.lengths.cpu().sort(stable=True)
-                size = min(size, max(_FEWEST_SORTED, len(data) // 8))
-                for rows, its in zip(order.split(size), lengths.split(size), strict=True):
-                    yield rows, slice(0, int(its[-1]))
+            if groups := self._sorted(data, size) if by_length else None:
+                lengths = data.lengths.cpu()
+                for rows in groups:
+                    yield rows, slice(0, int(lengths[rows[-1]]))
                 return
             for start in range(0, len(data), size):
                 yield slice(start, min(start + size, len(data))), None
@@ -166,12 +181,11 @@ class Adapter(Backend):
             for rows in (groups == group).nonzero()[:, 0].cpu().split(size):
                 yield rows, slice(first, last + 1)
 
-    def _worth_sorting(self, data: Data) -> bool:
-        if not data.padded or len(data) < 2 * _FEWEST_SORTED or data.first.any():
-            return False
+    def _sorted(self, data: Data, size: int) -> list[Tensor] | None:
         # The caller's hooks expect the rows as they were given.
-        hooked = any(point.fwd_hooks for point in self.hook_dict.values())
-        return not hooked and float(data.unpadded.double().mean()) < 0.8
+        if data.first.any() or any(point.fwd_hooks for point in self.hook_dict.values()):
+            return None
+        return like_lengths(data, size)
 
     def forward(
         self, batch: Data, hooks: Hooks, columns: slice | None = None

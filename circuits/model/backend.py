@@ -57,6 +57,11 @@ class Backend:
     def hook_dict(self) -> Mapping[str, Any]:
         return self.model.hook_dict  # A bridge builds it anew each time.
 
+    @cached_property
+    def modules(self) -> list[torch.nn.Module]:
+        roots = [self.model, getattr(self.model, "original_model", None)]
+        return list(dict.fromkeys(m for root in roots if root is not None for m in root.modules()))
+
     @property
     def real_inputs(self) -> bool:
         return getattr(self.cfg, "real_inputs", False)
@@ -144,8 +149,7 @@ class Backend:
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """No gradients, no dropout and no compiled graphs. Every mode is put back afterwards."""
-        roots = [self.model, getattr(self.model, "original_model", None)]
-        training = [m for root in roots if root is not None for m in root.modules() if m.training]
+        training = [module for module in self.modules if module.training]
         with ExitStack() as stack:
             stack.enter_context(torch.no_grad())
             if "torch._dynamo" in sys.modules:

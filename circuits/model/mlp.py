@@ -18,7 +18,7 @@ from circuits.model.parts import Stream
 from circuits.model.probes import Trace
 
 Activation = Callable[[Tensor], Tensor]
-_ACTIVATIONS: tuple[Activation, ...] = (
+ACTIVATIONS: tuple[Activation, ...] = (
     torch.relu,
     gelu,
     partial(gelu, approximate="tanh"),
@@ -125,14 +125,18 @@ def _candidates(backend: Backend, layer: int, streams: list[str]) -> Iterator[Ml
     if gate is not None:
         layouts = [(gate, into, 0.0), (gate, Affine(into.weight), into.bias), (gate, None, 0.0)]
     # The model's own function comes first, since a few inputs may not tell similar ones apart.
-    own = [backend.part(f"{path}.{name}") for name in ("act_fn", "act")]
-    activations = [*(f for f in own if callable(f) and not _has_weights(f)), *_ACTIVATIONS]
+    activations = [*own_activations(backend, layer), *ACTIVATIONS]
     norms = _norms(backend, d_model, f"blocks.{layer}.ln2", f"blocks.{layer}.ln1")
     neuron_norms = _norms(backend, len(out.weight), f"{path}.ln")
     for reads, norm, (pre, linear, shift), activation, neuron_norm in product(
         streams, norms, layouts, activations, neuron_norms
     ):
         yield Mlp(reads, norm, pre, activation, out, linear, shift, neuron_norm)
+
+
+def own_activations(backend: Backend, layer: int) -> list[Activation]:
+    found = [backend.part(f"blocks.{layer}.mlp.{name}") for name in ("act_fn", "act")]
+    return [each for each in found if callable(each) and not _has_weights(each)]
 
 
 def _has_weights(function: Activation) -> bool:

@@ -1,4 +1,4 @@
-"""Recognise a tokenizer's padding in tokens that came without their lengths."""
+"""Recognise a tokenizer's padding in tokens that came without their lengths, and avoid it."""
 
 from dataclasses import replace
 
@@ -8,6 +8,8 @@ from torch import Tensor
 
 from circuits.data import Data
 from circuits.model.backend import Backend
+
+_FEWEST_SORTED = 24
 
 
 def recognise(backend: Backend, data: Data) -> Data:
@@ -59,3 +61,13 @@ def cut_at_answers(backend: Backend, data: Data) -> bool:
 def _is_padding(counts: Int[Tensor, " n"], only_pads: bool) -> bool:
     """A token that is also BOS or EOS may be meant once more, if it is so in every input."""
     return bool(counts.any()) and (only_pads or not (counts == 1).all())
+
+
+def like_lengths(data: Data, size: int) -> list[Int[Tensor, " _rows"]] | None:
+    """Rows in groups of up to `size`, by rising length; None if that would save little padding."""
+    if not data.padded or len(data) < 2 * _FEWEST_SORTED:
+        return None
+    lengths, order = data.lengths.cpu().sort(stable=True)
+    if lengths.double().mean() > 0.8 * lengths[-1]:
+        return None
+    return list(order.split(min(size, max(_FEWEST_SORTED, len(data) // 8))))

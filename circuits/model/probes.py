@@ -1,7 +1,7 @@
 """Small forward passes that show how a model behaves."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from jaxtyping import Bool, Float
@@ -78,6 +78,10 @@ class Survey:
     rotation: tuple[Tensor, Tensor] | None = None
     """The rotary cosines and sines, each [pos, width]."""
 
+    @cached_property
+    def plainly_causal(self) -> bool:
+        return self.mask.equal(torch.ones_like(self.mask).tril())
+
 
 def survey(backend: Backend, length: int) -> list[Survey | None]:
     """For each layer; None where the model does not show its pattern."""
@@ -128,3 +132,16 @@ def survey(backend: Backend, length: int) -> list[Survey | None]:
         )
 
     return [of(layer) for layer in layers]
+
+
+def mid_reaches_stream(backend: Backend, layer: int) -> bool:
+    """Whether the layer's output follows a change of its `resid_mid`, with the MLP silenced."""
+    mid, mlp, post = (Site(layer, None, part).hook for part in ("resid_mid", "mlp", "resid_post"))
+    if not all(name in backend.hook_dict for name in (mlp, post)):
+        return True
+    outputs: list[Tensor] = []
+    hooks = {mlp: torch.zeros_like, post: lambda x: outputs.append(x.clone())}
+    with backend.evaluating(), backend.without_hooks():
+        backend.call(backend.example(1, backend.example_length), hooks)
+        backend.call(backend.example(1, backend.example_length), hooks | {mid: lambda x: 1 - x})
+    return len(outputs) < 2 or not outputs[0].equal(outputs[1])

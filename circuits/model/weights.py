@@ -32,7 +32,7 @@ class Weights:
         self._mlps: dict[int, Mlp] = {}
 
     @cached_property
-    def _trace(self) -> Trace:
+    def trace(self) -> Trace:
         return Trace(self.backend)
 
     def stored(self, path: str) -> Float[Tensor, "..."]:
@@ -57,23 +57,30 @@ class Weights:
                 return working(codes)
         return None
 
-    @cached_property
-    def embedding(self) -> Embedding:
+    def _table(self) -> Float[Tensor, "token d_model"]:
         if self.backend.real_inputs:
             raise CircuitsError("This model takes real numbers, so it has no table of tokens.")
         if (module := self.backend.part("embed")) is None:
-            table = self.stored("W_E")
-        else:
-            ids = torch.arange(self.cfg.d_vocab, device=self.backend.device)
-            with self.backend.evaluating(), self.backend.without_hooks():
-                table = working(module(ids[:, None]))[:, 0]
-        ours, real = table[self._trace.tokens.cpu()], self._trace(0, "resid_pre")
+            return self.stored("W_E")
+        ids = torch.arange(self.cfg.d_vocab, device=self.backend.device)
+        with self.backend.evaluating(), self.backend.without_hooks():
+            return working(module(ids[:, None]))[:, 0]
+
+    def multiplier_of(self, embedded: Float[Tensor, "row pos d_model"]) -> float:
+        """What these vectors of the trace's tokens are multiplied by on the way to the stream."""
+        real = self.trace(0, "resid_pre")
         # Differences between inputs leave the positions out.
-        change, real_change = ours.diff(dim=0), real.diff(dim=0)
+        change, real_change = embedded.diff(dim=0), real.diff(dim=0)
         fits = [
             (m, gap(m * change, real_change, real[1:])) for m in (1.0, factor(change, real_change))
         ]
-        times = best(fits, self.dtype, "L0.resid_pre", "a token's embedding plus its position's")
+        return best(fits, self.dtype, "L0.resid_pre", "a token's embedding plus its position's")
+
+    @cached_property
+    def embedding(self) -> Embedding:
+        table = self._table()
+        ours, real = table[self.trace.tokens.cpu()], self.trace(0, "resid_pre")
+        times = self.multiplier_of(ours)
         in_stream = getattr(self.cfg, "positional_embedding_type", "standard") == "standard"
         positional = in_stream and self.position_codes is not None
         return Embedding(
@@ -90,7 +97,7 @@ class Weights:
         attn, heads = f"blocks.{layer}.attn", self.cfg.n_heads
         weight = self.stored(f"{attn}.W_{part.upper()}")
         bias = self._bias(f"{attn}.b_{part.upper()}", weight[:, 0])
-        stream, real = self._trace(layer, "resid_pre"), self._trace(layer, part)
+        stream, real = self.trace(layer, "resid_pre"), self.trace(layer, part)
         weight, bias = (w.repeat_interleave(heads // len(w), 0) for w in (weight, bias))
         real = real.repeat_interleave(heads // real.shape[2], 2)
         shortformer = getattr(self.cfg, "positional_embedding_type", None) == "shortformer"
@@ -114,7 +121,7 @@ class Weights:
         block = f"blocks.{layer}"
         weight = self.stored(f"{block}.attn.W_O")
         plain = Writer(weight, self._bias(f"{block}.attn.b_O", weight[0, 0]), Norm(), Norm())
-        total, real = self._total(layer, plain), self._trace(layer, "attn")
+        total, real = self._total(layer, plain), self.trace(layer, "attn")
         fits = [
             (replace(plain, attn_norm=norm, multiplier=m), gap(m * norm(total), real))
             for norm in self._norms(f"{block}.ln1_post", f"{block}.ln1")
@@ -123,13 +130,13 @@ class Weights:
         return best(fits, self.dtype, f"L{layer}.attn", "the sum of its heads' outputs")
 
     def _total(self, layer: int, writer: Writer) -> Float[Tensor, "row pos d_model"]:
-        z = self._trace(layer, "z")
+        z = self.trace(layer, "z")
         return einsum(z, writer.weight, "n pos head d, head d model -> n pos model") + writer.bias
 
     def mlp(self, layer: int) -> Mlp:
         """How the layer's MLP makes its neurons, and from them the site `L.mlp`."""
         if layer not in self._mlps:
-            self._mlps[layer] = checked_mlp(self.backend, layer, self._trace)
+            self._mlps[layer] = checked_mlp(self.backend, layer, self.trace)
         return self._mlps[layer]
 
     def writer(self, layer: int) -> Writer:
@@ -140,10 +147,10 @@ class Weights:
 
     def _writer(self, layer: int) -> Writer:
         block, shown = f"blocks.{layer}", self.outputs(layer)
-        total, after = self._total(layer, shown), self._trace(layer, "resid_post")
-        mlp = self._trace(layer, "mlp") if self.backend.has_mlps else torch.zeros_like(total)
+        total, after = self._total(layer, shown), self.trace(layer, "resid_post")
+        mlp = self.trace(layer, "mlp") if self.backend.has_mlps else torch.zeros_like(total)
         # Differences between inputs, so that a hook which adds a constant does no harm.
-        real = (after - self._trace(layer, "resid_pre")).diff(dim=0)
+        real = (after - self.trace(layer, "resid_pre")).diff(dim=0)
         size = torch.maximum(after[1:].abs(), after[:-1].abs())
 
         fits = []
@@ -160,7 +167,7 @@ class Weights:
         found = best(fits, self.dtype, f"L{layer}.resid_post", what)
 
         if layer + 1 < self.cfg.n_layers:
-            later = self._trace(layer + 1, "resid_pre").diff(dim=0)
+            later = self.trace(layer + 1, "resid_pre").diff(dim=0)
             fits = [(found, gap(after.diff(dim=0), later, size))]
             best(fits, self.dtype, f"L{layer + 1}.resid_pre", f"L{layer}.resid_post")
         return found
@@ -169,7 +176,7 @@ class Weights:
     def unembedding(self) -> Unembedding:
         weight = self.stored("W_U")
         bias, cap = self._bias("b_U", weight[0]), setting(self.cfg, "output_logits_soft_cap")
-        stream, real = self._trace(self.cfg.n_layers - 1, "resid_post"), self._trace.logits
+        stream, real = self.trace(self.cfg.n_layers - 1, "resid_post"), self.trace.logits
         fits = []
         for norm in self._norms("ln_final"):
             plain = Unembedding(norm, weight, bias, cap)

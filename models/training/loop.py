@@ -120,16 +120,22 @@ class _Job:
         self.draws, self.architecture, self.recipe = Draws(task, recipe, seed), architecture, recipe
         self.stepper = Stepper(model, recipe)
         self.stepper.inputs_at_once(task.sample(1))  # Refuses inputs that are too long.
+        # On the first weights, so that a resumed run takes the same evaluator and rounds alike.
+        self._initialise(0)
+        _ = self.stepper.layout
         self.steps, self.best, self.best_accuracy = 0, self.stepper.flat.clone(), -1.0
         self.plateau = Plateau()
+
+    def _initialise(self, attempt: int) -> None:
+        fresh = self.draws.model(self.architecture, attempt)
+        self.stepper.flat.copy_(Stepper(fresh, self.recipe).flat)
 
     def advance(self) -> Iterator[int]:
         """Take the remaining steps, yielding their count after each; end on the best weights."""
         recipe, stepper = self.recipe, self.stepper
         for attempt in range(max(0, self.steps - 1) // recipe.steps, recipe.attempts):
             if self.steps == attempt * recipe.steps:
-                fresh = self.draws.model(self.architecture, attempt)
-                stepper.flat.copy_(Stepper(fresh, recipe).flat)
+                self._initialise(attempt)
                 stepper.optimiser.state.clear()
                 self.plateau = Plateau()
             yield from self._attempt(attempt)

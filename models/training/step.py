@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -11,8 +12,11 @@ from torch.nn.functional import cross_entropy
 
 from circuits import targets
 from circuits.data import NO_ANSWER, Data
+from circuits.dense.checking import checked_layout
+from circuits.dense.gradients import answered_logits
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
+from circuits.model.layout import Layout
 from circuits.progress import progress
 from circuits.qkov import TokenTables, compilable, obstacle
 from models.architectures import trainable
@@ -112,6 +116,12 @@ class Stepper:
     def _loss(self, batch: Data) -> Float[Tensor, ""]:
         if self.qkov and batch.plain:
             logits = TokenTables(self.model, int(batch.tokens.max()) + 1).logits(batch.tokens)
+        elif self.layout is not None:
+            network = self.layout.read(self.adapter, batch.tokens.shape[1])
+            logits, truth = answered_logits(network, batch), batch.truth[batch.answered]
+            if batch.target == targets.CLASS:
+                return cross_entropy(logits, truth)
+            return batch.target.loss(logits, truth).mean()
         else:
             logits = self._logits(batch)
         if batch.target != targets.CLASS:
@@ -121,6 +131,12 @@ class Stepper:
         if batch.per_position:
             return position_loss(logits[None], batch.truth[None])[0]
         return cross_entropy(logits, batch.truth)
+
+    @cached_property
+    def layout(self) -> Layout | None:
+        """How the dense evaluator reads the model, if it does. It is checked once."""
+        found = checked_layout(self.adapter, self.adapter.example_length)
+        return found if isinstance(found, Layout) and self.adapter.is_hooked_transformer else None
 
     def _logits(self, batch: Data) -> Float[Tensor, "batch *pos output"]:
         logits = self.adapter.logits(batch) if batch.padded else self.model(batch.tokens)

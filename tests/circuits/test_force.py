@@ -78,7 +78,7 @@ def test_rules_match_the_reference(pair, index, only_answer, to_bos, full):
     )
     for fast in (True, False):
         out = run(model, DATA, ablate.zero("L1H0"), ours, fast=fast, batch_size=4)
-        assert out.method["evaluator"] == ("fast" if fast and not full else "hooks")
+        assert out.method["evaluator"] == ("hooks" if not fast else "dense" if full else "fast")
         close(out.logits, expected[:, -1])
         assert list(out.fallback_rates.values()) == [pytest.approx(np.mean(missing))]
 

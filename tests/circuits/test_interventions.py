@@ -1,4 +1,4 @@
-"""Ablation and patching, on both evaluators, against the float64 reference."""
+"""Ablation and patching, on every evaluator, against the float64 reference."""
 
 import numpy as np
 import pytest
@@ -58,7 +58,9 @@ def test_any_mix_matches_the_reference(draws, seed, layers, full, batch_size):
             model, DATA, [pair[0] for pair in pairs.values()], fast=fast, batch_size=batch_size
         )
         close(out.logits, expected[:, -1])
-        assert out.method["evaluator"] == ("fast" if fast and by_tables else "hooks")
+        assert out.method["evaluator"] == (
+            "hooks" if not fast else "fast" if by_tables else "dense"
+        )
 
 
 @pytest.mark.parametrize(("layers", "scale"), [(1, 0.5), (2, 0.5), (2, 1.0), (2, 2.0)])

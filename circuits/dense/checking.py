@@ -1,0 +1,83 @@
+"""Hand out a model's `Network` only once it has given the model's own activations."""
+
+import torch
+from torch import Tensor
+
+from circuits.dense.forward import Pass
+from circuits.dense.window import Frame
+from circuits.errors import CircuitsError
+from circuits.model import Adapter, layout
+from circuits.model.checks import gap, tolerance, working
+from circuits.model.memory import Memory
+from circuits.model.network import Network
+from circuits.model.probes import Trace
+
+_SLACK = 3  # Rounding errors add up over the layers of a whole pass.
+
+
+def network(adapter: Adapter, length: int) -> Network | str:
+    """The model as it is now, for inputs up to `length`; or why it has no such form."""
+    if isinstance(found := checked_layout(adapter, length), str):
+        return found
+    return found.read(adapter, length)
+
+
+def checked_layout(adapter: Adapter, length: int) -> layout.Layout | str:
+    """The check is made once for a model, and again after a module or a setting changes."""
+    if reason := layout.obstacle(adapter):
+        return reason
+    if isinstance(memory := adapter.memory, str):
+        return memory
+    # A check may fail for the weights of the moment, so it is tried again when they are trained.
+    versions = [weight._version for weight in adapter.model.parameters()]
+    refused_at, reason = memory.notes.get("refusal", (None, ""))
+    if refused_at == versions:
+        return str(reason)
+    try:
+        with adapter.evaluating():
+            return _checked(adapter, memory, length)
+    except CircuitsError as error:
+        memory.notes["refusal"] = versions, str(error)
+        return str(error)
+
+
+def _checked(adapter: Adapter, memory: Memory, length: int) -> layout.Layout:
+    if "layout" not in memory.notes:
+        found, trace = layout.Layout(adapter), adapter.weights.trace
+        _Comparison(found.read(adapter, adapter.example_length), adapter, trace).check()
+        memory.notes["layout"] = found
+    # A HookedTransformer states what depends on the length; other code may not.
+    if not adapter.is_hooked_transformer and ("length", length) not in memory.notes:
+        tokens, whole = adapter.example(1, length), memory.notes["layout"].read(adapter, length)
+        this = Pass(whole, Frame(torch.arange(length, device=adapter.device)[None], None))
+        ours = this.logits(this.layers(whole.embed(tokens, this.frame.positions))[:, -1:])
+        _compare(ours, working(adapter.call(tokens, {})[:, -1:]), "the logits", adapter)
+        memory.notes["length", length] = True
+    return memory.notes["layout"]
+
+
+def _compare(ours: Tensor, theirs: Tensor, place: str, adapter: Adapter) -> None:
+    if not theirs.any():
+        raise CircuitsError(f"it is zero at {place}, so its wiring cannot be checked")
+    if gap(working(ours), theirs) > _SLACK * tolerance(adapter.dtype):
+        raise CircuitsError(f"it first differs from a plain transformer at {place}")
+
+
+class _Comparison(Pass):
+    def __init__(self, network: Network, adapter: Adapter, trace: Trace) -> None:
+        positions = torch.arange(trace.tokens.shape[1], device=adapter.device)[None]
+        super().__init__(network, Frame(positions, None))
+        self.adapter, self.trace = adapter, trace
+
+    def check(self) -> None:
+        stream = self.layers(self.network.embed(self.trace.tokens, self.frame.positions))
+        _compare(self.logits(stream), self.trace.logits, "the logits", self.adapter)
+
+    def visit(self, layer: int, part: str, x: Tensor) -> Tensor:
+        if part == "resid_mid" and not self.trace.has(layer, part):
+            return x
+        theirs = self.trace(layer, part)
+        if part in ("k", "v"):
+            theirs = theirs.repeat_interleave(x.shape[2] // theirs.shape[2], 2)
+        _compare(x.flatten(2), theirs.flatten(2), f"L{layer}.{part}", self.adapter)
+        return x
