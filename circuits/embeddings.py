@@ -101,8 +101,8 @@ class Waves:
 def waves(model: Model, data: Data) -> Waves | None:
     """The fewest frequencies that stand out of the spectrum and pass both causal tests, if any.
 
-    Each has three times the power of any other. Alone they keep 95% of the answers, and without
-    them at most 60% stay. A smooth code for size, with its low frequencies, is not a set of waves.
+    Each has three times the median power of the others. Alone they keep 95% of the answers, and
+    without them at most 60% stay. A smooth code for size, with its low frequencies, is no such set.
 
     >>> small, vocab = models.Transformer(12, 4).create(), Vocab.of(range(10))
     >>> embeddings.waves(small, Data([[1, 2], [3, 4]], vocab=vocab)) is None
@@ -124,7 +124,7 @@ def waves(model: Model, data: Data) -> Waves | None:
     for count in range(1, len(ranked) // 2 + 1):
         chosen, share = ranked[:count], float(shares[:count].sum())
         least = _NEARLY_ALL if max(chosen) == count else _ABOVE_EVEN * count / len(ranked)
-        if shares[count - 1] <= _STANDS_OUT * shares[count] + 1e-6 or share < least:
+        if shares[count - 1] <= _STANDS_OUT * shares[count:].median() + 1e-6 or share < least:
             continue
         alone = staying(ranked[count:])
         if alone >= _KEPT and (without := staying(chosen)) <= _DESTROYED:
