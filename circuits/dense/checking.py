@@ -74,7 +74,7 @@ class _Comparison(Pass):
         _compare(self.logits(stream), self.trace.logits, "the logits", self.adapter)
 
     def visit(self, layer: int, part: str, x: Tensor) -> Tensor:
-        if part == "resid_mid" and not self.trace.has(layer, part):
+        if part == "pattern" or (part == "resid_mid" and not self.trace.has(layer, part)):
             return x
         theirs = self.trace(layer, part)
         if part in ("k", "v"):

@@ -17,6 +17,9 @@ Stream = Float[Tensor, "n width d_model"]
 Heads = Float[Tensor, "n width head d_head"]
 Keys = Float[Tensor, "n pos head d_head"]
 
+# On rows this short, torch's softmax and fused attention take twice as long as their parts.
+_SHORT, _SAFE_SCORE = 48, 40.0
+
 AFTER_ATTENTION = frozenset({"z", "attn", "resid_mid", "neurons", "mlp", "resid_post"})
 
 
@@ -42,7 +45,10 @@ class Pass:
         return False
 
     def visit(self, layer: int, part: str, x: Tensor) -> Tensor:
-        """A site's activation in the window. A head's parts are [n, width, head, d or key]."""
+        """A site's activation in the window. A head's parts are [n, width, head, d or key].
+
+        The pass may overwrite the result, so copy what you keep.
+        """
         return x
 
     def receive(self, layer: int, part: str, stream: Stream) -> Tensor:
@@ -119,16 +125,23 @@ class Pass:
         return self._causal[self.window]
 
     def _pattern(self, block: Block, scores: Tensor) -> Float[Tensor, "n head query key"]:
-        hidden = scores.new_zeros(()).where(self._visible(block), -torch.inf)
-        return (capped(scores, block.scorer.cap) + hidden).softmax(-1)
+        scores, visible = capped(scores, block.scorer.cap), self._visible(block)
+        if scores.is_cpu and scores.shape[-1] <= _SHORT:
+            low, high = torch.aminmax(scores.detach())
+            if low > -_SAFE_SCORE and high < _SAFE_SCORE:  # No row's maximum need be taken out.
+                weights = scores.exp_() * visible.to(scores.dtype)
+                return (
+                    weights * (weights @ scores.new_ones(scores.shape[-1]))[..., None].reciprocal()
+                )
+        return (scores + scores.new_zeros(()).where(visible, -torch.inf)).softmax(-1)
 
     def _mix(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Float[Tensor, "n head query d"]:
         block = self.network.blocks[layer]
-        scale = 1 / block.scorer.divisor
+        scale, short = 1 / block.scorer.divisor, k.is_cpu and k.shape[2] <= _SHORT
+        plain = short or self.watches(layer, "pattern") or block.scorer.cap
         # The fused kernel shows no pattern, has no cap, and turns NaN into zeros.
-        finite = (q.detach().sum() + k.detach().sum()).isfinite()
-        if self.watches(layer, "pattern") or block.scorer.cap or not finite:
-            pattern = self._pattern(block, (q * scale) @ k.mT)
+        if plain or not (q.detach().sum() + k.detach().sum()).isfinite():
+            pattern = self._pattern(block, (q @ k.mT.contiguous()).mul_(scale))
             return self.visit(layer, "pattern", pattern.transpose(1, 2)).transpose(1, 2) @ v
         whole = isinstance(self.window.columns, slice) and q.shape[2] == k.shape[2]
         if whole and block.mask is None and self.frame.real is None:
@@ -158,13 +171,13 @@ class Pass:
     def _write(self, layer: int, before: Stream, z: Heads) -> Stream:
         block = self.network.blocks[layer]
         attn = block.out(self.visit(layer, "z", z).flatten(2))
-        stream = before + self.visit(layer, "attn", attn)
+        stream = self.visit(layer, "attn", attn).add_(before)
         if (mlp := block.mlp) is not None:
             if not mlp.parallel:
                 before = stream = self.visit(layer, "resid_mid", stream)
             neurons = mlp.neurons(self.receive(layer, "mlp", before))
             out = mlp.out(self.visit(layer, "neurons", neurons))
-            stream = stream + self.visit(layer, "mlp", out)
+            stream = self.visit(layer, "mlp", out).add_(stream)
         return self.visit(layer, "resid_post", stream)
 
 

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+import torch
 from einops import einsum, rearrange
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
-from torch.nn.functional import embedding, layer_norm, linear, rms_norm
+from torch.nn.functional import embedding, layer_norm, rms_norm
 
 from circuits.model.norms import capped
 from circuits.model.parts import Stream
@@ -38,7 +39,8 @@ class Linear:
     bias: Tensor | None = None
 
     def __call__(self, x: Float[Tensor, "*any d_in"]) -> Float[Tensor, "*any d_out"]:
-        return linear(x, self.weight.T, self.bias)
+        out = x @ self.weight
+        return out if self.bias is None else out.add_(self.bias)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +85,8 @@ class FeedForward:
 
     def neurons(self, stream: Stream) -> Float[Tensor, "*any d_mlp"]:
         x = self.norm(stream)
-        active = self.activation(self.pre(x))
+        # In place where that is possible: these are the largest tensors of a pass.
+        active = (torch.relu_ if self.activation is torch.relu else self.activation)(self.pre(x))
         if self.gated is not None:
             active = active * self.gated(x)
         return active if self.shift is None else active + self.shift
