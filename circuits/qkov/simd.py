@@ -6,6 +6,7 @@ contiguous data, and are not checked.
 """
 
 import inspect
+import math
 from typing import Any
 
 from llvmlite import ir
@@ -13,6 +14,8 @@ from numba import extending, types
 
 LANES = 8
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+_LN2_HIGH = 355 / 512  # so few bits that its multiples are exact
 _FAST = ("contract", "reassoc")
 
 
@@ -88,3 +91,41 @@ def total(typing: Any, vector: Any) -> Any:
         return builder.extract_element(sums, ir.IntType(32)(0))
 
     return types.float32(vector), emit
+
+
+@_intrinsic
+def divide(typing: Any, a: Any, b: Any) -> Any:
+    return _lanes(a, b), lambda context, builder, _, pair: builder.fdiv(*pair)
+
+
+@_intrinsic
+def where_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then` where a < b, which is false if either is NaN."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *arguments[:2]), *arguments[2:])
+
+    return _lanes(a, b, then, otherwise), emit
+
+
+@_intrinsic
+def exp(typing: Any, vector: Any) -> Any:
+    """To float32's precision, from −87 to 87: e^x = 2^k e^r, with a series for the small r."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def affine(a: Any, b: Any, c: Any) -> Any:
+            a, b, c = (_VECTOR([v] * LANES) if isinstance(v, float) else v for v in (a, b, c))
+            return builder.fadd(builder.fmul(a, b, flags=("contract",)), c, flags=("contract",))
+
+        # At this size a float32 is a whole number, and its last bits are 2^k's exponent field.
+        (x,), big = arguments, 1.5 * 2**23 + 127
+        rounded = affine(x, 1 / math.log(2), big)
+        k = affine(rounded, 1.0, -big)
+        r = affine(k, _LN2_HIGH - math.log(2), affine(k, -_LN2_HIGH, x))
+        series = 1 / math.factorial(7)
+        for power in range(6, -1, -1):
+            series = affine(series, r, 1 / math.factorial(power))
+        exponent = builder.shl(builder.bitcast(rounded, _INTEGERS), _INTEGERS([23] * LANES))
+        return builder.fmul(series, builder.bitcast(exponent, _VECTOR))
+
+    return _lanes(vector), emit

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 from torch import Tensor
 from torch.func import functional_call, vmap
 
@@ -16,10 +16,11 @@ from circuits.data import Data
 from circuits.errors import CircuitsError
 from models.architectures import Architecture, trainable
 from models.tasks import Task
+from models.training import mixer_gradients
 from models.training.draws import Draws
 from models.training.loop import Trained, assess
 from models.training.recipe import Recipe
-from models.training.step import adamw, position_loss
+from models.training.step import adamw, flushing_subnormals, position_loss
 
 
 def stack_size(architecture: Architecture, recipe: Recipe) -> int:
@@ -37,21 +38,32 @@ class Stack:
         self.flat = torch.stack(vectors).detach().requires_grad_()
         self.optimiser = adamw(self.flat, recipe)
 
+    @flushing_subnormals()
     def step(self, batches: Sequence[Data], rate: float) -> Bool[Tensor, " member"]:
         """Which members are still finite. The others do not affect them."""
-        parts = self.flat.split([shape.numel() for shape in self.shapes.values()], 1)
-        weights = {n: p.view(-1, *s) for (n, s), p in zip(self.shapes.items(), parts, strict=True)}
-        forward = vmap(
-            lambda w, tokens: functional_call(self.members[0], w, (tokens,), tie_weights=False)
-        )
-        logits = forward(weights, torch.stack([batch.tokens for batch in batches]))
-        losses = position_loss(logits, torch.stack([batch.truth for batch in batches]))
-        (gradient,) = torch.autograd.grad(losses.sum(), self.flat)
+        gradient = self.gradient(batches)
         norms = gradient.norm(dim=1)
         self.flat.grad = gradient * (self.recipe.clip / norms.clamp(min=self.recipe.clip))[:, None]
         self.optimiser.param_groups[0]["lr"] = rate
         self.optimiser.step()
-        return (norms + losses.detach()).isfinite()
+        return norms.isfinite()
+
+    def gradient(self, batches: Sequence[Data]) -> Float[Tensor, "member weight"]:
+        """Of each member's loss on its own batch; not finite where that member has diverged."""
+        model, tokens = self.members[0], torch.stack([batch.tokens for batch in batches])
+        answers = torch.stack([batch.truth for batch in batches])
+        if mixer_gradients.applies(model, tokens, answers):
+            weights = self._by_name(self.flat.detach())
+            grads = mixer_gradients.cross_entropy(model.architecture, weights, tokens, answers)
+            return torch.cat([grads[name].flatten(1) for name in self.shapes], 1)
+        forward = vmap(lambda w, inputs: functional_call(model, w, (inputs,), tie_weights=False))
+        losses = position_loss(forward(self._by_name(self.flat), tokens), answers)
+        (gradient,) = torch.autograd.grad(losses.sum(), self.flat)
+        return gradient.where(losses.isfinite()[:, None], torch.nan)
+
+    def _by_name(self, flat: Float[Tensor, "member weight"]) -> dict[str, Tensor]:
+        parts = flat.split([shape.numel() for shape in self.shapes.values()], 1)
+        return {n: p.view(-1, *s) for (n, s), p in zip(self.shapes.items(), parts, strict=True)}
 
 
 def train_stack(
