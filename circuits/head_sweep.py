@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor
 
-from circuits import patch
+from circuits import patch, threads
 from circuits.data import Data
 from circuits.model import Model
 from circuits.qkov import TokenTables, obstacle
@@ -28,17 +28,23 @@ class HeadSweep:
         self.method = {**run(model, data[:1]).method, **data.method}  # and a run's checks
         self.tables = None
         if data.plain and obstacle(model) is None:
-            with torch.no_grad():
-                self.tables = TokenTables(model, int(data.tokens.max()) + 1, compiled=True)
+            self.tables = self._tables(data)
             self.outputs, self.logits = self._pass(self.tables, data)
+
+    @property
+    def shareable(self) -> bool:
+        """Whether threads may call `runs` at once: the compiled loops never call the model."""
+        return self.tables is not None and self.tables.compiled
 
     def runs(self, rows: Bool[Tensor, " n"], originals: Data, twins: Data) -> Mapping[str, Result]:
         """The `clean` run on `originals`, which are these rows; the `twin`; and one per head."""
-        if self.tables is None or twins.tokens.max() >= self.tables.n_tokens:
+        n_tokens = int(twins.tokens.max()) + 1
+        if self.tables is None or n_tokens > self.model.cfg.d_vocab:  # which a run refuses
             patches = {name: patch.activation(name, twins, at=ANSWER) for name in self.names}
             runs = run_each(self.model, originals, {"clean": [], **patches})
             return runs | {"twin": run(self.model, twins)}
-        (outputs, twin), index = self._pass(self.tables, twins), rows.nonzero()[:, 0]
+        tables = self.tables if n_tokens <= self.tables.n_tokens else self._tables(twins)
+        (outputs, twin), index = self._pass(tables, twins), rows.nonzero()[:, 0]
         clean, change = (
             self.logits.index_select(0, index),
             outputs - self.outputs.index_select(0, index),
@@ -51,10 +57,16 @@ class HeadSweep:
         return {key: Result(each, originals, self.method, {}, {}) for key, each in logits.items()}
 
     @torch.no_grad()
+    def _tables(self, data: Data) -> TokenTables:
+        return TokenTables(self.model, int(data.tokens.max()) + 1, compiled=True)
+
+    @torch.no_grad()
     def _pass(self, tables: TokenTables, data: Data) -> tuple[Tensor, Tensor]:
-        outputs, logits = [], []
-        for tokens in data.tokens.to(tables.W_U.device).split(_BATCH):
+        def answer(tokens: Tensor) -> tuple[Tensor, Tensor]:
             each, before = tables.last_layer(tokens, tables.first_layer(tokens))
-            outputs.append(each)
-            logits.append(tables.stream(each, before) @ tables.W_U)
+            return each, tables.stream(each, before) @ tables.W_U
+
+        batches = data.tokens.to(tables.W_U.device).split(_BATCH)
+        done = threads.each(answer, batches) if tables.compiled else map(answer, batches)
+        outputs, logits = zip(*done, strict=True)
         return torch.cat(outputs).cpu(), torch.cat(logits).cpu()

@@ -2,18 +2,21 @@
 
 import html
 import math
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from jaxtyping import Bool
 from torch import Tensor
 
-from circuits import ablate, patch
+from circuits import ablate, patch, threads
 from circuits.data import Data, Task
 from circuits.errors import CircuitsError
 from circuits.head_sweep import HeadSweep
 from circuits.model import Model
+from circuits.result import Result
 from circuits.runs import run_each
 from circuits.sites import heads
 from circuits.table import Table
@@ -78,9 +81,24 @@ def discover(model: Model, task: Task, n: int = 4000, seed: int = 0) -> Partitio
     if data.per_position or not task.vocab.values:
         raise CircuitsError("A partition needs one ordered answer for each input, such as a count.")
     sweep = HeadSweep(model, data)
-    sweeps = [_with_enough(sweep, task, symbol, seed) for symbol in symbols]
-    columns = [_patch_heads(its, task, s, seed) for its, s in zip(sweeps, symbols, strict=True)]
-    untested = [s for its, s in zip(sweeps, symbols, strict=True) if not _paired(its.data, s).any()]
+    paired = dict(zip(symbols, threads.each(partial(_paired, data), symbols), strict=True))
+    sweeps = dict.fromkeys(symbols, sweep)
+    for symbol in symbols:
+        if not _suffices(data, paired[symbol], _ENOUGH):
+            own = with_twins(task, data, symbol, _ENOUGH, seed)
+            sweeps[symbol], paired[symbol] = HeadSweep(model, own), _paired(own, symbol)
+    untested = [symbol for symbol in symbols if not paired[symbol].any()]
+    labelling = threading.Lock()  # A task's own functions may not expect to run side by side.
+
+    def column(symbol: str) -> tuple[list[float], list[float]]:
+        if symbol in untested:
+            return [math.nan] * len(names), [math.nan] * len(names)
+        with labelling:
+            originals, twins = patch.twins(task, sweeps[symbol].data, symbol, seed)
+        return _effects(sweeps[symbol].runs(paired[symbol], originals, twins), names, task, twins)
+
+    shareable = all(each.shareable for each in sweeps.values())
+    columns = threads.each(column, symbols) if shareable else map(column, symbols)
     shifts, shares = (torch.tensor(part).T for part in zip(*columns, strict=True))
 
     shares = torch.cat([shares, 1 - shares.sum(0, keepdim=True)])
@@ -124,9 +142,13 @@ def _paired(data: Data, symbol: str) -> Bool[Tensor, " n"]:
     return holds.any(1) & (data.holds(data.require_vocab().symbols) & ~holds).any(1)
 
 
+def _suffices(data: Data, paired: Bool[Tensor, " n"], enough: int) -> bool:
+    return data.padded or int(paired.sum()) >= min(enough, len(data) // 4)
+
+
 def with_twins(task: Task, data: Data, symbol: str, enough: int, seed: int) -> Data:
     """The sample; or if too few of its inputs have a twin, one with the symbol renamed into it."""
-    if data.padded or _paired(data, symbol).sum() >= min(enough, len(data) // 4):
+    if _suffices(data, _paired(data, symbol), enough):
         return data
     tokens, places = data.tokens[: 5 * enough], data.holds(task.vocab.symbols)[: 5 * enough]
     draws = torch.rand(tokens.shape, generator=torch.Generator().manual_seed(seed))
@@ -136,30 +158,19 @@ def with_twins(task: Task, data: Data, symbol: str, enough: int, seed: int) -> D
     return replace(labelled, distribution=data.distribution, seed=data.seed, subset=how)
 
 
-def _with_enough(sweep: HeadSweep, task: Task, symbol: str, seed: int) -> HeadSweep:
-    data = with_twins(task, sweep.data, symbol, _ENOUGH, seed)
-    return sweep if data is sweep.data else HeadSweep(sweep.model, data)
-
-
-def _patch_heads(
-    sweep: HeadSweep, task: Task, symbol: str, seed: int
+def _effects(
+    runs: Mapping[str, Result], names: Sequence[str], task: Task, twins: Data
 ) -> tuple[list[float], list[float]]:
     """Each head's answer shift and share for one symbol; NaN where they are undefined."""
-    data, names = sweep.data, sweep.names
-    unknown, rows = [math.nan] * len(names), _paired(data, symbol)
-    if not rows.any():
-        return unknown, unknown
-    originals, twins = patch.twins(task, data, symbol, seed)
-    runs = sweep.runs(rows, originals, twins)
     clean, twin = runs["clean"], runs["twin"]
     shifts = [runs[name].shift(clean) for name in names]
 
     value = torch.tensor([math.nan if v is None else v for v in task.vocab.values])
     before, after = clean.predicted[:, None], twin.predicted[:, None]
-    true_change = value[twins.truth] - value[originals.truth]
+    true_change = value[twins.truth] - value[clean.data.truth]
     tracked = ((value[after] - value[before])[:, 0] == true_change) & (true_change != 0)
     if tracked.double().mean() < TRACKED:
-        return shifts, unknown
+        return shifts, [math.nan] * len(names)
     lead = {
         key: float((out.logits.gather(1, before) - out.logits.gather(1, after))[tracked].mean())
         for key, out in runs.items()

@@ -10,11 +10,12 @@ from circuits.engine.edits import Batch, Edit
 from circuits.engine.evaluator import Evaluator
 from circuits.intervention import Intervention
 from circuits.model import Adapter
-from circuits.qkov import TokenTables, obstacle
+from circuits.qkov import TokenTables, compilable, obstacle
 from circuits.sites import Site
 
 # Below this many inputs, loading the compiled loops costs more than they save.
 _COMPILE_FROM = 2000
+_BATCHES_AT_ONCE = 4
 
 
 def applies(adapter: Adapter, data: Data, interventions: Sequence[Intervention]) -> bool:
@@ -35,6 +36,10 @@ class Fast(Evaluator):
         super().__init__(adapter, batch_size)
         self.compiled = n_inputs >= _COMPILE_FROM
         self.tables: dict[int, TokenTables] = {}
+
+    def default_batch_size(self, data: Data, usual: int) -> int:
+        """The compiled loops take a batch in parts, so it should hold some for every thread."""
+        return _BATCHES_AT_ONCE * usual if self.compiled and compilable(self.model) else usual
 
     def forward(
         self, batch: Batch, edits: Sequence[Edit], read: Sequence[Site]

@@ -14,12 +14,14 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from circuits import threads
 from circuits.model import Model
 
 Tokens = Int[Tensor, "batch pos"]
 HeadOutputs = Float[Tensor, "batch pos width"]
 
 _LANES = 8  # as in `simd`, which is slow to import
+_PART = 12_288  # positions that a thread takes at a time, which about fill its cache
 
 
 class TokenTables:
@@ -43,16 +45,18 @@ class TokenTables:
         self.to_query, self.to_key, self.to_value = _project(features, last)
         self.to_stream, self.from_heads = features, last.W_O.flatten(0, 1)
         self.W_U = model.unembed.W_U
+        self.pairs = None
+        if self.compiled and self.n_layers == 2:
+            from circuits.qkov.steps import PairTable
+
+            self.pairs = PairTable.of(*_arrays(self.scores.detach(), self.values.detach()))
 
     def first_layer(self, tokens: Tokens) -> HeadOutputs:
         """Layer 0's head outputs side by side, where it is not the last layer."""
         if self.n_layers == 1:
             return self.W_U.new_empty(*tokens.shape, 0)
-        if self.compiled:
-            from circuits.qkov.steps import average
-
-            if done := average(*_arrays(tokens, self.scores, self.values)):
-                return torch.from_numpy(done[0])
+        if self.pairs is not None:
+            return torch.from_numpy(self.pairs.average(*_arrays(tokens), _parts(tokens))[0])
         counts = one_hot(tokens, self.n_tokens).cumsum(1).to(self.scores.dtype)
         return self.from_counts(tokens.flatten(), counts.flatten(0, 1)).unflatten(0, tokens.shape)
 
@@ -86,14 +90,25 @@ class TokenTables:
         self, tokens: Tokens, z: HeadOutputs
     ) -> tuple[Float[Tensor, "batch head d_head"], Float[Tensor, "batch d_model"]]:
         """At the last position: each head's output, and the stream that they add to."""
+        if not self.compiled:
+            return self._last_layer(tokens, z)
+        from circuits.qkov.steps import one_blas_thread
+
+        with one_blas_thread():
+            done = threads.each(
+                lambda rows: self._last_layer(tokens[rows], z[rows]), _parts(tokens)
+            )
+        outputs, before = zip(*done, strict=True)
+        return torch.cat(outputs), torch.cat(before)
+
+    def _last_layer(self, tokens: Tokens, z: HeadOutputs) -> tuple[Tensor, Tensor]:
         final = self.features(tokens[:, -1], z[:, -1])
         heads, _, d_head = self.to_query.shape
         query = (final @ self.to_query.transpose(0, 1).flatten(1)).view(-1, heads, d_head)
         if self.compiled:
-            from circuits.qkov.steps import attend, one_blas_thread
+            from circuits.qkov.steps import attend
 
-            with one_blas_thread():
-                found, _ = attend(*_arrays(tokens, z, query, self.to_key, self.to_value))
+            found, _ = attend(*_arrays(tokens, z, query, self.to_key, self.to_value))
             outputs = torch.from_numpy(found)
         else:
             probe, features = query.transpose(0, 1) @ self.to_key.mT, self.features(tokens, z)
@@ -122,6 +137,11 @@ def compilable(model: Model) -> bool:
     """
     weight = model.embed.W_E
     return weight.is_cpu and weight.dtype == torch.float32 and model.cfg.d_head % _LANES == 0
+
+
+def _parts(tokens: Tokens) -> list[slice]:
+    """They do not depend on the number of threads, so neither does rounding."""
+    return threads.spans(len(tokens), max(1, _PART // tokens.shape[1]))
 
 
 def _arrays(*tensors: Tensor) -> list[Any]:

@@ -3,54 +3,74 @@
 They use NumPy, because on arrays this small torch costs more to dispatch than to run.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
+from circuits import threads
 from circuits.compiled import Array
 from circuits.qkov import kernels
+from circuits.qkov.blas import one_blas_thread  # noqa: F401
 from circuits.qkov.simd import LANES
 
 Step = tuple[Array, Callable[[Array], tuple[Array, ...]]]
 
-_MAX_SPREAD = 140.0  # `average` exponentiates its score table once, which must fit in float32.
+_MAX_SPREAD = 140.0  # A `PairTable` exponentiates its scores once, which must fit in float32.
 _FAINT = -40.0  # Weights this small are far below rounding, and subnormals are very slow.
 
-_BLAS = ThreadpoolController().select(user_api="blas")
 
+@dataclass(frozen=True)
+class PairTable:
+    """Layer 0: for each pair of tokens, every head's weighted value and then its weight."""
 
-def one_blas_thread() -> Any:
-    """These products are small, and NumPy's idle threads would spin against torch's."""
-    return _BLAS.limit(limits=1)
+    weights: Array  # [query, key, head]
+    values: Array  # [key, head, d]
+    rows: Array  # [query, key, padded row]
+
+    @classmethod
+    def of(cls, scores: Array, values: Array) -> "PairTable | None":
+        """From `scores` [head, query, key] and `values` [head, key, d].
+
+        None if the scores are too far apart.
+        """
+        own, top = scores.diagonal(0, 1, 2)[..., None], scores.max(-1, keepdims=True)
+        if not (top - own).max() <= _MAX_SPREAD:
+            return None
+        # A query always sees its own token, so keys far below that score never matter.
+        weights = np.exp(np.where(scores < own - 30, -np.inf, scores - (own + top) / 2))
+        weights, values = weights.transpose(1, 2, 0), values.swapaxes(0, 1)
+        weighted = (weights[..., None] * values).reshape(len(values), len(values), -1)
+        return cls(weights, values, _padded(np.concatenate([weighted, weights], -1), -1))
+
+    def average(self, tokens: Array, parts: Sequence[slice] = (slice(None),)) -> Step:
+        """The head outputs, back to the gradient of `rows`. Threads share the batch's `parts`."""
+        _, heads, d_head = self.values.shape
+        z, inverse = (np.empty((*tokens.shape, n), np.float32) for n in (heads * d_head, heads))
+        threads.each(lambda i: kernels.average(tokens[i], self.rows, z[i], inverse[i]), parts)
+
+        def backward(dz: Array) -> tuple[Array, ...]:
+            drows = np.zeros_like(self.rows)
+            kernels.average_grad(tokens, z, inverse, dz, drows)
+            return (drows,)
+
+        return z, backward
+
+    def backward(self, drows: Array) -> tuple[Array, Array]:
+        """The gradients of the scores and the values."""
+        (size, heads, d_head), weights = self.values.shape, self.weights
+        width = heads * d_head
+        dweighted = drows[..., :width].reshape(size, size, heads, d_head) * weights[..., None]
+        dscores = (dweighted * self.values).sum(-1) + drows[..., width : width + heads] * weights
+        return dscores.transpose(2, 0, 1), dweighted.sum(0).swapaxes(0, 1)
 
 
 def average(tokens: Array, scores: Array, values: Array) -> Step | None:
-    """Layer 0's head outputs, from `scores` [head, query, key] and `values` [head, key, d].
-
-    None if the scores are too far apart.
-    """
-    heads, size, d_head = values.shape
-    own, top = scores.diagonal(0, 1, 2)[..., None], scores.max(-1, keepdims=True)
-    if not (top - own).max() <= _MAX_SPREAD:
+    """Layer 0's head outputs in one call, for a `PairTable` that is used once."""
+    if (table := PairTable.of(scores, values)) is None:
         return None
-    # A query always sees its own token, so keys far below that score never matter.
-    weights = np.exp(np.where(scores < own - 30, -np.inf, scores - (own + top) / 2))
-    weights, values, width = weights.transpose(1, 2, 0), values.swapaxes(0, 1), heads * d_head
-    weighted = (weights[..., None] * values).reshape(size, size, width)
-    table = _padded(np.concatenate([weighted, weights], -1), -1)
-    z, inverse = (np.empty((*tokens.shape, n), np.float32) for n in (width, heads))
-    kernels.average(tokens, table, z, inverse)
-
-    def backward(dz: Array) -> tuple[Array, ...]:
-        dtable = np.zeros_like(table)
-        kernels.average_grad(tokens, z, inverse, dz, dtable)
-        dweighted = dtable[..., :width].reshape(size, size, heads, d_head) * weights[..., None]
-        dscores = (dweighted * values).sum(-1) + dtable[..., width : width + heads] * weights
-        return dscores.transpose(2, 0, 1), dweighted.sum(0).swapaxes(0, 1)
-
-    return z, backward
+    z, backward = table.average(tokens)
+    return z, lambda dz: table.backward(*backward(dz))
 
 
 def attend(tokens: Array, z: Array, query: Array, to_key: Array, to_value: Array) -> Step:

@@ -67,7 +67,7 @@ def test_any_mix_matches_the_reference(draws, seed, layers, full, batch_size):
 @pytest.mark.parametrize("d_head", [8, 16])
 def test_compiled_loops_match_the_reference_even_with_huge_scores(layers, scale, d_head, spy):
     model, data = random_model(TASK, 3, scale, n_layers=layers, d_head=d_head), TASK.sample(3000)
-    first, last = spy(steps, "average"), spy(steps, "attend")
+    first, last = spy(steps.PairTable, "average"), spy(steps, "attend")
     out = run(model, data, ablate.zero("L0H1"))
     assert out.method["evaluator"] == "fast" and last
     assert any(first) == (layers == 2 and scale < 2)  # It declines scores too far apart.
