@@ -6,7 +6,8 @@ import typer
 from benchmarks.cases import Cases
 from circuits.verify.lattice import cores
 
-CASES = ("verify", "table", "ablation", "training", "scaling", "sweep")
+CASES: tuple[str, ...] = ("verify", "table", "ablation", "training", "scaling", "sweep")
+CASES += ("table_threads", "ablation_threads", "training_threads")
 
 
 def main(

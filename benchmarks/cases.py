@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from benchmarks.memory import PeakMemory
 from circuits import ablate, partition, patch, run, verify
 from interp import sweep
 from interp.sweep.cell import Cell
+from models.training.stack import train_stack
 from models.training.step import Stepper
 
 
@@ -36,6 +37,21 @@ def race(*sides: Callable[[], Any], repeats: int = 3) -> tuple[list[float], list
             results[index] = side()
             seconds[index] = min(seconds[index], time.perf_counter() - start)
     return seconds, results
+
+
+def on_one_thread(work: Callable[[], Any]) -> Any:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        return work()
+    finally:
+        torch.set_num_threads(threads)
+
+
+def against_one_thread(name: str, work: Callable[[], Any]) -> Timing:
+    (ours, alone), results = race(work, partial(on_one_thread, work), repeats=7)
+    assert_close(*results, rtol=0, atol=0)
+    return Timing(name, ours, alone, "baseline is the same code on one thread")
 
 
 class Cases:
@@ -86,6 +102,31 @@ class Cases:
         assert_close(*losses, rtol=1e-2, atol=0)
         return Timing("a training step, batch 512", ours / len(batches), theirs / len(batches))
 
+    def table_threads(self) -> Timing:
+        def table() -> list[Any]:
+            found = partition.discover(self.model, self.task, 10_000)
+            return [found.shift.frame.values, found.share.frame.values]
+
+        return against_one_thread("the head × symbol patching table", table)
+
+    def ablation_threads(self) -> Timing:
+        return against_one_thread(
+            "a layer-0 ablation, 100,000 inputs",
+            lambda: run(self.model, self.data, ablate.zero("L0H1")).logits,
+        )
+
+    def training_threads(self) -> Timing:
+        spec, batches = models.Transformer.of(self.model), self.task.batches(30, 2048, 0)
+
+        def trainer() -> Callable[[], list[float]]:
+            stepper = Stepper(spec.create(), models.Recipe())
+            return lambda: [stepper.step(batch, 1e-4) for batch in batches]
+
+        (ours, alone), losses = race(trainer(), partial(on_one_thread, trainer()), repeats=5)
+        assert_close(*losses, rtol=1e-3, atol=0)
+        note = "baseline is the same code on one thread"
+        return Timing("a training step, batch 2,048", ours / 30, alone / 30, note)
+
     def verify(self) -> Timing:
         threads, per_input = torch.get_num_threads(), self.best_batch[1]
         small = verify.exhaustive(self.model, self.task, ablate.zero("L1H0"), without="defghij")
@@ -103,11 +144,11 @@ class Cases:
         return Timing(f"verify, {found.inputs:,} inputs", ours, per_input * found.inputs, note)
 
     def sweep(self) -> Timing:
-        """On one core, since that is how a sweep's workers run."""
-        threads, spec = torch.get_num_threads(), models.Mixer("dot+sftm", d_model=8, d_mlp=8)
+        """The seeds make one stack, which takes one core however many the baseline has."""
+        spec = models.Mixer("dot+sftm", d_model=8, d_mlp=8)
         recipe = models.Recipe(steps=800, batch_size=32, weight_decay=0.0, attempts=1)
         cells = [Cell(spec.task, spec, recipe, seed, ()) for seed in range(128)]
-        torch.set_num_threads(1)
+        train_stack(spec.task, [0, 1], replace(recipe, steps=1), spec)  # Compile first.
         with tempfile.TemporaryDirectory() as folder:
             (ours, theirs), (_, alone) = race(
                 lambda: sweep.run(cells, folder, processes=1),
@@ -115,7 +156,6 @@ class Cases:
                 repeats=1,
             )
             assert_close(sweep.load(folder)["accuracy"][:8].tolist(), alone, rtol=0, atol=0.03)
-        torch.set_num_threads(threads)
         note = "d = p = 8, 800 steps of 32; baseline is models.train"
         return Timing("a sweep of 128 seeds, for each model", ours / 128, theirs / 8, note)
 

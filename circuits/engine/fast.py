@@ -15,7 +15,7 @@ from circuits.sites import Site
 
 # Below this many inputs, loading the compiled loops costs more than they save.
 _COMPILE_FROM = 2000
-_BATCHES_AT_ONCE = 4
+_BATCHES_AT_ONCE, _BATCH_ELEMENTS = 8, 2**25
 
 
 def applies(adapter: Adapter, data: Data, interventions: Sequence[Intervention]) -> bool:
@@ -38,8 +38,14 @@ class Fast(Evaluator):
         self.tables: dict[int, TokenTables] = {}
 
     def default_batch_size(self, data: Data, usual: int) -> int:
-        """The compiled loops take a batch in parts, so it should hold some for every thread."""
-        return _BATCHES_AT_ONCE * usual if self.compiled and compilable(self.model) else usual
+        """Threads share a batch in parts, so it is larger; but alike for any number of them,
+        so that rounding is too.
+        """
+        if not (self.compiled and compilable(self.model)):
+            return usual
+        cfg, length = self.model.cfg, data.tokens.shape[1]
+        per_input = length * cfg.n_heads * max(cfg.d_head, cfg.d_vocab, length)
+        return max(usual, min(_BATCHES_AT_ONCE * usual, _BATCH_ELEMENTS // per_input))
 
     def forward(
         self, batch: Batch, edits: Sequence[Edit], read: Sequence[Site]

@@ -21,7 +21,7 @@ Tokens = Int[Tensor, "batch pos"]
 HeadOutputs = Float[Tensor, "batch pos width"]
 
 _LANES = 8  # as in `simd`, which is slow to import
-_PART = 12_288  # positions that a thread takes at a time, which about fill its cache
+_PART = 24_576  # positions that a thread takes at a time; on fewer, threads queue for the GIL
 
 
 class TokenTables:
