@@ -1,13 +1,19 @@
+from functools import cache
 from typing import Annotated
 
 import torch
 import typer
 
 from benchmarks.cases import Cases
+from benchmarks.dense import Gpt2, Small
 from circuits.verify.lattice import cores
 
-CASES: tuple[str, ...] = ("verify", "table", "ablation", "training", "scaling", "sweep")
-CASES += ("table_threads", "ablation_threads", "training_threads")
+CASES = {
+    **dict.fromkeys(("verify", "table", "ablation", "training", "scaling", "sweep"), "counter"),
+    **dict.fromkeys(("table_threads", "ablation_threads", "training_threads"), "counter"),
+    **dict.fromkeys(("dense_ablation", "dense_training", "dense_scaling", "means"), "small"),
+    **dict.fromkeys(("gpt2_heads", "gpt2_stream"), "gpt2"),
+}
 
 
 def main(
@@ -19,10 +25,10 @@ def main(
     if unknown := set(cases or ()) - set(CASES):
         raise typer.BadParameter(f"there is no case {min(unknown)}")
     torch.set_num_threads(threads)
-    bench = Cases(model)
+    groups = {"counter": cache(lambda: Cases(model)), "small": cache(Small), "gpt2": cache(Gpt2)}
     print(f"{threads} threads\n| Work | Ours | Baseline | Ratio | |\n|---|---|---|---|---|")
     for name in cases or CASES:
-        t = getattr(bench, name)()
+        t = getattr(groups[CASES[name]](), name)()
         ratio = t.baseline / t.ours
         print(
             f"| {t.work} | {t.ours:.3g} s | {t.baseline:.3g} s | {ratio:,.1f}× | {t.note} |",

@@ -37,15 +37,16 @@ class Fast(Evaluator):
         self.compiled = n_inputs >= _COMPILE_FROM
         self.tables: dict[int, TokenTables] = {}
 
-    def default_batch_size(self, data: Data, usual: int) -> int:
-        """Threads share a batch in parts, so it is larger; but alike for any number of them,
-        so that rounding is too.
+    def widen_batches(self, length: int) -> None:
+        """Threads share a batch in parts, so it should be larger; but alike for any number of
+        them, so that rounding is too.
         """
-        if not (self.compiled and compilable(self.model)):
-            return usual
-        cfg, length = self.model.cfg, data.tokens.shape[1]
-        per_input = length * cfg.n_heads * max(cfg.d_head, cfg.d_vocab, length)
-        return max(usual, min(_BATCHES_AT_ONCE * usual, _BATCH_ELEMENTS // per_input))
+        if self.compiled and compilable(self.model):
+            cfg, usual = self.model.cfg, self.batch_size
+            per_input = length * cfg.n_heads * max(cfg.d_head, cfg.d_vocab, length)
+            self.batch_size = max(
+                usual, min(_BATCHES_AT_ONCE * usual, _BATCH_ELEMENTS // per_input)
+            )
 
     def forward(
         self, batch: Batch, edits: Sequence[Edit], read: Sequence[Site]

@@ -49,6 +49,8 @@ class Job:
         self.evaluator: Evaluator = Hooks(self.adapter, size, by_length)
         if fast and not read and tables.applies(self.adapter, data, everything):
             self.evaluator = tables.Fast(self.adapter, size, len(data))
+            if batch_size is None:
+                self.evaluator.widen_batches(data.tokens.shape[1])
         elif fast and dense.applies(self.adapter, data, everything, read):
             given = None if batch_size is None else size
             self.evaluator = dense.Dense(self.adapter, data, given, by_length, not kept)
