@@ -15,7 +15,7 @@ from circuits.runs import run, run_each
 from circuits.sites import heads
 from circuits.where import ANSWER
 
-_BATCH = 1024
+_BATCH = 2048
 
 
 class HeadSweep:

@@ -5,6 +5,7 @@ given by position. It is NaN where there is no answer, so take `nanmean`.
 """
 
 from collections.abc import Sized
+from typing import Any
 
 import torch
 from jaxtyping import Float
@@ -114,7 +115,8 @@ def _for_batch(which: Outputs, data: Data) -> Outputs:
         return which
     if isinstance(which, Tensor):
         return which[rows]
-    return [which[row] for row in torch.arange(n)[rows].tolist()]
+    listed: Any = which
+    return [listed[row] for row in torch.arange(n)[rows].tolist()]
 
 
 def mse(out: Result) -> float:

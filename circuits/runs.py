@@ -67,7 +67,8 @@ def run_each(
             found = outputs[key]
             for name, part in {"logits": logits, **{str(s): seen[s] for s in job.read}}.items():
                 found[name] = _store(found.get(name), part, batch.rows, len(job.data))
-    results, data = {}, job.data.to("cpu")
+    results: dict[Key, Result] = {}
+    data = job.data.to("cpu")
     for key, found in outputs.items():
         if not results:
             job.check_outputs(found["logits"].shape[-1])
@@ -95,7 +96,8 @@ def measure(
     >>> found["L1H3"].shape
     torch.Size([200])
     """
-    listed = {_CLEAN: [], **{key: _listed(variant) for key, variant in variants.items()}}
+    listed: dict[Any, list[Intervention]] = {_CLEAN: []}
+    listed |= {key: _listed(variant) for key, variant in variants.items()}
     job = Job(model, as_data(inputs), listed, (), batch_size, fast, kept=False)
     methods, found = {key: job.method(key) for key in listed}, dict[Key, Tensor]()
     with job.running():

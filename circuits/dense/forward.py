@@ -1,5 +1,6 @@
 """One forward pass of a `Network`. Subclasses read and edit it."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -38,6 +39,8 @@ class Pass:
     ) -> None:
         self.network, self.frame, self.ends, self.narrow_at = network, frame, ends, narrow_at
         self.window = window or frame.whole
+        self.looked_up: dict[str, Heads] = {}
+        """Layer 0's `q`, `k` and `v` in the window, if they need not be computed."""
         self._causal: dict[Window, Tensor] = {}
 
     def watches(self, layer: int, part: str) -> bool:
@@ -88,7 +91,7 @@ class Pass:
 
     def _attend(self, layer: int, stream: Stream) -> tuple[Tensor, Tensor]:
         block = self.network.blocks[layer]
-        normed = block.norm(stream)
+        normed = stream if layer == 0 and self.looked_up else block.norm(stream)
         if self.folds(layer):
             narrow = self._narrowing(layer, "q", stream)
             q = self._project(layer, "q", narrow(stream), narrow(normed))
@@ -104,6 +107,8 @@ class Pass:
         return narrow(stream), narrow(z)
 
     def _project(self, layer: int, part: str, stream: Stream, normed: Stream) -> Heads:
+        if layer == 0 and self.looked_up:
+            return self.visit(layer, part, self.looked_up[part])
         block = self.network.blocks[layer]
         project = block.inputs[part]
         if (own := self.receive(layer, part, stream)) is not stream:
@@ -124,15 +129,17 @@ class Pass:
             self._causal[self.window] = self.frame.visible(self.window, None)
         return self._causal[self.window]
 
-    def _pattern(self, block: Block, scores: Tensor) -> Float[Tensor, "n head query key"]:
-        scores, visible = capped(scores, block.scorer.cap), self._visible(block)
-        if scores.is_cpu and scores.shape[-1] <= _SHORT:
-            low, high = torch.aminmax(scores.detach())
-            if low > -_SAFE_SCORE and high < _SAFE_SCORE:  # No row's maximum need be taken out.
-                weights = scores.exp_() * visible.to(scores.dtype)
-                return (
-                    weights * (weights @ scores.new_ones(scores.shape[-1]))[..., None].reciprocal()
-                )
+    def _pattern(self, block: Block, products: Tensor) -> Float[Tensor, "n head query key"]:
+        """From the products of queries and keys, which are overwritten."""
+        visible, scale, cap = self._visible(block), 1 / block.scorer.divisor, block.scorer.cap
+        if products.is_cpu and products.shape[-1] <= _SHORT and not cap:
+            low, high = torch.aminmax(products.detach())
+            if max(-low, high) * scale < _SAFE_SCORE:  # No row's maximum need be taken out.
+                times = Tensor.mul if products.requires_grad else Tensor.mul_
+                weights = times(products.mul_(scale / math.log(2)).exp2_(), visible.to(low.dtype))
+                totals = weights @ weights.new_ones(weights.shape[-1])
+                return times(weights, totals[..., None].reciprocal())
+        scores = capped(products.mul_(scale), cap)
         return (scores + scores.new_zeros(()).where(visible, -torch.inf)).softmax(-1)
 
     def _mix(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Float[Tensor, "n head query d"]:
@@ -141,7 +148,7 @@ class Pass:
         plain = short or self.watches(layer, "pattern") or block.scorer.cap
         # The fused kernel shows no pattern, has no cap, and turns NaN into zeros.
         if plain or not (q.detach().sum() + k.detach().sum()).isfinite():
-            pattern = self._pattern(block, (q @ k.mT.contiguous()).mul_(scale))
+            pattern = self._pattern(block, q @ k.mT.contiguous())
             return self.visit(layer, "pattern", pattern.transpose(1, 2)).transpose(1, 2) @ v
         whole = isinstance(self.window.columns, slice) and q.shape[2] == k.shape[2]
         if whole and block.mask is None and self.frame.real is None:
@@ -160,7 +167,7 @@ class Pass:
 
     def _folded(self, block: Block, q: Heads, normed: Float[Tensor, "n pos d_model"]) -> Heads:
         """The query goes back through W_K, and the stream is mixed before it goes through W_V."""
-        keys, values, q = block.inputs["k"], block.inputs["v"], q / block.scorer.divisor
+        keys, values = block.inputs["k"], block.inputs["v"]
         probes = einsum(q, keys.by_head(keys.weight), "n q h d, h model d -> n h q model")
         scores = (probes.flatten(1, 2) @ normed.mT).unflatten(1, probes.shape[1:3])
         if keys.bias is not None and block.scorer.cap:  # Otherwise the softmax removes it.

@@ -12,6 +12,7 @@ from torch import Tensor
 from circuits.data import Data
 from circuits.data.alignment import Alignment
 from circuits.dense.checking import checked_layout
+from circuits.dense.first_layer import FirstLayer
 from circuits.dense.forward import AFTER_ATTENTION, narrowing_point
 from circuits.dense.window import Frame, Window, answer_columns
 from circuits.engine.dense_pass import Edited, Resumed, Unedited
@@ -23,6 +24,7 @@ from circuits.model import Adapter
 from circuits.model.network import Network
 from circuits.model.padding import like_lengths
 from circuits.sites import Site
+from circuits.threads import spans
 
 # Passes this large keep the products efficient, and the activations near the CPU's cache.
 _NUMBERS, _FEWEST_CELLS, _ON_ACCELERATOR = 2**21, 2048, 32
@@ -49,7 +51,8 @@ class Dense(Evaluator):
         self, adapter: Adapter, data: Data, size: int | None, by_length: bool, answers_only: bool
     ) -> None:
         self.answers_only, self._networks = answers_only, dict[int, Network]()
-        self.adapter, cfg, length = adapter, adapter.cfg, data.longest
+        self._first_layers: dict[int, FirstLayer] = {}
+        self._inputs_run, cfg, length = 0, adapter.cfg, data.longest
         widest = max(getattr(cfg, "d_mlp", None) or 0, 3 * cfg.d_model, cfg.n_heads * length)
         cells = max(_FEWEST_CELLS, _NUMBERS // widest)
         self.cells = cells * (1 if adapter.device.type == "cpu" else _ON_ACCELERATOR)
@@ -65,11 +68,18 @@ class Dense(Evaluator):
             self._networks[length] = layout.read(self.adapter, length)
         return self._networks[length]
 
+    def first_layer(self, batch: Batch) -> FirstLayer | None:
+        """Once enough inputs have come by, whether the run's own or a reference's."""
+        network, length = self.network(batch.longest), batch.longest
+        self._inputs_run += len(batch.data)
+        if length not in self._first_layers and FirstLayer.pays(network, length, self._inputs_run):
+            self._first_layers[length] = FirstLayer(network, length)
+        return self._first_layers.get(length)
+
     def batches(self, data: Data) -> Iterator[Batch]:
         longest = data.longest
         groups = like_lengths(data, self.batch_size) if self.by_length else None
-        starts = range(0, len(data), self.batch_size)
-        for rows in groups or [slice(i, min(i + self.batch_size, len(data))) for i in starts]:
+        for rows in groups or spans(len(data), self.batch_size):
             part, columns = data.batch(rows, self.adapter.device), slice(0, data.tokens.shape[1])
             if part.padded:
                 columns = slice(int(part.first.min()), int(part.last.max()) + 1)
@@ -81,7 +91,9 @@ class Dense(Evaluator):
         this = Edited(
             network, batch, Frame.of(batch.data, batch.columns, network.causal), [], sites
         )
-        this.layers(this.embedded(), stop=1 + max(site.layer for site in sites))
+        this.layers(
+            this.embedded(self.first_layer(batch)), stop=1 + max(site.layer for site in sites)
+        )
         return this.seen[0]
 
     def forward(
@@ -122,7 +134,7 @@ class _Sweep:
 
     def alone(self, edits: Sequence[Edit]) -> tuple[Tensor, dict[Site, Tensor]]:
         this = Edited(self.network, self.batch, self.frame, edits, self.read, *self._narrowing())
-        return self._laid_out(this.logits(this.layers(this.embedded())), this.window), this.seen[0]
+        return self._whole_pass(this), this.seen[0]
 
     def together(self) -> Iterator[Outcome]:
         groups = defaultdict(list)
@@ -132,7 +144,7 @@ class _Sweep:
         starts = {start[:2] for start in groups if start}
         watched = [*self.read, *self.needs, *(edit.site for edit in self.edits)]
         base = Unedited(self.network, self.batch, self.frame, watched, starts, *self._narrowing())
-        logits = self._laid_out(base.logits(base.layers(base.embedded())), base.window)
+        logits = self._whole_pass(base)
         for index in unchanged:
             yield index, logits, base.seen[0]
         for start, members in groups.items():
@@ -141,6 +153,10 @@ class _Sweep:
             size = max(1, rows // len(self.data))
             for first in range(0, len(members), size):
                 yield from self._resumed(base, logits, members[first : first + size], *start)
+
+    def _whole_pass(self, this: Edited) -> Tensor:
+        stream = this.layers(this.embedded(self.owner.first_layer(self.batch)))
+        return self._laid_out(this.logits(stream), this.window)
 
     def _narrowing(self) -> tuple[Window | None, str]:
         return None if self.answers is None else Window.of(self.answers), self.narrow_at

@@ -8,6 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import pad
 
+from circuits.dense.first_layer import FirstLayer
 from circuits.dense.forward import Heads, Keys, Pass, Stream, share
 from circuits.dense.window import Frame, Window
 from circuits.engine.edits import Batch, Edit
@@ -44,8 +45,11 @@ class Edited(Pass):
             for site in dict.fromkeys([*read, *(s for edit in edits for s in edit.plan.needs)]):
                 self.reads[site.layer, site.part].append((index, site))
 
-    def embedded(self) -> Stream:
-        return self.network.embed(self.batch.data.tokens[:, self.columns], self.frame.positions)
+    def embedded(self, first: FirstLayer | None) -> Stream:
+        tokens = self.batch.data.tokens[:, self.columns]
+        if first and (0, "resid_pre") not in self.edits:
+            self.looked_up = first.look_up(tokens, self.frame.positions)
+        return self.network.embed(tokens, self.frame.positions)
 
     def watches(self, layer: int, part: str) -> bool:
         return (layer, part) in self.edits or (layer, part) in self.reads
@@ -139,7 +143,7 @@ class Resumed(Edited):
     def resume(self, layer: int, after_attention: bool) -> Float[Tensor, "n cells d_model"]:
         state = self.base.states[layer, after_attention]
         stream, *z = (self._stacked(self.own_window.take(x)) for x in state)
-        return self.layers(stream, layer, *z)
+        return self.layers(stream, layer, z[0] if z else None)
 
     def folds(self, layer: int) -> bool:
         return not self.partial and super().folds(layer)

@@ -70,7 +70,11 @@ class Edit:
             )
         here = chosen[:, -activation.shape[1] :, None]
         # The dtype first, since some devices have no float64.
-        edited = torch.where(here, new.to(activation.dtype).to(activation.device), activation)
+        new = new.to(activation.dtype).to(activation.device)
+        if here.all():
+            edited = activation.new_empty(activation.shape).copy_(new)
+        else:
+            edited = torch.where(here, new, activation)
         if not all_finite(edited):
             raise CircuitsError(f"[{self.intervention}] gave NaN or infinite values.")
         if self.site.part == "pattern":

@@ -1,13 +1,13 @@
 """The evaluator for position-free attention-only models, in QK/OV form."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from einops import rearrange
 from torch import Tensor
 
 from circuits.data import Data
 from circuits.engine.edits import Batch, Edit
-from circuits.engine.evaluator import Evaluator
+from circuits.engine.evaluator import Evaluator, Outcome
 from circuits.intervention import Intervention
 from circuits.model import Adapter
 from circuits.qkov import TokenTables, compilable, obstacle
@@ -38,9 +38,7 @@ class Fast(Evaluator):
         self.tables: dict[int, TokenTables] = {}
 
     def widen_batches(self, length: int) -> None:
-        """Threads share a batch in parts, so it should be larger; but alike for any number of
-        them, so that rounding is too.
-        """
+        """Threads share a batch in parts, so it should be larger."""
         if self.compiled and compilable(self.model):
             cfg, usual = self.model.cfg, self.batch_size
             per_input = length * cfg.n_heads * max(cfg.d_head, cfg.d_vocab, length)
@@ -48,9 +46,16 @@ class Fast(Evaluator):
                 usual, min(_BATCHES_AT_ONCE * usual, _BATCH_ELEMENTS // per_input)
             )
 
+    def forward_each(
+        self, batch: Batch, variants: Sequence[Sequence[Edit]], read: Sequence[Site]
+    ) -> Iterator[Outcome]:
+        for index, edits in enumerate(variants):
+            yield index, *self.forward(batch, edits, read, final=index == len(variants) - 1)
+
     def forward(
-        self, batch: Batch, edits: Sequence[Edit], read: Sequence[Site]
+        self, batch: Batch, edits: Sequence[Edit], read: Sequence[Site], final: bool = False
     ) -> tuple[Tensor, dict[Site, Tensor]]:
+        """The batch's `final` variant may overwrite what the others shared."""
         tokens, last = batch.data.tokens, self.model.cfg.n_layers - 1
         if "tables" not in batch.memo:
             # Answer tokens have the highest ids and are rarely inputs: leave them out.
@@ -61,7 +66,7 @@ class Fast(Evaluator):
         tables, z = batch.memo["tables"]
 
         if early := [edit for edit in edits if edit.site.layer < last]:
-            by_head = z.clone().unflatten(2, (self.model.cfg.n_heads, -1))
+            by_head = (z if final else z.clone()).unflatten(2, (self.model.cfg.n_heads, -1))
             self._edit(tables, batch, early, z, rearrange(by_head, "n pos h d -> h n pos d"))
             z = by_head.flatten(2)
             outputs, before = tables.last_layer(tokens, z)

@@ -40,9 +40,9 @@ def recall(backend: Backend) -> Memory | str:
     """The model's memory, or why nothing can be assumed of it."""
     if torch_hooks._global_forward_hooks or torch_hooks._global_forward_pre_hooks:
         return "torch has global hooks"
-    inner = getattr(backend.model, "original_model", None)
+    config = getattr(getattr(backend.model, "original_model", None), "config", None)
     signature: list[Any] = [backend.device, backend.dtype, _settings(backend.cfg)]
-    signature.append(_settings(inner.config) if hasattr(inner, "config") else None)
+    signature.append(None if config is None else _settings(config))
     for module in backend.modules:
         kind, state = type(module), vars(module)
         if state["_forward_hooks"] or state["_forward_pre_hooks"]:

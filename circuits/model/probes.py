@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import torch
 from jaxtyping import Bool, Float
@@ -140,7 +141,7 @@ def mid_reaches_stream(backend: Backend, layer: int) -> bool:
     if not all(name in backend.hook_dict for name in (mlp, post)):
         return True
     outputs: list[Tensor] = []
-    hooks = {mlp: torch.zeros_like, post: lambda x: outputs.append(x.clone())}
+    hooks: dict[str, Any] = {mlp: torch.zeros_like, post: lambda x: outputs.append(x.clone())}
     with backend.evaluating(), backend.without_hooks():
         backend.call(backend.example(1, backend.example_length), hooks)
         backend.call(backend.example(1, backend.example_length), hooks | {mid: lambda x: 1 - x})

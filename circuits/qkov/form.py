@@ -56,7 +56,8 @@ class TokenTables:
         if self.n_layers == 1:
             return self.W_U.new_empty(*tokens.shape, 0)
         if self.pairs is not None:
-            return torch.from_numpy(self.pairs.average(*_arrays(tokens), _parts(tokens))[0])
+            z, _ = self.pairs.average(tokens.contiguous().numpy(), _parts(tokens))
+            return torch.from_numpy(z)
         counts = one_hot(tokens, self.n_tokens).cumsum(1).to(self.scores.dtype)
         return self.from_counts(tokens.flatten(), counts.flatten(0, 1)).unflatten(0, tokens.shape)
 
@@ -140,7 +141,6 @@ def compilable(model: Model) -> bool:
 
 
 def _parts(tokens: Tokens) -> list[slice]:
-    """They do not depend on the number of threads, so neither does rounding."""
     return threads.spans(len(tokens), max(1, _PART // tokens.shape[1]))
 
 

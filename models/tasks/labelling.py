@@ -108,8 +108,9 @@ class Labeller(ABC):
             end = len(layout.template(length))
             if end > tokens.shape[1]:
                 continue
-            found = tokens[left][:, layout.places(length)]
-            fits = self._fits(found, tokens[left], data.last[left] + 1)
+            rows = tokens.index_select(0, left)
+            found = rows[:, layout.places(length)]
+            fits = self._fits(found, rows, data.last[left] + 1)
             words[left[fits], :length], left = found[fits], left[~fits]
             if not len(left):
                 return words[:, : int((words != BLANK).sum(1).max())]

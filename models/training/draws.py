@@ -1,5 +1,6 @@
 """Everything random in a run, each keyed by the seed and its purpose, so that a run can resume."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -50,14 +51,27 @@ class Draws:
 
     def batches(self, attempt: int, first: int) -> Iterator[Data]:
         """An attempt's batches, from step `first` on."""
-        recipe = self.recipe
-        inputs = min(_INPUTS_PER_DRAW, _TOKENS_PER_DRAW // self.task.n_positions)
-        count = recipe.fixed_batches or max(1, inputs // recipe.batch_size)
-        for step in range(first, recipe.steps):
+        count = self.recipe.fixed_batches or self._batches_per_draw
+        for step in range(first, self.recipe.steps):
             draw, index = divmod(step, count)
             if index == 0 or step == first:
                 pool = self._pool(count, attempt, draw)
             yield pool[index]
+
+    def joined_batches(self, count: int) -> Iterator[Data]:
+        """The first attempt's batches, up to `count` of them end to end; perhaps with spares."""
+        if self.recipe.fixed_batches or self.task.batches_differ:
+            yield from self.batches(0, 0)
+            return
+        size, per_draw = self.recipe.batch_size, self._batches_per_draw
+        for draw in range(math.ceil(self.recipe.steps / per_draw)):
+            (pool,) = self.task.batches(1, per_draw * size, self._seed(_BATCHES, 0, draw))
+            yield from pool.split(count * size)
+
+    @property
+    def _batches_per_draw(self) -> int:
+        inputs = min(_INPUTS_PER_DRAW, _TOKENS_PER_DRAW // self.task.n_positions)
+        return max(1, inputs // self.recipe.batch_size)
 
     def _pool(self, count: int, attempt: int, draw: int) -> list[Data]:
         size, fixed = self.recipe.batch_size, self.recipe.fixed_batches

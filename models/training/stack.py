@@ -4,7 +4,8 @@ A small model's step is nearly all overhead, which a stack pays once. Each seed 
 initial weights, batches, clipping and moments, so it trains as it would alone, up to rounding.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import torch
@@ -19,8 +20,11 @@ from models.tasks import Task
 from models.training import mixer_gradients
 from models.training.draws import Draws
 from models.training.loop import Trained, assess
+from models.training.mixer_gradients import Ids
 from models.training.recipe import Recipe
 from models.training.step import adamw, flushing_subnormals, position_loss
+
+_STEPS_AT_ONCE = 25
 
 
 def stack_size(architecture: Architecture, recipe: Recipe) -> int:
@@ -38,20 +42,22 @@ class Stack:
         self.flat = torch.stack(vectors).detach().requires_grad_()
         self.optimiser = adamw(self.flat, recipe)
 
-    @flushing_subnormals()
     def step(self, batches: Sequence[Data], rate: float) -> Bool[Tensor, " member"]:
         """Which members are still finite. The others do not affect them."""
-        gradient = self.gradient(batches)
+        return self.step_on(*stacked(batches), rate)
+
+    @flushing_subnormals()
+    def step_on(self, tokens: Ids, answers: Ids, rate: float) -> Bool[Tensor, " member"]:
+        gradient = self.gradient(tokens, answers)
         norms = gradient.norm(dim=1)
         self.flat.grad = gradient * (self.recipe.clip / norms.clamp(min=self.recipe.clip))[:, None]
         self.optimiser.param_groups[0]["lr"] = rate
         self.optimiser.step()
         return norms.isfinite()
 
-    def gradient(self, batches: Sequence[Data]) -> Float[Tensor, "member weight"]:
+    def gradient(self, tokens: Ids, answers: Ids) -> Float[Tensor, "member weight"]:
         """Of each member's loss on its own batch; not finite where that member has diverged."""
-        model, tokens = self.members[0], torch.stack([batch.tokens for batch in batches])
-        answers = torch.stack([batch.truth for batch in batches])
+        model = self.members[0]
         if mixer_gradients.applies(model, tokens, answers):
             weights = self._by_name(self.flat.detach())
             grads = mixer_gradients.cross_entropy(model.architecture, weights, tokens, answers)
@@ -66,6 +72,17 @@ class Stack:
         return {n: p.view(-1, *s) for (n, s), p in zip(self.shapes.items(), parts, strict=True)}
 
 
+def stacked(batches: Sequence[Data]) -> tuple[Ids, Ids]:
+    return torch.stack([b.tokens for b in batches]), torch.stack([b.truth for b in batches])
+
+
+def _steps(draws: Sequence[Draws], size: int) -> Iterator[tuple[Ids, Ids]]:
+    """Each step's tokens and answers. A `Data` for each batch would cost a fifth of the time."""
+    for joined in zip(*(each.joined_batches(_STEPS_AT_ONCE) for each in draws), strict=True):
+        tokens, answers = stacked(joined)
+        yield from zip(tokens.split(size, 1), answers.split(size, 1), strict=True)
+
+
 def train_stack(
     task: Task, seeds: Sequence[int], recipe: Recipe, architecture: Architecture
 ) -> list[Trained | CircuitsError]:
@@ -74,8 +91,8 @@ def train_stack(
     stack = Stack([each.model(architecture, 0) for each in draws], recipe)
     finite_steps = torch.zeros(len(seeds), dtype=torch.long)
     with torch.enable_grad():
-        for step, batches in enumerate(zip(*(each.batches(0, 0) for each in draws), strict=True)):
-            finite_steps += stack.step(batches, recipe.rate(step))
+        for step, batch in enumerate(islice(_steps(draws, recipe.batch_size), recipe.steps)):
+            finite_steps += stack.step_on(*batch, recipe.rate(step))
     results: list[Trained | CircuitsError] = []
     for model, row, each, steps in zip(
         stack.members, stack.flat.detach(), draws, finite_steps, strict=True

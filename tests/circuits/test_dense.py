@@ -24,11 +24,13 @@ from circuits import (
     run_each,
     where,
 )
+from circuits.dense import first_layer
 from circuits.dense.forward import Pass
 from circuits.engine.dense import Dense
-from circuits.model import Adapter
-from circuits.model.network import Network
-from models import UniqueCount
+from circuits.model import Adapter, network
+from circuits.model.network import Linear, Network
+from models import Recipe, UniqueCount
+from models.training.step import Stepper
 from tests import lens
 from tests.architectures import VOCAB
 from tests.reference import close, forward, random_model
@@ -51,7 +53,7 @@ SEEDS = [seed for seed in range(0, 160, 2) if promised(options_of(seed))]
 
 @pytest.fixture(
     scope="module",
-    params=[pytest.param(s, marks=[pytest.mark.slow] * (i >= 4)) for i, s in enumerate(SEEDS)],
+    params=[pytest.param(s, marks=[pytest.mark.slow] * (i >= 2)) for i, s in enumerate(SEEDS)],
 )
 def scenario(request):
     found = Scenario(request.param)
@@ -138,6 +140,16 @@ def test_every_intervention_and_read_equals_hooks(scenario):
     check_against_hooks(scenario.model, scenario.data, scenario.seed)
 
 
+def test_the_ways_of_large_jobs_equal_hooks(scenario, spy, monkeypatch):
+    monkeypatch.setattr(first_layer, "_LEAST_REUSE", 0)
+    monkeypatch.setattr(network, "_LARGE_PRODUCT", 0)
+    looked_up, by_onednn = spy(first_layer.FirstLayer, "look_up"), spy(Linear, "_suits_onednn")
+    check_against_hooks(scenario.model, scenario.data, scenario.seed)
+    assert bool(looked_up) == (scenario.cfg.n_layers > 1)
+    has_onednn = scenario.cfg.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+    assert any(by_onednn) == has_onednn
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["GPT2", "Llama", "Qwen2", "GPTNeoX", "Gemma"])
 def test_bridges_equal_hooks(family):
@@ -160,6 +172,22 @@ def test_gradients_of_the_weights_equal_the_models_own(scenario):
         for each in (ours, theirs)
     ]
     scenario.check(*(torch.cat([g.flatten() for g in each]) for each in gradients))
+
+
+@pytest.mark.parametrize("lengths", [None, torch.arange(12) % 5 + 3])
+def test_the_trainer_takes_the_models_own_gradient_without_calling_it(lengths, spy):
+    model, batch = random_model(TASK, **FULL), Data(DATA.tokens, DATA.answers, lengths=lengths)
+    stepper = Stepper(model, Recipe())
+    assert stepper.layout is not None
+    calls = spy(type(model), "forward")
+    loss, gradient = stepper.gradient(batch)
+    assert not calls
+    logits = model(batch.tokens)[torch.arange(12), batch.last]
+    expected = torch.nn.functional.cross_entropy(logits, batch.truth)
+    assert loss == pytest.approx(expected.item())
+    close(
+        gradient, torch.cat([g.flatten() for g in torch.autograd.grad(expected, stepper.weights)])
+    )
 
 
 def test_a_receiver_reads_its_own_input_and_gradients_reach_it(scenario):
@@ -268,8 +296,12 @@ def test_no_change_to_a_model_is_missed():
     assert run(model, DATA).method["evaluator"] == "hooks"
 
 
+@pytest.mark.parametrize("large", [False, True])
 @pytest.mark.parametrize("name", ["blocks.0.attn.W_Q", "blocks.1.attn.W_K", "blocks.0.mlp.b_in"])
-def test_a_weight_that_becomes_nan_is_named(name):
+def test_a_weight_that_becomes_nan_is_named(name, large, monkeypatch):
+    if large:
+        monkeypatch.setattr(first_layer, "_LEAST_REUSE", 0)
+        monkeypatch.setattr(network, "_LARGE_PRODUCT", 0)
     model = random_model(TASK, **FULL)
     run(model, DATA)
     model.get_parameter(name).data.view(-1)[0] = torch.nan

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from circuits import CircuitsError, Data, ablate, edit, heads, patch, run, run_each, where
+from circuits import CircuitsError, Data, ablate, dense, edit, heads, patch, run, run_each, where
 from circuits.qkov import steps
 from models import UniqueCount
 from tests.reference import close, forward, random_model
@@ -52,15 +52,15 @@ def test_any_mix_matches_the_reference(draws, seed, layers, full, batch_size):
         for site, kind in chosen.items()
     }
     by_tables = not full and not {"pooled", "custom"} & set(chosen.values())
+    dead = "zero at" in (dense.obstacle(model) or "")  # Now and then, no neuron of a layer fires.
+    quickest = "fast" if by_tables else "hooks" if dead else "dense"
     expected = forward(model, DATA.tokens, {site: pair[1] for site, pair in pairs.items()})[0]
     for fast in (True, False):
         out = run(
             model, DATA, [pair[0] for pair in pairs.values()], fast=fast, batch_size=batch_size
         )
         close(out.logits, expected[:, -1])
-        assert out.method["evaluator"] == (
-            "hooks" if not fast else "fast" if by_tables else "dense"
-        )
+        assert out.method["evaluator"] == (quickest if fast else "hooks")
 
 
 @pytest.mark.parametrize(("layers", "scale"), [(1, 0.5), (2, 0.5), (2, 1.0), (2, 2.0)])

@@ -28,7 +28,8 @@ def test_a_neuron_is_read_and_edited_alone():
     model = build()
     ours, theirs = (model.run_with_cache(tokens)[1][POST] for tokens in (TOKENS, OTHER))
     read = run(model, TOKENS, read=["L0N7", "L0.neurons"]).activations
-    assert read["L0.neurons"].allclose(ours) and read["L0N7"].allclose(ours[..., 7:8])
+    torch.testing.assert_close(read["L0.neurons"], ours)
+    torch.testing.assert_close(read["L0N7"], ours[..., 7:8])
     seventh = torch.arange(12) == 7
     for edit, new in [
         (ablate.zero("L0N7"), ours * ~seventh),

@@ -134,7 +134,7 @@ def test_overlapping_calls_put_numpys_threads_back():
 
 
 @pytest.mark.parametrize("kernel", ["average", "read"])
-def test_a_run_is_the_same_on_any_number_of_threads(kernel, counter, monkeypatch):
+def test_a_run_is_shared_among_threads_and_repeats(kernel, counter, monkeypatch):
     model, task = counter
     data, twins = patch.twins(task, task.sample(5000), "a")
     edits = ablate.mean("L0H1", over=twins), patch.activation("L1H3", twins, at="ANS")
@@ -143,7 +143,9 @@ def test_a_run_is_the_same_on_any_number_of_threads(kernel, counter, monkeypatch
     seen = needing_two_threads(monkeypatch, kernel)
     for count in (2, 3):
         torch.set_num_threads(count)
-        assert run(model, data, edits).logits.equal(alone)
+        shared = run(model, data, edits).logits
+        close(shared, alone, 1e-5)  # MKL's rounding depends on the number of threads.
+        assert run(model, data, edits).logits.equal(shared)
         assert len(seen) > 1 and torch.get_num_threads() == count and torch.is_grad_enabled()
 
 
@@ -153,8 +155,8 @@ def test_the_patching_table_is_the_same_on_two_threads(counter, monkeypatch):
     torch.set_num_threads(1)
     alone = partition.discover(*counter, n=300)
     assert len(seen) == 2
-    assert shared.shift.frame.equals(alone.shift.frame)
-    assert shared.share.frame.equals(alone.share.frame)
+    close(torch.tensor(shared.shift.frame.values), alone.shift.frame.values, 1e-5)
+    close(torch.tensor(shared.share.frame.values), alone.share.frame.values, 1e-5)
 
 
 def test_runs_may_come_from_several_threads(counter):

@@ -177,7 +177,7 @@ def test_a_failed_cell_is_recorded_and_the_rest_go_on(cli, tmp_path):
 
 
 def test_a_sweep_stacks_the_seeds_of_each_shape(tmp_path, spy):
-    steps = spy(Stack, "step")
+    steps = spy(Stack, "step_on")
     assert sweep.run(spec(tmp_path, SMALL), tmp_path / "out", processes=1)["done"] == 4
     assert [len(members) for members in steps] == [2] * 40  # two shapes, of 20 steps each
 

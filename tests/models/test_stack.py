@@ -5,7 +5,8 @@ from torch.nn.functional import cross_entropy
 import models
 from models.architectures import MIXERS
 from models.training import mixer_gradients
-from models.training.stack import Stack
+from models.training.draws import Draws
+from models.training.stack import Stack, stacked
 from tests.reference import close
 
 
@@ -36,7 +37,7 @@ def own_gradient(model, weights, batch):
 def test_each_member_gets_its_own_models_gradient(mixer, sizes, scale, compiles, spy):
     stack, batches = stack_of(models.Mixer(mixer, *sizes), 9, scale)
     compiled = spy(mixer_gradients, "cross_entropy")
-    found = stack.gradient(batches)
+    found = stack.gradient(*stacked(batches))
     assert bool(compiled) == compiles
     for ours, *member in zip(found, stack.members, stack.flat, batches, strict=True):
         close(ours, own_gradient(*member).float(), 1e-5 if scale == 1 else 1e-3)
@@ -58,3 +59,9 @@ def test_inputs_that_do_not_fit_never_reach_the_compiled_loop():
     stack, _ = stack_of(models.Mixer("dot", 4, 4, 5, 4), 2)
     with pytest.raises((IndexError, RuntimeError)):
         stack.step(models.Histogram(30, 4).batches(2, 7, 0), 0.01)
+
+
+def test_joined_batches_are_those_of_a_model_trained_alone():
+    draws = Draws(models.Histogram(6, 4), models.Recipe(steps=12, batch_size=5000), seed=3)
+    alone, joined = stacked(list(draws.batches(0, 0)))[0], list(draws.joined_batches(2))
+    assert torch.cat([each.tokens for each in joined])[:60_000].equal(alone.flatten(0, 1))

@@ -5,6 +5,7 @@ import torch
 
 import models
 from circuits.data import NO_ANSWER
+from circuits.model.network import Network
 from models import Recipe, UniqueCount, loading, train
 from models.tasks import find_task
 from models.training import memory, setup
@@ -62,18 +63,12 @@ def test_autograd_keeps_no_more_than_the_budget(name, shape, monkeypatch):
     assert 0 < sum(kept.values()) <= 4 * memory.AT_ONCE
 
 
-def test_training_and_evaluation_take_long_inputs_a_few_at_a_time(monkeypatch):
+def test_training_and_evaluation_take_long_inputs_a_few_at_a_time(monkeypatch, spy):
     monkeypatch.setattr(memory, "AT_ONCE", 2**21)
     shape = models.Transformer(8, 6, normalization="LN")
-    sizes, kind = [], type(shape.build())
-    forward = kind.forward
-
-    def counting(self, tokens, **options):
-        sizes.append(len(tokens))
-        return forward(self, tokens, **options)
-
-    monkeypatch.setattr(kind, "forward", counting)
+    embedded = spy(Network, "embed")
     train(TASK, recipe=Recipe(steps=1, batch_size=1000, attempts=1), architecture=shape)
+    sizes = [len(stream) for stream in embedded]
     assert sum(sizes) >= 21_000 and max(sizes) < 500
 
 
