@@ -49,9 +49,13 @@ def on_one_thread(work: Callable[[], Any]) -> Any:
 
 
 def against_one_thread(name: str, work: Callable[[], Any]) -> Timing:
-    (ours, alone), results = race(work, partial(on_one_thread, work), repeats=7)
-    assert_close(*results, rtol=1e-5, atol=1e-3)
-    return Timing(name, ours, alone, "baseline is the same code on one thread")
+    """Beside a large matrix product, which shows what this machine's other cores can add."""
+    square = torch.rand(2048, 2048)
+    sides = [work, lambda: square @ square]
+    seconds, results = race(*sides, *(partial(on_one_thread, each) for each in sides), repeats=9)
+    assert_close(results[0], results[2], rtol=1e-5, atol=1e-3)
+    note = f"baseline is one thread; a matrix product gains {seconds[3] / seconds[1]:.1f}×"
+    return Timing(name, seconds[0], seconds[2], note)
 
 
 class Cases:
