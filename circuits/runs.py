@@ -59,7 +59,7 @@ def run_each(
     >>> runs["clean"].accuracy
     1.0
     """
-    listed = {key: _listed(variant) for key, variant in variants.items()}
+    listed = _each_listed(variants)
     job = Job(model, as_data(inputs), listed, parse_sites(read), batch_size, fast)
     outputs: dict[Key, dict[str, Tensor]] = {key: {} for key in listed}
     with job.running():
@@ -96,8 +96,9 @@ def measure(
     >>> found["L1H3"].shape
     torch.Size([200])
     """
-    listed: dict[Any, list[Intervention]] = {_CLEAN: []}
-    listed |= {key: _listed(variant) for key, variant in variants.items()}
+    if not callable(metric):
+        raise CircuitsError(f"A metric is a function such as metrics.kl, not {metric!r}.")
+    listed = {_CLEAN: []} | _each_listed(variants)
     job = Job(model, as_data(inputs), listed, (), batch_size, fast, kept=False)
     methods, found = {key: job.method(key) for key in listed}, dict[Key, Tensor]()
     with job.running():
@@ -109,16 +110,19 @@ def measure(
             logits = logits.cpu()
             if data.per_position:
                 logits = logits.masked_fill(~data.scored[..., None], torch.nan)
-            out = Result(logits, data, methods[key], {}, {})
             if key is _CLEAN:
-                clean = out
+                clean = logits
                 continue
-            values = metric(out, clean)
+            # Copies, since variants may share their logits and a metric may work in place.
+            values = metric(
+                Result(logits.clone(), data, methods[key], {}, {}),
+                Result(clean.clone(), data, methods[_CLEAN], {}, {}),
+            )
             if not isinstance(values, Tensor) or values.shape[:1] != (len(data),):
                 got = list(values.shape) if isinstance(values, Tensor) else type(values).__name__
                 raise CircuitsError(
                     f"The metric must give a tensor with a row for each of the batch's "
-                    f"{len(data)} inputs, not {got}. Take the mean afterwards."
+                    f"{len(data)} inputs, not {got}."
                 )
             found[key] = _store(found.get(key), values, batch.rows, len(job.data))
     return {key: found[key] for key in variants}
@@ -130,6 +134,14 @@ def evaluating(model: Model) -> Iterator[None]:
     gradients = torch.is_grad_enabled()
     with Adapter(model).evaluating(), torch.set_grad_enabled(gradients):
         yield
+
+
+def _each_listed(variants: object) -> dict[Any, list[Intervention]]:
+    if not isinstance(variants, Mapping):
+        raise CircuitsError(
+            f"Variants are a dict from a name to interventions, not a {type(variants).__name__}."
+        )
+    return {key: _listed(variant) for key, variant in variants.items()}
 
 
 def _listed(interventions: object) -> list[Intervention]:

@@ -8,7 +8,7 @@ from circuits.dense.window import Frame
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, layout
 from circuits.model.checks import gap, tolerance, working
-from circuits.model.memory import Memory
+from circuits.model.memory import Memory, version
 from circuits.model.network import Network
 from circuits.model.probes import Trace
 
@@ -29,7 +29,7 @@ def checked_layout(adapter: Adapter, length: int) -> layout.Layout | str:
     if isinstance(memory := adapter.memory, str):
         return memory
     # A check may fail for the weights of the moment, so it is tried again when they are trained.
-    versions = [weight._version for weight in adapter.model.parameters()]
+    versions = [version(weight) for weight in adapter.model.parameters()]
     refused_at, reason = memory.notes.get("refusal", (None, ""))
     if refused_at == versions:
         return str(reason)

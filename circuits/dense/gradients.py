@@ -50,8 +50,8 @@ def logits(
     data = adapter.prepare(inputs).to(adapter.device)
     if isinstance(found := network(adapter, data.longest), str):
         raise CircuitsError(f"The dense evaluator does not take this model: {found}.")
-    edits = {_site(name, adapter): change for name, change in (edit or {}).items()}
-    receivers = {_receiver(name, adapter): change for name, change in (receive or {}).items()}
+    edits = {_site(name, adapter): change for name, change in _changes(edit).items()}
+    receivers = {_receiver(name, adapter): change for name, change in _changes(receive).items()}
     frame = Frame.of(data, slice(0, data.tokens.shape[1]), causal=False)
     ends = None if data.per_position else Window.of(answer_columns(data))
     this = _Changed(found, frame, ends, edits, receivers)
@@ -70,6 +70,16 @@ def answered_logits(whole: Network, data: Data) -> Float[Tensor, "answer output"
     counts = data.answered.reshape(len(data), -1).sum(1, keepdim=True)
     wanted = torch.arange(columns.shape[1], device=counts.device) < counts
     return found.flatten(0, 1) if wanted.all() else found[wanted]
+
+
+def _changes(given: object) -> Mapping[str, Change]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping) or not all(map(callable, given.values())):
+        raise CircuitsError(
+            f"Give a dict of functions of one tensor, like {{'L0H0': torch.neg}}, not {given!r}."
+        )
+    return given
 
 
 def _site(name: str, adapter: Adapter) -> Site:
@@ -114,6 +124,9 @@ class _Changed(Pass):
 
     def watches(self, layer: int, part: str) -> bool:
         return (layer, part) in self.touched
+
+    def folds(self, layer: int) -> bool:
+        return False  # It would leave the keys' bias out of the graph.
 
     def visit(self, layer: int, part: str, x: Tensor) -> Tensor:
         for site, change in self.edits.items():

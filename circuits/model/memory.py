@@ -7,14 +7,17 @@ import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+import torch
+from torch import Tensor
 from torch.nn.modules import module as torch_hooks
 
 from circuits.model.backend import Backend
 from circuits.model.probes import Survey
 
 _STOCK = ("transformer_lens.", "torch.nn.", "transformers.")
-_PLAIN = frozenset({bool, int, float, str})
-_MOST_SURVEYS = 32
+_BRIDGE_HOOKS = ("transformer_lens.model_bridge.", "transformers.utils.output_capturing")
+_MOST_SURVEYS, _CORNER = 32, 128
 
 
 @dataclass
@@ -40,36 +43,55 @@ def recall(backend: Backend) -> Memory | str:
     """The model's memory, or why nothing can be assumed of it."""
     if torch_hooks._global_forward_hooks or torch_hooks._global_forward_pre_hooks:
         return "torch has global hooks"
+    if torch.is_autocast_enabled(backend.device.type):
+        return "autocast is on"
     config = getattr(getattr(backend.model, "original_model", None), "config", None)
     signature: list[Any] = [backend.device, backend.dtype, _settings(backend.cfg)]
     signature.append(None if config is None else _settings(config))
     for module in backend.modules:
         kind, state = type(module), vars(module)
-        if state["_forward_hooks"] or state["_forward_pre_hooks"]:
+        hooks = [*state["_forward_hooks"].values(), *state["_forward_pre_hooks"].values()]
+        if not all(map(_belongs_to_bridge, hooks)) or (hooks and kind.__name__ == "HookPoint"):
             return "it has hooks attached"
         if "forward" in state or not kind.__module__.startswith(_STOCK):
             return f"its {kind.__name__} is not a module of TransformerLens, torch or transformers"
         signature.append(kind.forward)
         if kind.__name__ != "HookPoint":
-            buffers = [(id(b), b._version) for b in state["_buffers"].values() if b is not None]
-            shapes = [w is not None and w.shape for w in state["_parameters"].values()]
-            signature += [_settings(module), buffers, shapes]
+            weights = [w is not None and w.shape for w in state["_parameters"].values()]
+            signature += [_settings(module), _state(state["_buffers"]), weights]
     found = _MEMORIES.get(backend.model)
     if found is None or found.signature != signature:
         found = _MEMORIES[backend.model] = Memory(signature)
     return found
 
 
+def version(tensor: Tensor) -> int | None:
+    """How often it has been edited in place. Under `inference_mode`, that is not counted."""
+    return None if tensor.is_inference() else tensor._version
+
+
+def _belongs_to_bridge(hook: object) -> bool:
+    """A bridge's first pass leaves hooks of its own, which are part of the architecture."""
+    return str(getattr(hook, "__module__", "")).startswith(_BRIDGE_HOOKS)
+
+
 def _settings(owner: object) -> list[Any]:
-    """Its public numbers, names and functions."""
-    found: list[Any] = []
-    for name, value in vars(owner).items():
-        if name[0] == "_" or name == "training":
-            continue
-        if type(value) in _PLAIN:
-            found.append((name, value))
-        elif type(value) is list:
-            found.append((name, [each for each in value if type(each) in _PLAIN]))
-        elif callable(value) and type(value).__weakrefoffset__:
-            found.append((name, weakref.ref(value)))  # It may refer to the model.
-    return found
+    public = [(n, value) for n, value in vars(owner).items() if n[0] != "_" and n != "training"]
+    return [(name, found) for name, value in public if (found := _state(value)) is not None]
+
+
+def _state(value: Any) -> Any:
+    """What differs once a number, a name, a function or a constant tensor has changed."""
+    if isinstance(value, int | float | str | np.generic):
+        return value
+    if isinstance(value, dict):
+        return [(key, _state(each)) for key, each in value.items() if type(key) is str]
+    if isinstance(value, list | tuple):
+        return [_state(each) for each in value]
+    if isinstance(value, Tensor):
+        # The sum shows edits that no counter sees. A whole mask can be larger than the weights.
+        corner = value.detach()[(slice(_CORNER),) * value.ndim]
+        return id(value), version(value), value.is_meta or corner.sum().item()
+    if callable(value) and type(value).__weakrefoffset__:
+        return weakref.ref(value)  # It may refer to the model.
+    return None

@@ -47,6 +47,8 @@ def obstacle(model: Model) -> str | None:
         return "it has positional embeddings"
     if any(".b_" in name and weight.any() for name, weight in model.named_parameters()):
         return "it has biases"
+    if torch.is_autocast_enabled(model.embed.W_E.device.type):
+        return "autocast is on"
     if torch_hooks._global_forward_hooks or torch_hooks._global_forward_pre_hooks:
         return "torch has global hooks"
     for part in model.modules():

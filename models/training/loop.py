@@ -47,6 +47,7 @@ class Trained:
     scores: Mapping[str, float]
 
 
+@torch.inference_mode(False)
 def train(
     task: Task,
     out: PathLike | None = None,

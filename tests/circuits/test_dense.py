@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import inspect
 import random
 import weakref
 
@@ -29,7 +30,7 @@ from circuits.dense.forward import Pass
 from circuits.engine.dense import Dense
 from circuits.model import Adapter, network
 from circuits.model.network import Linear, Network
-from models import Recipe, UniqueCount
+from models import Recipe, UniqueCount, train
 from models.training.step import Stepper
 from tests import lens
 from tests.architectures import VOCAB
@@ -168,9 +169,9 @@ def test_gradients_of_the_weights_equal_the_models_own(scenario):
     ours = scenario.at_answers(dense.logits(model, scenario.data))
     theirs = torch.cat([model(torch.tensor([r.tokens]))[0, [*r.answers]] for r in scenario.rows])
     gradients = [
-        torch.autograd.grad(each.sin().sum(), weights, materialize_grads=True)
-        for each in (ours, theirs)
+        torch.autograd.grad(each.sin().sum(), weights, allow_unused=True) for each in (ours, theirs)
     ]
+    gradients = [[g for g in each if g is not None] for each in gradients]
     scenario.check(*(torch.cat([g.flatten() for g in each]) for each in gradients))
 
 
@@ -281,6 +282,7 @@ def test_no_change_to_a_model_is_missed():
         *(lambda w=weight: w.data.view(-1)[1].add_(1) for weight in model.parameters()),
         lambda: setattr(attn.W_Q, "data", 2 * attn.W_Q.data),
         lambda: setattr(attn, "W_K", torch.nn.Parameter(attn.W_V.flip(0))),
+        lambda: setattr(attn, "attn_scale", 2 * attn.attn_scale),  # a NumPy number
         lambda: setattr(attn, "attn_scale", 0.5),
         lambda: setattr(model.blocks[1].mlp, "act_fn", torch.tanh),
         lambda: setattr(model.blocks[1].ln1, "eps", 1.0),
@@ -307,6 +309,64 @@ def test_a_weight_that_becomes_nan_is_named(name, large, monkeypatch):
     model.get_parameter(name).data.view(-1)[0] = torch.nan
     with pytest.raises(CircuitsError, match=f"{name} holds NaN"):
         run(model, DATA)
+
+
+@pytest.mark.parametrize("inference", [False, True])
+def test_an_edit_of_a_buffer_that_no_counter_sees_is_not_missed(inference):
+    with torch.inference_mode(inference):
+        model = lens.tiny(positional_embedding_type="rotary", rotary_dim=4)
+        for _ in range(2):
+            out = run(model, lens.TOKENS)
+            assert out.method["evaluator"] == "dense"
+            close(out.logits, model(lens.TOKENS)[:, -1].detach())
+            model.blocks[0].attn.rotary_sin.data.neg_()
+
+
+def test_training_works_in_inference_mode():
+    with torch.inference_mode():
+        assert train(TASK, recipe=Recipe(steps=2, attempts=1)).steps == 2
+
+
+@pytest.mark.parametrize("options", [FULL, {"d_head": 8}])
+def test_autocast_goes_through_hooks_and_leaves_no_trace(options):
+    model, data = random_model(TASK, **options), TASK.sample(2000)
+    with torch.autocast("cpu"):
+        assert run(model, data).method["evaluator"] == "hooks"
+        assert dense.obstacle(model) == "autocast is on"
+    assert dense.obstacle(model) is None
+
+
+def test_a_bridge_that_has_run_is_taken_unless_it_has_hooks_of_the_callers():
+    model = lens.bridge("GPT2")[0]
+    model(lens.TOKENS)
+    assert dense.obstacle(model) is None
+    model.add_hook("blocks.0.attn.hook_z", lambda z, hook: 2 * z)
+    assert dense.obstacle(model) == "it has hooks attached"
+
+
+def test_a_metric_may_work_in_place():
+    model = random_model(TASK, **FULL)
+    variants = {"same": [], "a": ablate.zero("L0H0"), "b": ablate.zero("L1H0")}
+    expected = measure(model, DATA, variants, lambda out, clean: out.logits - clean.logits)
+    for metric in (
+        lambda out, clean: out.logits.sub_(clean.logits),
+        lambda out, clean: clean.logits.neg_().add_(out.logits),
+    ):
+        assert_close(measure(model, DATA, variants, metric), expected)
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "cause"),
+    [
+        (measure, ([ablate.zero("L0H0")], metrics.kl), "not a list"),
+        (measure, ({}, "kl"), "A metric is a function"),
+        (dense.logits, (ablate.zero("L0H0"),), "dict of functions"),
+        (dense.logits, ({"L0H0": 0},), "dict of functions"),
+    ],
+)
+def test_arguments_of_the_wrong_kind_are_named(function, arguments, cause):
+    with pytest.raises(CircuitsError, match=cause):
+        inspect.unwrap(function)(random_model(TASK, **FULL), DATA, *arguments)
 
 
 def test_what_is_remembered_does_not_keep_a_model_alive():
