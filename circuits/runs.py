@@ -98,7 +98,7 @@ def measure(
     """
     if not callable(metric):
         raise CircuitsError(f"A metric is a function such as metrics.kl, not {metric!r}.")
-    listed = {_CLEAN: []} | _each_listed(variants)
+    listed = _each_listed({_CLEAN: []}) | _each_listed(variants)
     job = Job(model, as_data(inputs), listed, (), batch_size, fast, kept=False)
     methods, found = {key: job.method(key) for key in listed}, dict[Key, Tensor]()
     with job.running():

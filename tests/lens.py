@@ -25,7 +25,7 @@ def tiny(kind="HookedTransformer", **options):
         warnings.simplefilter("ignore")
         import transformer_lens as lens
 
-        config = lens.HookedTransformerConfig(**SIZES | options, act_fn="gelu", device="cpu")
+        config = lens.HookedTransformerConfig(**SIZES | {"act_fn": "gelu"} | options, device="cpu")
         return scrambled(getattr(lens, kind)(config))
 
 

@@ -10,7 +10,7 @@ from circuits.errors import CircuitsError
 from circuits.model.adapter import Adapter
 from circuits.model.backend import lens_class
 from circuits.model.checks import working
-from circuits.model.mlp import ACTIVATIONS, own_activations
+from circuits.model.mlp import ACTIVATIONS, learns_activation, own_activations
 from circuits.model.network import (
     Block,
     FeedForward,
@@ -169,6 +169,8 @@ def _with_tables(
 
 def _activation(adapter: Adapter, layer: int) -> Function:
     """The layer's own function, or torch's fused equal of it."""
+    if learns_activation(adapter, layer):
+        raise CircuitsError(f"the activation function of L{layer}.mlp has weights of its own")
     if not (own := own_activations(adapter, layer)):
         return adapter.weights.mlp(layer).activation
     inputs = torch.linspace(-3.5, 3.5, 1001, dtype=torch.float64)[None, None] ** 3

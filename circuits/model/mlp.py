@@ -135,8 +135,16 @@ def _candidates(backend: Backend, layer: int, streams: list[str]) -> Iterator[Ml
 
 
 def own_activations(backend: Backend, layer: int) -> list[Activation]:
+    return [each for each in _stored(backend, layer) if not _has_weights(each)]
+
+
+def learns_activation(backend: Backend, layer: int) -> bool:
+    return any(map(_has_weights, _stored(backend, layer)))
+
+
+def _stored(backend: Backend, layer: int) -> list[Activation]:
     found = [backend.part(f"blocks.{layer}.mlp.{name}") for name in ("act_fn", "act")]
-    return [each for each in found if callable(each) and not _has_weights(each)]
+    return [each for each in found if callable(each)]
 
 
 def _has_weights(function: Activation) -> bool:

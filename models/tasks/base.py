@@ -18,6 +18,7 @@ class Task(Sampler, Parser):
     >>> from circuits import Vocab
     >>> class Largest(Task):
     ...     length, vocab = 3, Vocab.of(range(5))
+    ...
     ...     def answer(self, words):
     ...         return words.amax(1)
     >>> Largest().decode(Largest().parse("1 4 2").answers[0])

@@ -45,7 +45,8 @@ FULL = {"d_mlp": 7, "normalization": "LN", "positions": True, "biases": True}
 
 def promised(options):
     """Whether an ordinary architecture is one that the evaluator must take."""
-    special = options.get("use_normalization_before_and_after") or options["act_fn"] == "solu_ln"
+    learned = options["act_fn"] in ("solu_ln", "xielu")
+    special = options.get("use_normalization_before_and_after") or learned
     return options["dtype"] in (torch.float32, torch.float64) and not special
 
 
@@ -383,6 +384,7 @@ def test_what_is_remembered_does_not_keep_a_model_alive():
     [
         ({"positional_embedding_type": "alibi"}, "alibi positions"),
         ({"use_qk_norm": True}, "use_qk_norm"),
+        ({"act_fn": "xielu"}, "weights of its own"),
         (
             {"original_architecture": "Olmo2ForCausalLM", "normalization_type": "RMS"},
             "across heads",
