@@ -53,7 +53,7 @@ class Data(Rows):
     def concat(cls, parts: Sequence["Data"]) -> "Data":
         """The inputs of all the parts in order, padded on the right to one width.
 
-        Parts of different widths are taken at their word: give padded ones their `lengths`.
+        Bare tokens of different widths need their `lengths`, since they may hold padding already.
         """
         if not parts:
             raise CircuitsError("There are no inputs to join.")
@@ -62,6 +62,13 @@ class Data(Rows):
             part.vocab != first.vocab for part in parts
         ):
             raise CircuitsError("Inputs can be joined only if their names and answers are alike.")
+        # Without a mask, where each input ends is still for the model to recognise.
+        masked = any(part.mask is not None or part.tokens.shape[1] < width for part in parts)
+        if masked and first.vocab is None and any(part.mask is None for part in parts):
+            raise CircuitsError(
+                "Joining these bare tokens would take any padding in them for input. Give each "
+                "part its lengths= or mask=, or use Data.from_text."
+            )
 
         def joined(tensors: Sequence[Tensor], fill: float) -> Tensor:
             shape = [max(sizes) for sizes in zip(*(t.shape[1:] for t in tensors), strict=True)]
@@ -73,8 +80,6 @@ class Data(Rows):
             return whole
 
         answers = [part.answers for part in parts if part.answers is not None]
-        # Without a mask, where each input ends is still for the model to recognise.
-        masked = any(part.mask is not None or part.tokens.shape[1] < width for part in parts)
         early = any(p.answer_at is not None and (p.mask is not None or not masked) for p in parts)
         return cls(
             joined([part.tokens for part in parts], 0),

@@ -208,7 +208,7 @@ def test_analyses_take_padded_bare_tokens(model):
 
 
 def test_joining_keeps_each_inputs_answers(model):
-    parts = [Data([row], [[None] * (len(row) - 1) + [row[0]]]) for row in ROWS]
+    parts = [Data([row], [[None] * (len(row) - 1) + [row[0]]], lengths=len(row)) for row in ROWS]
     joined = Data.concat(parts)
     assert joined.unpadded.equal(REAL) and joined.truth[joined.answered].equal(TOKENS[:, 0])
 
@@ -217,6 +217,8 @@ def test_joining_keeps_each_inputs_answers(model):
     ("call", "message"),
     [
         (lambda m: Data(["text"]), "Data.from_text"),
+        (lambda m: Data.concat([Data(TOKENS), Data(TOKENS[:, :3])]), "any padding in them"),
+        (lambda m: Data.concat([Data(TOKENS), Data(ROWS)]), "any padding in them"),
         (lambda m: Data.from_text(m, ["text"]), "no tokenizer"),
         (lambda m: Data(TOKENS, [-1] * 6), "-1 is not an output id"),
         (lambda m: run(m, Data(TOKENS, [20] * 6)), "20 is not one of the model's outputs"),
