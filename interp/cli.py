@@ -6,6 +6,7 @@ import sys
 import typer
 
 from interp.commands.compile import compile
+from interp.commands.decompile import decompile
 from interp.commands.explain import explain
 from interp.commands.predict import predict
 from interp.commands.repair import repair
@@ -21,7 +22,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (explain, verify, repair, reproduce, predict, train, compile, sweep):
+for command in (explain, decompile, verify, repair, reproduce, predict, train, compile, sweep):
     # An input to predict may start with a minus sign.
     app.command(context_settings={"ignore_unknown_options": command is predict})(command)
 

@@ -54,8 +54,8 @@ class Diagram:
         return cls([Flow(**flow) for flow in saved["flows"]], saved["captions"], saved["method"])
 
 
-def diagram(circuit: Diagram, title: str = "The circuit") -> Figure:
-    """Draw only the parts that some arrow touches.
+def diagram(circuit: Diagram, title: str = "The circuit", width: int = _WIDTH) -> Figure:
+    """Draw only the parts that some arrow touches, laid out for a `width` in pixels.
 
     >>> flows = [plot.Flow("embed", "L0H0.v", "tokens"), plot.Flow("L0H0", "logits", "a count")]
     >>> len(plot.diagram(plot.Diagram(flows)).layout.shapes)
@@ -63,7 +63,7 @@ def diagram(circuit: Diagram, title: str = "The circuit") -> Figure:
     """
     import plotly.graph_objects as go
 
-    figure, layout = go.Figure(), _Layout(circuit)
+    figure, layout = go.Figure(), _Layout(circuit, width)
     taken: list[tuple[Point, Point]] = []
     for name, (x, y) in layout.boxes.items():
         lines, (w, h) = layout.lines[name], layout.sizes[name]
@@ -110,7 +110,7 @@ def diagram(circuit: Diagram, title: str = "The circuit") -> Figure:
             words = "<br>".join(map(text, lines))
             figure.add_annotation(x=x, y=y, text=words, showarrow=False, borderpad=0, **style)
 
-    figure.update_xaxes(visible=False, range=[0, _WIDTH], fixedrange=True)
+    figure.update_xaxes(visible=False, range=[0, width], fixedrange=True)
     figure.update_yaxes(visible=False, range=[-25, layout.height + 25], fixedrange=True)
     finish(figure, title, int(layout.height) + 130, legend={"orientation": "h", "y": 0})
     return figure.update_layout(margin={"l": 10, "r": 10, "t": 40, "b": 40})
@@ -126,7 +126,7 @@ def _depth(name: str) -> tuple[float, int]:
 class _Layout:
     """A row for each depth. An arrow that skips a row passes it in its sender's own lane."""
 
-    def __init__(self, circuit: Diagram) -> None:
+    def __init__(self, circuit: Diagram, whole: int) -> None:
         self.flows = flows = circuit.flows
         names = sorted({name for flow in flows for name in (flow.sender, flow.target)}, key=_depth)
         depths = sorted({_depth(name)[0] for name in names})
@@ -145,11 +145,11 @@ class _Layout:
         for row in range(len(depths)):
             here, y = [name for name in names if self.row[name] == row], sum(heights[: row + 1])
             passing = {f.sender for f in flows if self.row[f.sender] < row < self.row[f.target]}
-            room = min(360.0, (_WIDTH - 40 * len(passing)) / len(here))
+            room = min(360.0, (whole - 40 * len(passing)) / len(here))
             captions = "\n".join(circuit.captions.get(name, "") for name in here)
             widest = max(map(len, captions.split("\n")))
             room = min(room, max(170.0, _LETTER * (widest + 5)))
-            left = (_WIDTH - room * len(here)) / 2
+            left = (whole - room * len(here)) / 2
             for index, name in enumerate(here):
                 letters = max(8, int(room / _LETTER) - 3)
                 caption = circuit.captions.get(name, "").splitlines()
@@ -159,7 +159,7 @@ class _Layout:
                 self.sizes[name] = min(width, room - 8), _LINE * (len(lines) + 1) + 12
             ordered = sorted(passing, key=lambda name: self.boxes[name][0])
             sides = ordered[: (len(ordered) + 1) // 2][::-1], ordered[(len(ordered) + 1) // 2 :]
-            for edge, step, senders in ((left, -18, sides[0]), (_WIDTH - left, 18, sides[1])):
+            for edge, step, senders in ((left, -18, sides[0]), (whole - left, 18, sides[1])):
                 for index, sender in enumerate(senders):
                     self.lanes[sender, row] = edge + step * (index + 0.5), y
 

@@ -32,7 +32,7 @@ ReportFolder = Annotated[
     Path | None, Option("--out", help="Folder for the report. Default: a new one under reports/.")
 ]
 Overwrite = Annotated[
-    bool, Option("--overwrite", help="Replace report.html and result.json even among other work.")
+    bool, Option("--overwrite", help="Replace the report's files even among other work.")
 ]
 
 

@@ -96,6 +96,8 @@ def explain(
             f"This model is right on only {percent(right, 0)} of inputs, so what follows "
             "describes what it does, and not a way to solve the task."
         )
+    if not task.sample(1).real_valued:
+        findings.append("For the algorithm as a program that runs, use `interp decompile`.")
     sections = [section for part in parts for section in part.sections]
     return Report.of(
         f"Explanation of {name}",

@@ -40,6 +40,15 @@ def figure(
     return {"plot": plot, "data": saved, "options": options}
 
 
+def code(text: str, beside: Block | None = None) -> Block:
+    """Source code, which the terminal prints too. A figure may stand `beside` it.
+
+    >>> code("x = 1")
+    {'code': 'x = 1', 'beside': None}
+    """
+    return {"code": text, "beside": beside}
+
+
 def section(title: str, *blocks: str | Block) -> Block:
     """A titled run of paragraphs, tables and figures.
 
@@ -85,10 +94,13 @@ class Report:
     def save(self, folder: files.PathLike, overwrite: bool = False) -> None:
         """Write `result.json` and a `report.html` that opens offline."""
         check_folder(Path(folder), self["subject"], overwrite)
+        files.write_files(Path(folder), self._files())
+
+    def _files(self) -> dict[str, bytes]:
         lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in self.content.items())
         saved = "{\n" + ",\n".join(lines) + "\n}\n"
         page = render.page(json.loads(saved))
-        files.write_files(Path(folder), {RESULT: saved.encode(), PAGE: page.encode()})
+        return {RESULT: saved.encode(), PAGE: page.encode()}
 
     def __repr__(self) -> str:
         return render.text(self.content)

@@ -27,7 +27,10 @@ def text(content: Mapping[str, Any]) -> str:
     box = rich.box.SIMPLE_HEAD if unicode else rich.box.MARKDOWN
     opening, rest = _opening(content)
     console.print(content["title"], "", *([*opening, ""] if opening else []), *rest, sep="\n")
-    for block in (b for part in content["sections"] for b in part["blocks"] if b.get("brief")):
+    blocks = [block for part in content["sections"] for block in part["blocks"]]
+    for block in (each for each in blocks if "code" in each):
+        console.print("", block["code"].rstrip(), sep="\n", soft_wrap=True)
+    for block in (each for each in blocks if each.get("brief")):
         grid = _grid(block)
         shown = rich.table.Table(box=box, title=grid["title"], title_justify="left")
         for index, name in enumerate(grid["header"]):

@@ -3,6 +3,7 @@
 from models.logic import examples
 from models.logic.compiled import Compiled, load
 from models.logic.compiler import compile
+from models.logic.disguise import disguise
 from models.logic.interpreter import accepts, trace
 from models.logic.parser import parse
 from models.logic.program import Program
@@ -32,6 +33,7 @@ __all__ = [
     "compile",
     "constant",
     "count",
+    "disguise",
     "examples",
     "if_else",
     "load",

@@ -1,0 +1,97 @@
+"""From a model and some inputs to a program, with evidence from inputs that the search never saw."""
+
+import html
+import math
+from dataclasses import dataclass
+
+import torch
+
+from circuits.data import Inputs
+from circuits.errors import CircuitsError
+from circuits.model import Model
+from circuits.program import evidence
+from circuits.program.evidence import Evidence
+from circuits.program.program import Program
+from circuits.program.sample import Sample
+from circuits.program.search.clock import Clock
+from circuits.program.search.searching import ATTEMPTS, Search
+from circuits.progress import progress
+from circuits.sites import heads
+
+FEWEST_INPUTS, MAX_HEADS, MAX_WORK, MAX_TOKENS, MAX_LENGTH = 20, 64, 500_000_000, 2000, 512
+_TESTED = 0.3  # of the distinct inputs
+_FITTED_TOKENS, _TESTED_TOKENS = 40_000, 20_000
+
+
+@dataclass(frozen=True, repr=False)
+class Decompiled:
+    """A program and its evidence. `needed` are the heads and MLPs that pruning left.
+
+    `out_of_time` says that the budget ended the search, so that a better program may exist.
+    """
+
+    program: Program
+    evidence: Evidence
+    needed: tuple[str, ...]
+    fitted_on: int
+    out_of_time: bool
+
+    def __repr__(self) -> str:
+        late = "\nThe time ran out, so this is the best program so far." * self.out_of_time
+        return f"{self.program}\n{self.evidence!r}{late}"
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def decompile(
+    model: Model, inputs: Inputs, *, minutes: float | int = 10, seed: int = 0
+) -> Decompiled:
+    """Find the program that a model runs on such inputs. Labels only mark the positions that count.
+
+    The search stops after about `minutes`, and what it has then is still tested.
+
+    >>> model, task = models.planted({"L1H0": "a", "L1H1": "bc"}, models.UniqueCount(3, 5), 2)
+    >>> found = decompile(model, task.sample(1000))
+    >>> found.evidence.verdict, [each.sites for each in found.program.variables if each.sites]
+    ('faithful', [('L1H0',), ('L1H1',)])
+    """
+    if not 0 < minutes <= math.inf:
+        raise CircuitsError(f"The time budget must be more than 0 minutes, not {minutes}.")
+    clock, sample = Clock(minutes), Sample.of(model, inputs)
+    _check_size(sample)
+    order = torch.randperm(len(sample), generator=torch.Generator().manual_seed(seed))
+    held = round(_TESTED * len(order))
+    tested = sample.take(order[:held]).first(_TESTED_TOKENS)
+    fitted = sample.take(order[held:]).first(_FITTED_TOKENS)
+    with progress("decompile", 2 + ATTEMPTS, unit=" steps") as bar:
+        search, attempts = Search(fitted, clock, seed), []
+        bar.update()
+        for each in search.attempts():
+            attempts.append(each)
+            bar.update()
+        program = max(attempts, key=lambda each: each.merit).program
+        found = evidence.measure(program, tested, fitted, seed)
+    return Decompiled(program, found, tuple(search.needed), len(fitted), clock.ran_out)
+
+
+def _check_size(sample: Sample) -> None:
+    model, length = sample.model, sample.data.longest
+    work = length * sum(weight.numel() for weight in model.parameters())
+    sizes = {
+        "heads": (len(heads(model)), MAX_HEADS),
+        "tokens in its vocabulary": (len(sample.vocab.tokens), MAX_TOKENS),
+        "positions in an input": (length, MAX_LENGTH),
+        "parameters × positions": (work, MAX_WORK),
+    }
+    for what, (size, most) in sizes.items():
+        if size > most:
+            raise CircuitsError(
+                f"This model is too large to decompile: it has {size:,} {what}, and the limit is "
+                f"{most:,}. The library's other analyses take larger models."
+            )
+    if len(sample) < FEWEST_INPUTS:
+        raise CircuitsError(
+            f"There are only {len(sample)} distinct inputs. A program is fitted on some and tested "
+            f"on others, which takes at least {FEWEST_INPUTS}; a few hundred are better."
+        )

@@ -1,0 +1,142 @@
+"""Make a model work as a program says, and take away everything that the program leaves out."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from circuits.intervention import Intervention
+from circuits.program.language import is_head
+from circuits.program.program import Program
+from circuits.program.sample import Sample, overwrite
+from circuits.program.syntax import POSITION, TOKEN, Attention, Expr, Variable
+from circuits.sites import Site, heads, mlps
+
+_ROUNDS = 4
+_CELLS_FOR_A_MEAN = 20
+
+
+def parts(sample: Sample) -> list[str]:
+    """The model's heads and MLPs, in the order that they run."""
+    model, found = sample.model, []
+    for layer in range(model.cfg.n_layers):
+        found += [*heads(model, layer), *mlps(model)[layer : layer + 1]]
+    return found
+
+
+def unused(program: Program, sample: Sample) -> list[str]:
+    """The heads and MLPs to which the program gives no work."""
+    used = {*(mlps(sample.model) if program.mlps is None else program.mlps)}
+    for each in program.variables:
+        used |= {*each.sites, *(sender for sender, _, _ in each.route)}
+    return [part for part in parts(sample) if part not in used]
+
+
+def held(program: Program, part: str) -> list[Variable]:
+    """The variables that a head gives."""
+    return [each for each in program.variables if part in each.sites and is_head(part)]
+
+
+def stated(program: Program, head: str) -> list[Attention]:
+    """How the head attends, if the program says so for every variable that it gives."""
+    rules = [[r for r in each.attention if r.head == head] for each in held(program, head)]
+    return list(dict.fromkeys(rule for its in rules for rule in its)) if all(rules) else []
+
+
+def edits(
+    program: Program, sample: Sample, reference: Sample, only: Sequence[str] | None = None
+) -> dict[str, list[Intervention]]:
+    """What the test of forcing does to each part. Means come from the `reference`."""
+    found: dict[str, list[Intervention]] = {}
+    idle = unused(program, sample)
+    reference.read(*heads(sample.model))  # In one pass.
+    for part in (each for each in parts(sample) if only is None or each in only):
+        if rules := stated(program, part):
+            found[part] = attending(rules, sample, reference)
+        elif (here := held(program, part)) or part in idle:
+            found[part] = [reduced(part, here, sample, reference)]
+    return found
+
+
+def kept(program: Program, sample: Sample, made: Mapping[str, Sequence[Intervention]]) -> float:
+    """The share of inputs that keep their answers as the `edits` are made, layer by layer.
+
+    Forcing a head hides what its own attention depends on. So the first run only takes the unused
+    parts away, and each layer is forced while the later ones still attend by themselves.
+    """
+    idle = unused(program, sample)
+    stage = {part: -1 if part in idle else Site.parse(part).layer for part in made}
+    lost = torch.zeros(len(sample), dtype=torch.bool)
+    for last in sorted(set(stage.values())):
+        so_far = [each for part, its in made.items() if stage[part] <= last for each in its]
+        lost |= sample.differs(sample.answer(so_far)).any(1)
+    return 1 - float(lost.double().mean())
+
+
+def attending(rules: Sequence[Attention], sample: Sample, reference: Sample) -> list[Intervention]:
+    """One head follows the first rule that gives a query a key, and is ablated where none does."""
+    head = rules[0].head
+    forced, covered = pattern(rules, sample)
+    found = [overwrite(f"{head}.pattern", forced, covered)]
+    if (rest := sample.live(head) & ~covered).any():
+        theirs = reference.live(head) & ~pattern(rules, reference)[1]
+        values = _means(
+            head, [], sample, reference, theirs if theirs.any() else reference.live(head)
+        )
+        found.append(overwrite(head, values, rest))
+    return found
+
+
+def pattern(
+    rules: Sequence[Attention], sample: Sample
+) -> tuple[Float[Tensor, "n pos pos"], Bool[Tensor, "n pos"]]:
+    """A head's attention under its rules, and the queries for which they find a key."""
+    values, (n, width) = sample.values, sample.scored.shape
+    forced, covered = torch.zeros(n, width, width), torch.zeros(n, width, dtype=torch.bool)
+    for rule in rules:
+        for cells in values.chunks(sample.live(rule.head) & values(rule.queries) & ~covered):
+            weights = values.select(rule.keys, cells).float()
+            if rule.weights is not None:
+                weights = weights * values.pairs(rule.weights, cells).float()
+            total = weights.sum(1, keepdim=True)
+            forced[cells], covered[cells] = (weights / total).nan_to_num(), total[:, 0] > 0
+    return forced, covered
+
+
+def reduced(part: str, holds: Sequence[Expr], sample: Sample, reference: Sample) -> Intervention:
+    """The part keeps only what the token, the position and the values that it `holds` predict."""
+    values = _means(part, holds, sample, reference, reference.live(part))
+    return overwrite(part, values, sample.live(part))
+
+
+def _means(
+    site: str,
+    holds: Sequence[Expr],
+    sample: Sample,
+    reference: Sample,
+    cells: Bool[Tensor, "rows width"],
+) -> Float[Tensor, "n pos d"]:
+    """The site's mean over the reference's `cells`, plus a mean effect of each input's value."""
+    left = reference.read(site)[0][cells]
+    total, known = left.mean(0), len(left)
+    left = left - total
+
+    def classes(expr: Expr) -> Tensor:
+        both = torch.cat([reference.values(expr)[cells], sample.values(expr).flatten()])
+        return both.double().nan_to_num(torch.inf).unique(return_inverse=True)[1]
+
+    groups = [classes(each) for each in (*holds, TOKEN, POSITION)]
+    joint = torch.stack(groups[:-1]).unique(dim=1, return_inverse=True)[1] if holds else None
+    if joint is not None and len(joint[:known].unique()) * _CELLS_FOR_A_MEAN <= known:
+        groups.append(joint)
+    effects = [left.new_zeros(int(each.max()) + 1, left.shape[1]) for each in groups]
+    for _ in range(_ROUNDS):  # The inputs are correlated, so each is refitted to what is left.
+        for group, effect in zip(groups, effects, strict=True):
+            sizes = group[:known].bincount(minlength=len(effect)).clamp(min=1)
+            step = torch.zeros_like(effect).index_add_(0, group[:known], left) / sizes[:, None]
+            effect += step
+            left -= step[group[:known]]
+    for group, effect in zip(groups, effects, strict=True):
+        total = total + effect[group[known:].view(sample.scored.shape)]
+    return total

@@ -1,0 +1,115 @@
+"""A whole program: it runs, prints, traces and saves."""
+
+import html
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from circuits import files
+from circuits.data import Data
+from circuits.errors import CircuitsError
+from circuits.program import printer
+from circuits.program.interpreter import NONE, Codes, Interpreter
+from circuits.program.syntax import NAME, SET, Expr, Variable, require_plain
+from circuits.sites import Site
+from circuits.tree import Node
+
+
+@dataclass(frozen=True, repr=False)
+class Program(Node, kind="program"):
+    """`answer` gives an output's name, or a set of them, at each position.
+
+    Where it gives None, the program says `otherwise`. With `ahead`, for a model that is not causal,
+    keys include later positions. `mlps` are those that take part; by default, all.
+
+    >>> from circuits.program import TOKEN, count, key, name
+    >>> Program(name(count(key(TOKEN).eq(TOKEN)))).answers("abaa")
+    ['1', '1', '2', '3']
+    """
+
+    answer: Expr
+    otherwise: str | None = None
+    ahead: bool = False
+    mlps: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.answer, Expr):
+            raise CircuitsError(f"A program's answer is an expression, not {self.answer!r}.")
+        if require_plain(self.answer, "An answer").type not in (NAME, SET):
+            raise CircuitsError(
+                f"An answer is an output's name or a set of them, not a {self.answer.type}. "
+                "Use name(...) for a number, and choose(...) for a condition."
+            )
+        for name, times in Counter(each.name for each in self.variables).items():
+            if times > 1:
+                raise CircuitsError(f"Two different variables are called {name}.")
+            if name in printer.RESERVED or name in "ijk" or name.isupper():
+                raise CircuitsError(f"A printed program needs the name {name}. Choose another.")
+        if self.mlps is not None:
+            object.__setattr__(self, "mlps", tuple(str(Site.parse(each)) for each in self.mlps))
+
+    @property
+    def variables(self) -> list[Variable]:
+        """Those that the answer depends on, each after the ones that it reads."""
+        return [each for each in self.answer.below() if isinstance(each, Variable)]
+
+    def source(self) -> str:
+        """A Python module whose `answers(tokens)` gives what this program's does."""
+        return printer.source(self.answer, self.ahead, self.otherwise, self.mlps or ())
+
+    __str__ = __repr__ = source
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self.source())}</pre>"
+
+    def answers(self, tokens: Sequence[str]) -> list[Any]:
+        """For the names of all an input's tokens, each position's answer: a name, or a list."""
+        if not len(tokens):
+            return []
+        values = self._on(tokens)
+        found = [values.codes.decode(code) for code in self.evaluate(values)[0].tolist()]
+        return [list(each) if isinstance(each, tuple) else each for each in found]
+
+    def trace(self, tokens: Sequence[str]) -> pd.DataFrame:
+        """Every variable's value at each position of one input."""
+        values = self._on(tokens)
+        columns: dict[str, list[Any]] = {"token": list(tokens)}
+        for each in self.variables:
+            codes = values(each)[0].tolist()
+            columns[each.name] = [values.codes.decode(code, each.type) for code in codes]
+        columns["answer"] = self.answers(tokens)
+        return pd.DataFrame(columns, dtype=object).rename_axis("position")
+
+    def evaluate(self, values: Interpreter) -> Float[Tensor, "n pos"]:
+        """The codes of its answers on the interpreter's inputs."""
+        codes = values(self.answer)
+        return codes.where(codes != NONE, values.codes.of(self.otherwise))
+
+    def interpreter(self, data: Data) -> Interpreter:
+        """For inputs that are padded on the right."""
+        names = Codes(data.require_vocab().tokens)
+        return Interpreter(data.tokens.long(), data.unpadded, names, self.ahead)
+
+    def save(self, path: files.PathLike) -> None:
+        """Write it as JSON, with its sites and attention. `source()` is for reading and running."""
+        file = Path(path)
+        files.write_files(file.parent, {file.name: files.to_json(self.to_json())})
+
+    @classmethod
+    def load(cls, path: files.PathLike) -> "Program":
+        """What `save` wrote, or the `program.json` of `interp decompile`."""
+        return cls.from_json(files.read_json(Path(path)))
+
+    def _on(self, tokens: Sequence[str]) -> Interpreter:
+        if strays := [each for each in tokens if not isinstance(each, str)]:
+            raise CircuitsError(f"A program takes the names of tokens, not {strays[0]!r}.")
+        names = Codes(list(dict.fromkeys(tokens)))
+        ids = torch.tensor([[names.of(each) for each in tokens]], dtype=torch.long)
+        return Interpreter(ids, torch.ones_like(ids, dtype=torch.bool), names, self.ahead)

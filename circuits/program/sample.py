@@ -1,0 +1,166 @@
+"""A model on some inputs, with its own answers in a program's terms. It holds no labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from circuits import targets
+from circuits.data import Data, Inputs
+from circuits.errors import CircuitsError
+from circuits.intervention import Context, Intervention, Plan, Reader
+from circuits.model import Adapter, Model
+from circuits.program.interpreter import NONE, Codes, Interpreter
+from circuits.runs import run
+from circuits.sites import Site
+from circuits.targets import Target
+from circuits.where import as_where
+
+_PAIRS, _FEWEST_ROWS = 20_000_000, 20
+
+
+class Sample:
+    """`data` is padded on the right, and its answers only mark the positions that are scored."""
+
+    def __init__(self, model: Model, data: Data, target: Target, codes: Codes, ahead: bool) -> None:
+        self.model, self.data, self.target, self.codes = model, data, target, codes
+        self.vocab, self.scored = data.require_vocab(), data.answer_positions & data.unpadded
+        self.values = Interpreter(data.tokens, data.unpadded, codes, ahead)
+        self._read: dict[Site, Tensor] = {}
+
+    @classmethod
+    def of(cls, model: Model, inputs: Inputs) -> "Sample":
+        """The distinct inputs that have an answer."""
+        adapter = Adapter(model)
+        if adapter.real_inputs or (data := adapter.named(inputs).to("cpu")).real_valued:
+            raise CircuitsError(
+                "A program is about tokens and named answers, and this model works on real numbers."
+            )
+        adapter.check_weights()
+        columns = (data.first[:, None] + torch.arange(data.longest)).minimum(data.last[:, None])
+        real = torch.arange(data.longest) < data.lengths[:, None]
+        tokens = data.tokens.long().gather(1, columns) * real
+        scored = data.answer_positions.gather(1, columns) & real
+        if not data.per_position:
+            scored &= data.scored[:, None]
+        kinds = torch.cat([tokens, data.lengths[:, None]], 1).unique(dim=0, return_inverse=True)[1]
+        answered = scored.any(1).nonzero()[:, 0].tolist()
+        if not (rows := sorted({int(kinds[row]): row for row in reversed(answered)}.values())):
+            raise CircuitsError("None of these inputs has a position that is answered.")
+        tokens, real, scored = tokens[rows], real[rows], scored[rows]
+        one_each = bool((scored.sum(1) == 1).all())
+        blind = replace(
+            data,
+            tokens=tokens,
+            mask=real,
+            answers=tokens[:, 0] * 0 if one_each else torch.where(scored, 0, targets.NO_ANSWER),
+            answer_at=scored.byte().argmax(1) if one_each else None,
+            target=targets.CLASS,
+        )
+        layers = range(model.cfg.n_layers)
+        ahead = any(adapter.attention(i, data.longest).mask.triu(1).any() for i in layers)
+        return cls(model, blind, data.target, Codes(blind.require_vocab().tokens), ahead)
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def take(self, rows: Int[Tensor, " kept"]) -> "Sample":
+        """Some rows, no wider than the longest of them."""
+        data = self.data[rows]
+        width = data.longest
+        data = replace(
+            data,
+            tokens=data.tokens[:, :width],
+            mask=data.unpadded[:, :width],
+            answers=data.truth[:, :width] if data.per_position else data.answers,
+            subset=self.data.subset,
+        )
+        return self.on(data)
+
+    def first(self, tokens: int) -> "Sample":
+        """The first rows: as many as have this many tokens, and whose patterns fit in memory."""
+        most = min(
+            int((self.data.lengths.cumsum(0) <= tokens).sum()), _PAIRS // self.data.longest**2
+        )
+        return self.take(torch.arange(min(len(self), max(most, _FEWEST_ROWS))))
+
+    def on(self, data: Data) -> "Sample":
+        return Sample(self.model, data, self.target, self.codes, self.values.ahead)
+
+    def names(self, row: int) -> list[str]:
+        ids = self.data.tokens[row][self.data.unpadded[row]]
+        return [self.vocab.tokens[i] for i in ids.tolist()]
+
+    @cached_property
+    def answers(self) -> Float[Tensor, "n pos"]:
+        """The codes of the unedited model's answers."""
+        return self.answer([])
+
+    def answer(self, edits: Sequence[Intervention]) -> Float[Tensor, "n pos"]:
+        logits, outputs = run(self.model, self.data, edits).logits, self.vocab.outputs
+        if logits.shape[-1] != len(outputs):
+            raise CircuitsError(
+                f"The model has {logits.shape[-1]} outputs, but {len(outputs)} have names."
+            )
+        predicted = self.target.predict(logits[self.scored] if self.data.per_position else logits)
+        distinct, index = predicted.unique(dim=0, return_inverse=True)
+        named = [self.target.name(each, outputs) for each in distinct]
+        codes = [self.codes.of(n if isinstance(n, str) else tuple(sorted(n))) for n in named]
+        found = torch.full(self.scored.shape, NONE, dtype=torch.float64)
+        return found.masked_scatter(self.scored, found.new_tensor(codes)[index])
+
+    def differs(self, answers: Float[Tensor, "n pos"]) -> Bool[Tensor, "n pos"]:
+        return (answers != self.answers) & self.scored
+
+    def agreement(self, answers: Float[Tensor, "n pos"]) -> float:
+        """The share of inputs on which every answer is the unedited model's."""
+        return float((~self.differs(answers).any(1)).double().mean())
+
+    def read(self, *sites: str) -> list[Float[Tensor, "n pos d"]]:
+        """Unedited activations."""
+        parsed = [Site.parse(each) for each in sites]
+        if missing := [each for each in parsed if each not in self._read]:
+            found = run(self.model, self.data, read=missing).activations
+            self._read |= {each: found[str(each)] for each in missing}
+        return [self._read[each] for each in parsed]
+
+    def live(self, site: str) -> Bool[Tensor, "n pos"]:
+        """The positions at which a site can reach an answer."""
+        parsed = Site.parse(site)
+        final = parsed.layer == self.model.cfg.n_layers - 1
+        read_on = parsed.part in ("k", "v", "resid_pre") or not final
+        return self.data.unpadded if read_on else self.scored
+
+
+def overwrite(
+    site: str, values: Float[Tensor, "#n #pos d"], cells: Bool[Tensor, "n pos"]
+) -> Intervention:
+    """At these cells, the site holds these values."""
+    whole = values.expand(*cells.shape, -1)
+    return _Overwrite((Site.parse(site),), as_where(None), whole, cells)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Overwrite(Intervention):
+    values: Tensor
+    cells: Tensor
+
+    any_rows = True
+    overwrites = False
+
+    def plans(self, data: Data, reader: Reader) -> list[Plan]:
+        def put(x: Tensor, context: Context) -> Tensor:
+            cells = self.cells[context.rows].to(x.device)
+            return torch.where(cells[..., None], self.values[context.rows].to(x), x)
+
+        return [Plan(self.sites[0], put)]
+
+    def describe(self) -> str:
+        return "what a program says"
+
+    @property
+    def tied_to_rows(self) -> bool:
+        return True

@@ -1,0 +1,1 @@
+"""The decompiler: prune, collect what each head offers, fit a readout, and ground it."""

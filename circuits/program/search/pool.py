@@ -1,0 +1,142 @@
+"""The candidate variables, and the simple conditions that can be asked of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import combinations
+
+import torch
+from jaxtyping import Bool
+from torch import Tensor
+
+from circuits.program.language import number
+from circuits.program.sample import Sample
+from circuits.program.search.alphabet import FEW, Alphabet
+from circuits.program.syntax import (
+    NAME,
+    NUMBER,
+    POSITION,
+    TOKEN,
+    TRUTH,
+    Attention,
+    Const,
+    Expr,
+    Gather,
+    Lookup,
+    Op,
+    substitute,
+)
+
+_MOST_THRESHOLDS, _MOST_PAIRED = 16, 8
+_COMMON = 0.02  # of the cells, for one of many names to be asked about
+
+
+@dataclass
+class Offer:
+    """A variable that some heads may compute, and how each would then attend.
+
+    `surcharge` is added to its size, so that what the model plainly has is preferred.
+    """
+
+    surcharge: float
+    attention: dict[str, Attention] = field(default_factory=dict)
+
+
+Pool = dict[Expr, Offer]
+
+
+@lru_cache(maxsize=100_000)
+def size(expr: Expr) -> float:
+    """How much there is to read. Large constants cost more, since they tend to fit one length."""
+    if isinstance(expr, Const):
+        return min(2.0, abs(expr.value) / 8) if isinstance(expr.value, int | float) else 0.0
+    own = 1.0 if expr.parts and getattr(expr, "op", "") not in ("key", "number", "name") else 0.0
+    if isinstance(expr, Lookup):
+        own += 1.5 + len(expr.entries) * len(expr.inputs)
+    if isinstance(expr, Op) and expr.op in ("in", "rank"):
+        own += min(3.0, (len(expr.args) - 2) / 2)
+    if isinstance(expr, Gather) and expr.keys.order != "all":
+        own += 0.5
+    return own + sum(map(size, expr.parts))
+
+
+def cost(expr: Expr, pool: Pool) -> float:
+    """Each variable is paid for once, however often it is read."""
+    if expr in pool:
+        return pool[expr].surcharge + size(expr) / 4
+    used = read(expr, pool)
+    return _size_above(expr, pool) + sum(pool[each].surcharge + size(each) / 4 for each in used)
+
+
+def read(expr: Expr, pool: Pool) -> list[Expr]:
+    """The pool's variables that an expression reads directly."""
+    if expr in pool:
+        return [expr]
+    return list(dict.fromkeys(each for part in expr.parts for each in read(part, pool)))
+
+
+def _size_above(expr: Expr, pool: Pool) -> float:
+    if expr in pool:
+        return 0.0
+    return size(expr) + sum(_size_above(part, pool) - size(part) for part in expr.parts)
+
+
+def of_type(variables: Sequence[Expr], type_: str) -> list[Expr]:
+    return [each for each in variables if each.type == type_]
+
+
+def with_differences(pool: Pool) -> Pool:
+    """Also the differences between counts over the same keys, where those are few."""
+    families: dict[object, list[Expr]] = {}
+    for each in pool:
+        if isinstance(each, Gather) and each.how == "count":
+            names = {
+                e: Const(None) for e in each.below() if isinstance(e, Const) and e.type == NAME
+            }
+            families.setdefault(substitute(each, names), []).append(each)
+    found = dict(pool)
+    for family in families.values():
+        for one, other in combinations(family, 2) if len(family) <= _MOST_PAIRED else ():
+            offers = pool[one], pool[other]
+            attention = offers[1].attention | offers[0].attention
+            found[one - other] = Offer(max(each.surcharge for each in offers), attention)
+    return found
+
+
+def conditions(
+    variables: Sequence[Expr], sample: Sample, cells: Bool[Tensor, "n pos"], alphabet: Alphabet
+) -> Iterator[Expr]:
+    """Conditions on one variable or two that hold at some of the cells, and their negations."""
+    for each in variables:
+        values = sample.values(each)[cells]
+        if each.type == TRUTH:
+            yield from (each, ~each)
+            continue
+        distinct, counts = values[~values.isnan()].unique(return_counts=True)
+        if each.type == NAME:
+            for code, times in zip(distinct.tolist(), counts.tolist(), strict=True):
+                name = sample.codes.decode(code)
+                few = len(distinct) <= FEW + len(alphabet.special) + 1
+                if few or times >= _COMMON * len(values) or name in (None, *alphabet.special):
+                    yield from (each.eq(name), each.ne(name))
+        elif each.type == NUMBER:
+            nearest = sorted(map(int, distinct.tolist()), key=abs)[:_MOST_THRESHOLDS]
+            for level in nearest[:4] if each == POSITION and not alphabet.fixed_length else nearest:
+                yield from (each.eq(level), each.ne(level))
+                if getattr(each, "op", "") != "%":
+                    yield from (each > level, each < level)
+    for one, other in combinations(of_type(variables, NAME), 2):
+        yield from (one.eq(other), one.ne(other))
+        if number(TOKEN) in alphabet.sizes:
+            yield from (number(one) < number(other), number(one) > number(other))
+
+
+def distinct_columns(
+    exprs: Sequence[Expr], columns: Sequence[Tensor]
+) -> tuple[list[Expr], list[Tensor]]:
+    """The first of each set of expressions that agree everywhere."""
+    first: dict[bytes, int] = {}
+    for index, column in enumerate(columns):
+        plain = column if column.dtype == torch.bool else column.nan_to_num(torch.inf)
+        first.setdefault(plain.contiguous().numpy().tobytes(), index)
+    return [exprs[i] for i in first.values()], [columns[i] for i in first.values()]

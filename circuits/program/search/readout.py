@@ -1,0 +1,166 @@
+"""Fit the model's answers by a short list of `if condition: return leaf`, with a default.
+
+The list starts as one leaf, and each round puts in front the line that mends most answers. That
+takes a model's own slips in its stride, since no line has to be right everywhere.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import and_
+
+import torch
+from jaxtyping import Bool
+from torch import Tensor
+
+from circuits.program.language import choose
+from circuits.program.sample import Sample
+from circuits.program.search.alphabet import Alphabet
+from circuits.program.search.leaves import fit_table, leaves
+from circuits.program.search.pool import Pool, conditions, cost, distinct_columns, of_type
+from circuits.program.syntax import NAME, NUMBER, TRUTH, Const, Expr, Lookup
+
+_MOST_CELLS, _MOST_CONDITIONS, _MOST_LINES = 12_000, 2000, 10
+_MOST_VARIABLES = {NAME: 24, NUMBER: 60, TRUTH: 80}
+_STARTS, _LEAVES, _BEAM, _DEPTH = 4, 4, 6, 3
+
+Line = tuple[tuple[int, ...], int]
+"""Conditions that must all hold, and a leaf, by their indices."""
+
+
+class Readout:
+    """Fitted on the `rows` of the sample."""
+
+    def __init__(
+        self, pool: Pool, sample: Sample, rows: Bool[Tensor, " n"], alphabet: Alphabet
+    ) -> None:
+        self.pool, self.sample = pool, sample
+        self.cells = cells = _thinned(sample.scored & rows[:, None])
+        self._column, self._wanted = sample.values.at(cells), sample.answers[cells]
+        ranked = sorted(pool, key=self._cost)
+        ranked = [e for t, most in _MOST_VARIABLES.items() for e in self._varied(ranked, t, most)]
+        ranked.sort(key=self._cost)
+
+        asked = sorted(conditions(ranked, sample, cells, alphabet), key=self._cost)
+        asked, columns = distinct_columns(asked, [self._column(each) for each in asked])
+        self.conditions = asked[:_MOST_CONDITIONS]
+        self.holds = torch.stack(columns[:_MOST_CONDITIONS])
+        self._holds = self.holds.float()
+        self.condition_costs = torch.tensor([self._cost(each) for each in self.conditions])
+
+        options = sorted(leaves(ranked, sample, cells), key=self._cost)
+        right = [self._column(each) == self._wanted for each in options]
+        self.leaves, right = distinct_columns(options, right)
+        self.right = torch.stack(right)
+        self.leaf_costs = torch.tensor([self._cost(each) for each in self.leaves])
+        self.price = max(1.0, 1e-4 * int(cells.sum()))
+        """How many answers one more operation must mend."""
+
+    def fit(self) -> Expr:
+        """The best of the lists that grow from the few most promising defaults."""
+        merit = self.right.sum(1) - self.price * self.leaf_costs
+        order = merit.argsort(descending=True, stable=True).tolist()
+        kinds = [[i for i in order if isinstance(self.leaves[i], k)][:1] for k in (Const, Lookup)]
+        plain = [i for i in order if not isinstance(self.leaves[i], Const | Lookup)][:_STARTS]
+        found = [self._expression(self._grown(start)) for start in (*kinds[0], *plain, *kinds[1])]
+        return min(found, key=self.loss)
+
+    def loss(self, answer: Expr) -> float:
+        wrong = self._column(answer) != self._wanted
+        return int(wrong.sum()) + self.price * self._cost(answer)
+
+    def _cost(self, expr: Expr) -> float:
+        return cost(expr, self.pool)
+
+    def _varied(self, ranked: Sequence[Expr], type_: str, most: int) -> list[Expr]:
+        some = of_type(ranked, type_)[: 2 * most]
+        some, columns = distinct_columns(some, [self._column(each) for each in some])
+        varies = [
+            bool((c.double().nan_to_num() != c.double().nan_to_num()[0]).any()) for c in columns
+        ]
+        return [each for each, yes in zip(some, varies, strict=True) if yes or not each.parts][
+            :most
+        ]
+
+    def _grown(self, default: int) -> list[Line]:
+        lines: list[Line] = [((), default)]
+        while len(lines) <= _MOST_LINES and (line := self._best_line(self._correct(lines))):
+            lines = self._simplified([line, *lines])
+        return lines
+
+    def _correct(self, lines: Sequence[Line]) -> Bool[Tensor, " cell"]:
+        correct = self.right[lines[-1][1]]
+        for tests, leaf in reversed(lines[:-1]):
+            correct = self.right[leaf].where(self.holds[list(tests)].all(0), correct)
+        return correct
+
+    def _best_line(self, correct: Bool[Tensor, " cell"]) -> Line | None:
+        """A beam search over conjunctions, for each of the leaves that could mend most."""
+        mendable = (self.right & ~correct).sum(1) - self.price * self.leaf_costs
+        best, most = None, self.price
+        for leaf in mendable.argsort(descending=True, stable=True)[:_LEAVES].tolist():
+            mends, breaks = self.right[leaf] & ~correct, ~self.right[leaf] & correct
+            toll = self.price * (1 + float(self.leaf_costs[leaf]))
+            beam: list[tuple[int, ...]] = [()]
+            for _ in range(_DEPTH if int(mends.sum()) - toll > most else 0):
+                masks = torch.stack([self.holds[list(tests)].all(0) for tests in beam])
+                counts = torch.cat([masks & mends, masks & breaks]).float() @ self._holds.T
+                mended, broken = counts.split(len(beam))
+                paid = torch.stack([self.condition_costs[list(t)].sum() + len(t) for t in beam])
+                tolls = toll + self.price * (paid[:, None] + self.condition_costs)
+                gains = mended - broken - tolls
+                if gains.max() > most:
+                    parent, added = divmod(int(gains.argmax()), gains.shape[1])
+                    best, most = ((*beam[parent], added), leaf), float(gains.max())
+                # A first condition may break more than it mends, and still lead to a good line.
+                promise = mended * (mended / (mended + broken).clamp(min=1)).sqrt() - tolls
+                promise = promise.where((mended - tolls > most) & (broken > 0), -torch.inf)
+                top = promise.flatten().topk(min(_BEAM, promise.numel()))
+                indices = top.indices[top.values.isfinite()].tolist()
+                beam = [(*beam[i // gains.shape[1]], i % gains.shape[1]) for i in indices]
+                if not beam:
+                    break
+        return best
+
+    def _simplified(self, lines: list[Line]) -> list[Line]:
+        """Drop each line or condition that later ones have made needless."""
+
+        def loss(its: Sequence[Line]) -> float:
+            paid = sum(
+                1 + len(t) + self.condition_costs[list(t)].sum() + self.leaf_costs[f]
+                for t, f in its
+            )
+            return int((~self._correct(its)).sum()) + self.price * float(paid)
+
+        while shorter := [each for each in _shorter(lines) if loss(each) < loss(lines)]:
+            lines = min(shorter, key=loss)
+        return lines
+
+    def _expression(self, lines: Sequence[Line]) -> Expr:
+        answer = self.leaves[lines[-1][1]]
+        if isinstance(answer, Lookup) and len(lines) > 1:  # It need not cover what the lines do.
+            taken = torch.stack([self.holds[list(t)].all(0) for t, _ in lines[:-1]]).any(0)
+            rest = self.cells.masked_scatter(self.cells, ~taken)
+            if rest.any() and (refitted := fit_table(answer.inputs, self.sample, rest)):
+                answer = refitted[0]
+        for tests, leaf in reversed(lines[:-1]):
+            condition = reduce(and_, [self.conditions[each] for each in tests])
+            if getattr(condition, "op", "") in ("not", "!=") and getattr(answer, "op", "") != "if":
+                answer = choose(~condition, answer, self.leaves[leaf])  # It reads better.
+            else:
+                answer = choose(condition, self.leaves[leaf], answer)
+        return answer
+
+
+def _shorter(lines: Sequence[Line]) -> Iterator[list[Line]]:
+    for index, (tests, leaf) in enumerate(lines[:-1]):
+        before, after = lines[:index], lines[index + 1 :]
+        yield [*before, *after]
+        for dropped in tests if len(tests) > 1 else ():
+            yield [*before, (tuple(each for each in tests if each != dropped), leaf), *after]
+    if len(lines) > 1:
+        yield [*lines[:-2], ((), lines[-2][1])]
+
+
+def _thinned(cells: Bool[Tensor, "n pos"]) -> Bool[Tensor, "n pos"]:
+    """Whole inputs, which are in random order, up to a number of answers."""
+    return cells & (cells.sum(1).cumsum(0) <= _MOST_CELLS)[:, None]

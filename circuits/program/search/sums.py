@@ -1,0 +1,76 @@
+"""Where the answer is a sum, find which head adds which terms, and how each term reaches it."""
+
+from collections.abc import Sequence
+
+import torch
+
+from circuits import routes
+from circuits.program import interchange
+from circuits.program.evidence import INTERCHANGE
+from circuits.program.program import Program
+from circuits.program.sample import Sample
+from circuits.program.search.leaves import numeric_answers
+from circuits.program.syntax import POSITION, Const, Expr, Op, Variable, branches, substitute
+from circuits.sites import heads
+
+_MOST_ROUTES = 26
+
+
+def by_head(
+    program: Program, trial: Sample, reference: Sample, needed: Sequence[str], seed: int
+) -> Program:
+    """The sum regrouped, if one layer's heads share out its terms; else the program as it is."""
+    default = list(branches(program.answer))[-1][1]
+    sums = [each for each in default.below() if isinstance(each, Op) and each.op == "+"]
+    if not sums or len(terms := [e for e in sums[-1].args if not isinstance(e, Const)]) < 2:
+        return program
+    for layer in reversed(range(trial.model.cfg.n_layers)):
+        here = [each for each in heads(trial.model, layer) if each in needed]
+        shares = {head: _shares(head, terms, reference, seed) for head in here}
+        groups: dict[tuple[str, ...], list[Expr]] = {}
+        for index, term in enumerate(terms):
+            groups.setdefault(_owners({h: s[index] for h, s in shares.items()}), []).append(term)
+        groups = {sites: sorted(its, key=str) for sites, its in groups.items()}
+        if () in groups:
+            continue
+        made = []
+        numbers = {
+            term: n for n, term in enumerate((t for s in sorted(groups) for t in groups[s]), 1)
+        }
+        for number, sites in enumerate(sorted(groups), 1):
+            its = groups[sites]
+            if len(terms) <= _MOST_ROUTES:
+                its = [_routed(term, f"seen_{numbers[term]}", sites, trial, seed) for term in its]
+            made.append(Variable(f"group_{number}", sum(its[1:], its[0]), sites))
+        rest = [each for each in sums[-1].args if isinstance(each, Const)]
+        return substitute(program, {sums[-1]: sum([*made[1:], *rest], made[0])})
+    return program
+
+
+def _shares(head: str, terms: Sequence[Expr], sample: Sample, seed: int) -> list[float]:
+    """Patch the head from other inputs: how much of each term's change does the answer follow?"""
+    generator = torch.Generator().manual_seed(seed)
+    swap = interchange.swap(sample, [head], terms, [POSITION], generator)
+    both = torch.stack([sample.answer(swap.edits), sample.answers])[:, sample.scored]
+    after, before = numeric_answers(sample, both)[1]
+    changes = [swap.values[each].double() - sample.values(each).double() for each in terms]
+    columns = torch.stack(changes, -1)[sample.scored]
+    usable = ~(after - before + columns.sum(1)).isnan()
+    fitted = torch.linalg.pinv(columns[usable]) @ (after - before)[usable]
+    return fitted.tolist()
+
+
+def _owners(shares: dict[str, float]) -> tuple[str, ...]:
+    """The heads that carry a term between them, or none if most of it goes by other ways."""
+    found = tuple(head for head, share in shares.items() if share >= 0.2)
+    return found if sum(shares[head] for head in found) >= 0.5 else ()
+
+
+def _routed(term: Expr, name: str, into: Sequence[str], sample: Sample, seed: int) -> Expr:
+    symbol = interchange.seen_symbol(term)
+    if symbol is None or not (pair := interchange.twins(sample, symbol, seed)):
+        return term
+    route = routes.find(sample.model, pair[0].data, pair[1].data, into, seed=seed)
+    if not route.edges or route.score < INTERCHANGE:
+        return term
+    return Variable(name, term, route=tuple((e.sender, e.at, e.receiver) for e in route.edges))

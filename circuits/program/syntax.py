@@ -1,0 +1,410 @@
+"""The expressions of a program. Each has one value at every position of an input."""
+
+import dataclasses
+import keyword
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from circuits.errors import CircuitsError
+from circuits.sites import Site, parse_head
+from circuits.tree import Node
+
+Value = str | int | float | tuple[str, ...] | None
+"""A name, a number, a set of names in sorted order, or None for nothing."""
+Tree = TypeVar("Tree", bound=Node)
+
+NAME, NUMBER, TRUTH, SET = "name", "number", "truth", "set"
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+ORDERS = ("all", "first", "last", "smallest", "largest")
+EMBED = "embed"
+_GIVES = {"token": NAME, "name": NAME, "true": TRUTH, "in": TRUTH}
+_GIVES |= dict.fromkeys(("position", "number", "rank", "+", "-", "*", "%"), NUMBER)
+_GIVES |= dict.fromkeys((*COMPARISONS, "and", "or", "not"), TRUTH)
+_NEEDS = dict.fromkeys(("+", "-", "*", "%", "<", "<=", ">", ">="), (NUMBER, TRUTH))
+_NEEDS |= dict.fromkeys(("and", "or", "not"), (TRUTH,))
+_NEEDS |= dict.fromkeys(("number", "rank", "in"), (NAME,))
+
+
+class Expr(Node):
+    """Combine with `+ - * %`, `< <= > >=`, `.eq`, `.ne`, `.among`, and `& | ~` for logic."""
+
+    @property
+    def type(self) -> str:
+        """`name`, `number`, `truth` or `set`."""
+        raise NotImplementedError
+
+    @property
+    def parts(self) -> tuple["Expr", ...]:
+        """What its value is computed from."""
+        return ()
+
+    @cached_property
+    def reads_key(self) -> bool:
+        """Whether it has a value only for a pair of a query and a key."""
+        return any(part.reads_key for part in self.parts)
+
+    def below(self) -> list["Expr"]:
+        """Everything that it is computed from, each once and after its own parts; then itself."""
+        return [*self._below, self]
+
+    @cached_property
+    def _below(self) -> tuple["Expr", ...]:
+        return tuple(dict.fromkeys(each for part in self.parts for each in part.below()))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, type(self)) or hash(self) != hash(other):
+            return False
+        return self is other or self._fields() == other._fields()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Kept, since expressions are the keys of every cache and a tree is slow to hash."""
+        return hash(tuple(self._fields().values()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._fields()  # Without the hash, which differs between processes.
+
+    def eq(self, other: Any) -> "Expr":
+        return Op("==", (self, as_expr(other)))
+
+    def ne(self, other: Any) -> "Expr":
+        return Op("!=", (self, as_expr(other)))
+
+    def among(self, *names: str | None) -> "Expr":
+        return self.eq(names[0]) if len(names) == 1 else Op("in", (self, *map(Const, names)))
+
+    def __add__(self, other: Any) -> "Expr":
+        return Op("+", (*_operands("+", self), as_expr(other)))
+
+    def __radd__(self, other: Any) -> "Expr":
+        return self if other == 0 else as_expr(other) + self  # So that `sum` works.
+
+    def __sub__(self, other: Any) -> "Expr":
+        return Op("-", (self, as_expr(other)))
+
+    def __rsub__(self, other: Any) -> "Expr":
+        return as_expr(other) - self
+
+    def __mul__(self, other: Any) -> "Expr":
+        return Op("*", (as_expr(other), self))
+
+    __rmul__ = __mul__
+
+    def __mod__(self, modulus: int) -> "Expr":
+        return Op("%", (self, as_expr(modulus)))
+
+    def __lt__(self, other: Any) -> "Expr":
+        return Op("<", (self, as_expr(other)))
+
+    def __le__(self, other: Any) -> "Expr":
+        return Op("<=", (self, as_expr(other)))
+
+    def __gt__(self, other: Any) -> "Expr":
+        return Op(">", (self, as_expr(other)))
+
+    def __ge__(self, other: Any) -> "Expr":
+        return Op(">=", (self, as_expr(other)))
+
+    def __and__(self, other: "Expr") -> "Expr":
+        parts = [each for side in (self, as_expr(other)) for each in _operands("and", side)]
+        parts = [each for each in dict.fromkeys(parts) if each != TRUE] or [TRUE]
+        return parts[0] if len(parts) == 1 else Op("and", tuple(parts))
+
+    def __or__(self, other: "Expr") -> "Expr":
+        return Op("or", (*_operands("or", self), *_operands("or", as_expr(other))))
+
+    def __invert__(self) -> "Expr":
+        if isinstance(self, Op) and self.op == "not":
+            return self.args[0]
+        if isinstance(self, Op) and self.op in ("==", "!="):
+            return Op("!=" if self.op == "==" else "==", self.args)
+        return Op("not", (self,))
+
+    def __bool__(self) -> bool:
+        raise CircuitsError("An expression has no truth value of its own. Use &, | and ~.")
+
+    def __str__(self) -> str:
+        from circuits.program.printer import expression
+
+        return expression(self)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Const(Expr, kind="program.constant"):
+    value: Value
+
+    def __post_init__(self) -> None:
+        _type_of(self.value)
+
+    @property
+    def type(self) -> str:
+        return _type_of(self.value)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Op(Expr, kind="program.operation"):
+    """`if` takes a condition and two values; `in` and `rank` a name, and then constants."""
+
+    op: str
+    args: tuple[Expr, ...] = ()
+
+    def __post_init__(self) -> None:
+        types = [arg.type for arg in self.args]
+        if self.op not in (*_GIVES, "if", "key"):
+            raise CircuitsError(f"A program has no operation {self.op!r}.")
+        if wrong := [each for each in types if each not in _NEEDS.get(self.op, types)]:
+            hint = " Read a token as a number with number(token)." if wrong[0] == NAME else ""
+            raise CircuitsError(
+                f"`{self.op}` takes a {_NEEDS[self.op][0]}, not a {wrong[0]}.{hint}"
+            )
+        if self.op in ("==", "!=") and types[0] != types[1]:
+            raise CircuitsError(f"A {types[0]} never equals a {types[1]}: {self}.")
+        if self.op == "if" and (types[0] != TRUTH or types[1] != types[2]):
+            raise CircuitsError("A choice needs a condition and two values of one type.")
+        if self.op == "name" and types[0] not in (NUMBER, TRUTH):
+            raise CircuitsError(f"name(...) takes a number, not a {types[0]}.")
+        if self.op == "%" and not (isinstance(self.args[1], Const) and self.args[1].value):
+            raise CircuitsError("A remainder needs a constant modulus that is not zero.")
+        if self.op == "key":
+            require_plain(self.args[0], "key(...)")
+
+    @cached_property
+    def type(self) -> str:  # type: ignore[override]
+        return _GIVES.get(self.op) or self.args[-1].type
+
+    @property
+    def parts(self) -> tuple[Expr, ...]:
+        return self.args
+
+    @cached_property
+    def reads_key(self) -> bool:
+        return self.op == "key" or any(arg.reads_key for arg in self.args)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Lookup(Expr, kind="program.table"):
+    """A small table. Each entry holds a value of every input, and then the result."""
+
+    inputs: tuple[Expr, ...]
+    entries: tuple[tuple[Value, ...], ...]
+    default: Value
+
+    def __post_init__(self) -> None:
+        wanted = [NUMBER if each.type == TRUTH else each.type for each in self.inputs]
+        for entry in self.entries:
+            if [_type_of(each) for each in entry] != [*wanted, self.type]:
+                raise CircuitsError(
+                    f"This table takes {' and '.join(wanted)} to a {self.type}, as its default "
+                    f"is; the entry {entry!r} does not."
+                )
+
+    @property
+    def type(self) -> str:
+        return _type_of(self.default)
+
+    @property
+    def parts(self) -> tuple[Expr, ...]:
+        return self.inputs
+
+
+TOKEN, POSITION, TRUE = Op("token"), Op("position"), Op("true")
+
+
+@dataclass(frozen=True, repr=False)
+class Keys(Node, kind="program.keys"):
+    """The positions that a query selects: all `where` holds, or the one of them that `order` says.
+
+    `smallest` and `largest` go `by` a number at the key; ties go to the earliest.
+    """
+
+    where: Expr = TRUE
+    order: str = "all"
+    by: Expr | None = None
+
+    def __post_init__(self) -> None:
+        if self.where.type != TRUTH:
+            raise CircuitsError(f"Keys are chosen by a condition, not by a {self.where.type}.")
+        if self.order not in ORDERS:
+            raise CircuitsError(f"An order is one of {', '.join(ORDERS)}; not {self.order!r}.")
+        if (self.order in ("smallest", "largest")) != (self.by is not None):
+            raise CircuitsError("`by` goes with the orders smallest and largest, which need it.")
+        if self.by is not None and require_plain(self.by, "`by`").type != NUMBER:
+            raise CircuitsError(f"Keys are ordered by a number, not by a {self.by.type}.")
+
+    def __str__(self) -> str:
+        from circuits.program.printer import keys
+
+        return keys(self)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Gather(Expr, kind="program.gather"):
+    """What a query learns from its keys: a `pick`, a `count`, `seen`, `commonest` or `rarest`."""
+
+    how: str
+    keys: Keys
+    value: Expr | None = None
+
+    reads_key = False
+
+    def __post_init__(self) -> None:
+        if self.how not in ("pick", "count", "seen", "commonest", "rarest"):
+            raise CircuitsError(f"A program cannot gather by {self.how!r}.")
+        if (self.value is None) != (self.how in ("count", "seen")):
+            raise CircuitsError(f"A {self.how} cannot have the value {self.value}.")
+        if self.how != "pick" and self.keys.order != "all":
+            raise CircuitsError(f"A {self.how} goes over all its keys, so takes no order.")
+        if self.value is not None:
+            types = (NAME, NUMBER, TRUTH) if self.how == "pick" else (NAME,)
+            if require_plain(self.value, "A gathered value").type not in types:
+                raise CircuitsError(f"A {self.how} cannot be of a {self.value.type}.")
+
+    @property
+    def type(self) -> str:
+        if self.value is not None:
+            return self.value.type
+        return NUMBER if self.how == "count" else TRUTH
+
+    @property
+    def parts(self) -> tuple[Expr, ...]:
+        return tuple(e for e in (self.keys.where, self.keys.by, self.value) if e is not None)
+
+
+@dataclass(frozen=True, repr=False)
+class Attention(Node, kind="program.attention"):
+    """From the `queries`, the head attends to its `keys`: evenly, or in proportion to `weights`."""
+
+    head: str
+    keys: Keys = Keys()  # noqa: RUF009
+    queries: Expr = TRUE
+    weights: Expr | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "head", str(Site(*parse_head(self.head))))
+        if require_plain(self.queries, "`queries`").type != TRUTH:
+            raise CircuitsError(f"Queries are chosen by a condition, not a {self.queries.type}.")
+
+    def __str__(self) -> str:
+        start = "" if self.queries == TRUE else f"where {self.queries}, "
+        weighted = "" if self.weights is None else ", with fitted weights"
+        return f"{start}{self.head} attends to {self.keys}{weighted}"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Variable(Expr, kind="program.variable"):
+    """A named expression, and the claim that the model computes it at `sites`.
+
+    `attention` says how the heads among those attend. A `route` holds (sender, place, receiver)
+    edges, as in `circuits.routes`, by which the value reaches them.
+    """
+
+    name: str
+    expr: Expr
+    sites: tuple[str, ...] = ()
+    attention: tuple[Attention, ...] = ()
+    route: tuple[tuple[str, str, str], ...] = ()
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", self.name) or keyword.iskeyword(self.name):
+            raise CircuitsError(f"A variable needs a plain Python name, not {self.name!r}.")
+        require_plain(self.expr, f"The variable {self.name}")
+        object.__setattr__(self, "sites", tuple(map(_site, self.sites)))
+        route = tuple((_site(sender), place, _site(to)) for sender, place, to in self.route)
+        object.__setattr__(self, "route", route)
+        if strays := [each.head for each in self.attention if each.head not in self.sites]:
+            raise CircuitsError(f"{self.name} says how {strays[0]} attends, but is not there.")
+
+    @property
+    def type(self) -> str:
+        return self.expr.type
+
+    @property
+    def parts(self) -> tuple[Expr, ...]:
+        return (self.expr,)
+
+
+def as_expr(value: Any) -> Expr:
+    if isinstance(value, Expr):
+        return value
+    if isinstance(value, bool):
+        return TRUE if value else ~TRUE
+    return Const(as_value(value))
+
+
+def as_value(value: Any) -> Value:
+    if isinstance(value, set | frozenset | list | tuple):
+        return tuple(sorted(set(value), key=str))
+    return int(value) if isinstance(value, bool) else value
+
+
+def key(expr: Expr) -> Expr:
+    """In a condition on keys, the value at the key. Everything else is read at the query.
+
+    >>> print(program.seen(program.key(program.TOKEN).eq(program.TOKEN)))
+    tokens[i] in tokens[:i + 1]
+    """
+    return Op("key", (as_expr(expr),))
+
+
+def require_plain(expr: Expr, what: str) -> Expr:
+    if expr.reads_key:
+        raise CircuitsError(f"{what} cannot hold key(...), which belongs in a condition on keys.")
+    return expr
+
+
+def conjuncts(condition: Expr) -> tuple[Expr, ...]:
+    return () if condition == TRUE else _operands("and", condition)
+
+
+def branches(expr: Expr) -> Iterator[tuple[Expr | None, Expr]]:
+    """A chain of choices as (condition, value), and last (None, the default)."""
+    while isinstance(expr, Op) and expr.op == "if":
+        yield expr.args[0], expr.args[1]
+        expr = expr.args[2]
+    yield None, expr
+
+
+def rewrite(tree: Tree, change: Callable[[Any, Any], Any]) -> Tree:
+    """From the leaves up, replace each node by `change(as it was, with its parts replaced)`."""
+    done: dict[Node, Node] = {}
+
+    def visit(node: Any) -> Any:
+        if isinstance(node, tuple):
+            return tuple(map(visit, node))
+        if not isinstance(node, Node):
+            return node
+        if node not in done:
+            fields = {name: visit(value) for name, value in node._fields().items()}
+            done[node] = change(node, dataclasses.replace(node, **fields))  # type: ignore[type-var]
+        return done[node]
+
+    return visit(tree)
+
+
+def substitute(tree: Tree, replacements: Mapping[Any, Any]) -> Tree:
+    return rewrite(tree, lambda old, new: replacements.get(old, new))
+
+
+def _operands(op: str, expr: Expr) -> tuple[Expr, ...]:
+    return expr.args if isinstance(expr, Op) and expr.op == op else (expr,)
+
+
+def _site(name: str) -> str:
+    return name if name == EMBED else str(Site.parse(name))
+
+
+def _type_of(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return NAME
+    if isinstance(value, tuple) and all(isinstance(each, str) for each in value):
+        return SET
+    if type(value) in (int, float) and math.isfinite(value):
+        return NUMBER
+    raise CircuitsError(f"A program's values are names, numbers and sets of names, not {value!r}.")

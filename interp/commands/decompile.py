@@ -1,0 +1,35 @@
+from typing import Annotated
+
+from typer import Option
+
+from interp.commands import shared
+
+
+def decompile(
+    model: shared.Model,
+    data: shared.DataFile = None,
+    out: shared.ReportFolder = None,
+    minutes: Annotated[float, Option(help="Stop searching after about this long.")] = 10,
+    task_file: shared.TaskFile = None,
+    seed: shared.Seed = 0,
+    device: shared.Device = "cpu",
+    overwrite: shared.Overwrite = False,
+    as_json: shared.Json = False,
+    answers_at: shared.AnswersAt = None,
+    sets: shared.Sets = None,
+) -> None:
+    """Write the model's algorithm as a Python program, and test that it really works that way."""
+    import interp.decompile
+    import models
+    from models.loading import locate
+
+    with shared.quiet_stdout():
+        source = locate(model)
+        loaded, task = shared.load(source, device, task_file, data, answers_at, sets)
+        subject = interp.decompile.subject(loaded, task, seed)
+    with shared.report_folder(out, model, subject, overwrite) as folder:
+        interp.decompile.check_unedited(folder, overwrite)
+        with shared.quiet_stdout():
+            about = models.about(source)
+            report = interp.decompile.decompile(loaded, task, model, minutes, seed, about)
+        shared.publish(report, folder, overwrite, as_json)

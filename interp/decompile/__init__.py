@@ -1,0 +1,107 @@
+"""From weights to a program, with its evidence, as a report."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from circuits import CircuitsError, files, program, run
+from circuits.model import Model
+from circuits.table import percent
+from interp.decompile import exact, sections, sentences
+from interp.explain import caveats
+from interp.report import Report, fingerprint
+from interp.report.folder import RESULT
+from models import Task
+from models.checkpoint import check_fit, describe
+from models.tasks.file import FileTask
+
+__all__ = ["decompile"]
+
+SOURCE, TREE = "program.py", "program.json"
+_DRAWN_TOKENS, _FEWEST_DRAWN, _MOST_DRAWN = 100_000, 500, 5000
+_WORKS = 0.9
+
+
+class ProgramReport(Report):
+    """It is saved with its program: as Python, and as a tree for `Program.load`."""
+
+    def save(self, folder: files.PathLike, overwrite: bool = False) -> None:
+        check_unedited(Path(folder), overwrite)
+        super().save(folder, overwrite)
+
+    def _files(self) -> dict[str, bytes]:
+        ours = {SOURCE: self["source"].encode(), TREE: files.to_json(self["program"])}
+        return super()._files() | ours
+
+
+def decompile(
+    model: Model,
+    task: Task,
+    name: str = "a model",
+    minutes: float | int = 10,
+    seed: int = 0,
+    about: Mapping[str, Any] | None = None,
+) -> Report:
+    """Decompile on a file's rows or a task's samples. `about` is the checkpoint's record.
+
+    >>> model, task = models.planted({"L1H0": "a", "L1H1": "bc"}, models.UniqueCount(3, 5), 2)
+    >>> report = decompile(model, task)
+    >>> report["verdict"], report["exact"]["inputs"], report["exact"]["disagreements"]
+    ('faithful', 243, 0)
+    """
+    check_fit(model, task, "Cannot decompile")
+    start = time.monotonic()
+    drawn = min(_MOST_DRAWN, max(_FEWEST_DRAWN, _DRAWN_TOKENS // task.n_positions))
+    data = task.rows if isinstance(task, FileTask) else task.sample(drawn, seed)
+    found = program.decompile(model, data, minutes=minutes, seed=seed)
+    counted = exact.count(model, task, found.program, minutes - (time.monotonic() - start) / 60)
+
+    notes = caveats(about or {})
+    if not task.own_answers and (right := run(model, data[:_FEWEST_DRAWN]).input_accuracy) < _WORKS:
+        notes.append(
+            f"This model is right on only {percent(right, 0)} of inputs. The program is fitted to "
+            "the model's own answers, so it need not solve the task."
+        )
+    name, source = name.removeprefix("bundled:"), sentences.heading(found) + found.program.source()
+    results = {
+        "model": name,
+        "task": describe(task),
+        **found.evidence.to_json(),
+        "exact": None if isinstance(counted, str) else counted,
+        "needed": found.needed,
+        "out_of_time": found.out_of_time,
+        "source": source,
+        "program": found.program.to_json(),
+    }
+    return ProgramReport.of(
+        f"Decompilation of {name}",
+        subject(model, task, seed),
+        results,
+        [*notes, *sentences.findings(found, counted)],
+        sections.sections(found, model, data),
+    )
+
+
+def subject(model: Model, task: Task, seed: int) -> dict[str, Any]:
+    file = {"data": task.digest} if isinstance(task, FileTask) else {}
+    return {"command": "decompile", "weights": fingerprint(model), "seed": seed, **file}
+
+
+def check_unedited(folder: Path, overwrite: bool) -> None:
+    """A rerun replaces its own program, but not one that someone has worked on."""
+    for path in (folder / SOURCE, folder / TREE):
+        if path.is_dir():
+            raise CircuitsError(f"Cannot write to {folder}: its {path.name} is a folder.")
+    if overwrite or not (folder / RESULT).is_file():
+        return
+    earlier = files.read_json(folder / RESULT)
+    for file, key, read in (
+        (SOURCE, "source", files.read_text),
+        (TREE, "program", files.read_json),
+    ):
+        if (folder / file).exists() and read(folder / file) != earlier.get(key):
+            raise CircuitsError(
+                f"{folder / file} has been edited. Choose another folder with --out, or pass "
+                "--overwrite."
+            )

@@ -1,0 +1,80 @@
+"""A program drawn as a circuit: which part reads which variable."""
+
+from collections.abc import Iterator
+
+from circuits.plot import Diagram, Flow
+from circuits.program import POSITION, TOKEN, Expr, Program, Variable
+from circuits.program.language import is_head
+from circuits.program.syntax import EMBED, Gather
+from circuits.sites import Site
+from interp.explain.stage import listing
+
+_LEGEND = "The arrows are what the program claims; the tests below say how far that holds."
+
+
+def diagram(program: Program) -> Diagram:
+    flows: list[Flow] = []
+    captions: dict[str, list[str]] = {}
+    for each in program.variables:
+        flows += [Flow(sender, receiver) for sender, _, receiver in each.route]
+        for site in (s for s in each.sites if s != EMBED):
+            captions.setdefault(_box(site), []).append(each.name)
+            for port, expr in _inputs(each) if is_head(site) else [("", each.expr)]:
+                flows += _arrows(expr, f"{site}{port}")
+    flows += _arrows(program.answer, "logits")
+    named = {box: "\n".join(names) for box, names in captions.items()}
+    if program.mlps:
+        named["logits"] = f"answer, with {listing(program.mlps)}"
+    return Diagram(list(dict.fromkeys(flows)), named, {"kind": _LEGEND})
+
+
+def _inputs(variable: Variable) -> Iterator[tuple[str, Expr]]:
+    """What a head reads, by port. A count's own condition is carried by the value."""
+    own = [e for e in _own(variable.expr) if isinstance(e, Gather)]
+    for gather in own:
+        if gather.value is not None:
+            yield ".v", gather.value
+        if gather.keys.by is not None:
+            yield ".k", gather.keys.by
+        tests = gather.keys.where
+        related = gather.how == "pick" or any(_reads(e) for e in _at_query(tests))
+        for each in (e for e in tests.below() if getattr(e, "op", "") == "key"):
+            yield ".k" if related else ".v", each.parts[0]
+        yield from ((".q", each) for each in _at_query(tests))
+    if not own:
+        yield ".v", variable.expr
+
+
+def _own(expr: Expr) -> list[Expr]:
+    """Its parts, down to other variables and to the first gathers."""
+    if isinstance(expr, Variable | Gather):
+        return [expr]
+    return [expr, *(each for part in expr.parts for each in _own(part))]
+
+
+def _at_query(test: Expr) -> list[Expr]:
+    if not test.reads_key:
+        return [test]
+    return [] if getattr(test, "op", "") == "key" else [e for p in test.parts for e in _at_query(p)]
+
+
+def _reads(expr: Expr) -> list[Expr]:
+    """The variables that it reads directly, and the token and the position."""
+    if isinstance(expr, Variable) or expr in (TOKEN, POSITION):
+        return [expr]
+    return [each for part in expr.parts for each in _reads(part)]
+
+
+def _arrows(expr: Expr, receiver: str) -> Iterator[Flow]:
+    for each in _reads(expr):
+        if not isinstance(each, Variable):
+            yield Flow(EMBED, receiver)
+        for site in each.sites if isinstance(each, Variable) else ():
+            if _box(site) != _box(receiver):
+                yield Flow(_box(site), receiver, getattr(each, "name", ""))
+
+
+def _box(site: str) -> str:
+    if site in (EMBED, "logits") or (parsed := Site.parse(site)).head is None:
+        return site
+    return str(Site(parsed.layer, parsed.head))

@@ -1,0 +1,106 @@
+"""Count a program's disagreements with a model exactly, by verifying the model against it."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+from circuits import CircuitsError, Data, targets, verify
+from circuits.model import Model
+from circuits.program import POSITION, TOKEN, Program, key
+from circuits.program.syntax import SET, Const, Expr, Gather
+from circuits.verify.space import Space
+from models import Task
+from models.tasks.file import FileTask
+
+_QUICK_TOKENS = 20_000_000  # of all inputs together, to run the model on each
+_FEW_TOKENS = 1_000_000
+_MINUTES = 1.0  # that a count which is not of few tokens may take
+
+
+def count(model: Model, task: Task, program: Program, minutes: float) -> dict[str, Any] | str:
+    """Over every input of the task; or why there is no such count."""
+    if isinstance(task, FileTask):
+        return "a file does not say which other inputs there are"
+    labelled: Any = _Relabelled(task, program)
+    try:
+        space = Space.of(labelled)
+        tokens = space.n_words * space.width
+        if tokens > _QUICK_TOKENS and not labelled.order_free:
+            return "there are too many inputs to list, and bounds need answers that ignore order"
+        if minutes < (_MINUTES if tokens > _FEW_TOKENS else 0):
+            return "too little of the time budget was left"
+        found = verify.exhaustive(model, labelled, bounds=tokens > _FEW_TOKENS)
+    except CircuitsError as error:
+        return str(error).split(" A search can")[0].rstrip(".")
+    examples = [
+        {"input": each["input"], "program": each["answer"], "model": each["prediction"]}
+        for each in found.counterexamples
+    ]
+    return {
+        "inputs": found.inputs,
+        "disagreements": found.wrong,
+        "borderline": found.borderline,
+        "examples": examples,
+        "method": dict(found.method),
+    }
+
+
+class _Relabelled:
+    """The task's inputs, with the program's answers as the true ones."""
+
+    def __init__(self, task: Task, program: Program) -> None:
+        self.task, self.program, self.vocab = task, program, task.vocab
+        self.word_lengths, self.word_validity = task.word_lengths, task.word_validity
+        self.order_free = task.order_free and _ignores_order(program.answer)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.task, name)
+
+    def sample(self, *arguments: Any, **options: Any) -> Data:
+        return self._answered(self.task.sample(*arguments, **options))
+
+    def label(self, tokens: Tensor) -> Data:
+        return self._answered(self.task.label(tokens))
+
+    def label_words(self, words: Int[Tensor, "n longest"]) -> Data:
+        return self._answered(self.task.label_words(words))
+
+    def _answered(self, data: Data) -> Data:
+        values = self.program.interpreter(data)
+        codes = self.program.evaluate(values)
+        if not data.per_position:
+            codes = codes.gather(1, data.answer_column[:, None])
+        scored = data.answered.view(codes.shape)
+        distinct, index = codes[scored].unique(return_inverse=True)
+        said, outputs = (
+            [values.codes.decode(code) for code in distinct.tolist()],
+            self.vocab.outputs,
+        )
+        if self.program.answer.type == SET:
+            each = torch.tensor([[name in its for name in outputs] for its in said])
+            answers = torch.full((*codes.shape, len(outputs)), targets.NO_ANSWER, dtype=torch.int8)
+            answers[scored] = each.view(-1, len(outputs))[index].to(torch.int8)
+            return replace(data, answers=answers)
+        if strays := [name for name in said if name not in outputs]:
+            raise CircuitsError(
+                f"on some inputs the program gives {strays[0]!r}, which is no output"
+            )
+        answers = torch.full(codes.shape, targets.NO_ANSWER)
+        answers[scored] = answers.new_tensor([outputs.index(name) for name in said])[index]
+        return replace(
+            data, answers=answers if data.per_position else answers[:, 0], target=targets.CLASS
+        )
+
+
+def _ignores_order(answer: Expr) -> bool:
+    """Whether it only counts tokens, from the answer's position."""
+    for each in answer.below():
+        if isinstance(each, Gather):
+            inside = [e for e in each.below()[:-1] if not isinstance(e, Const)]
+            keyed = [e for e in inside if getattr(e, "op", "") == "key"]
+            if each.value is not None or POSITION in inside or keyed not in ([], [key(TOKEN)]):
+                return False
+    return True

@@ -1,0 +1,117 @@
+"""The tables and the diagram of a decompilation's report."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from circuits import Data
+from circuits.model import Model
+from circuits.program import Decompiled, Program, forcing
+from circuits.program.evidence import FORCING, INTERCHANGE, MATCH
+from circuits.program.printer import site_comment
+from circuits.program.sample import Sample
+from circuits.program.syntax import EMBED
+from circuits.table import describe_method, percent
+from interp.decompile.circuit import diagram
+from interp.explain.stage import listing
+from interp.report import code, figure, section, table
+
+Block = dict[str, Any]
+_TRACED, _LONGEST_TRACE, _WIDTH = 12, 40, 600  # positions; pixels
+
+
+def sections(found: Decompiled, model: Model, data: Data) -> list[Block]:
+    sample, program = Sample.of(model, data), found.program
+    circuit = diagram(program)
+    drawn = figure("diagram", circuit, width=_WIDTH) if circuit.flows else None
+    return [
+        section("The program", code(program.source(), beside=drawn)),
+        section("The evidence", *_evidence(found, sample)),
+        section("An example, through every variable", *_trace(program, sample)),
+        *(
+            [section("Where it differs from the model", *_differences(found))]
+            * bool(found.evidence.differences)
+        ),
+    ]
+
+
+def _evidence(found: Decompiled, sample: Sample) -> Iterator[str | Block]:
+    evidence, program = found.evidence, found.program
+    yield (
+        f"A faithful program needs a match of {percent(MATCH, 0)}, forcing at "
+        f"{percent(FORCING, 0)}, and {percent(INTERCHANGE, 0)} for every variable's interchange. It "
+        f"was fitted on {found.fitted_on:,} inputs and tested on others "
+        f"({describe_method(evidence.method)})."
+    )
+    places = {each.name: site_comment(each) for each in program.variables}
+    rows = [
+        {
+            "variable": name,
+            "site": places.get(name, EMBED) or "none found",
+            "interchange": "untested" if each.score is None else percent(each.score),
+            "swaps": f"{each.swaps:,}",
+            "swapped with": each.source,
+        }
+        for name, each in evidence.interchange.items()
+    ]
+    if rows:
+        yield table(rows, brief=True)
+    yield (
+        "Only swaps that change an answer count. For forcing, an ablated part keeps only what the "
+        "token and the position predict of it."
+    )
+    idle = forcing.unused(program, sample)
+    rows = [
+        {"part": p, "under forcing": _forced(p, program)}
+        for p in forcing.parts(sample)
+        if p not in idle
+    ]
+    yield table([*rows, *[{"part": listing(idle), "under forcing": "ablated"}] * bool(idle)])
+
+
+def _forced(part: str, program: Program) -> str:
+    if not (here := forcing.held(program, part)):
+        return "left as it is"
+    if rules := forcing.stated(program, part):
+        return "; ".join(map(str, rules))
+    return f"its attention is not stated; it gives its mean for {listing(v.name for v in here)}"
+
+
+def _trace(program: Program, sample: Sample) -> Iterator[str | Block]:
+    """An input of readable length, on which the model's answers vary if there is one."""
+    near = sample.take((sample.data.lengths - _TRACED).abs().argsort(stable=True)[:20])
+    kinds = [len(a[s].unique()) for a, s in zip(near.answers, near.scored, strict=True)]
+    row = kinds.index(max(kinds))
+    rows = []
+    for position, values in program.trace(near.names(row)).iterrows():
+        cells = {"i": str(position), **{name: _text(value) for name, value in values.items()}}
+        scored = bool(near.scored[row, position])
+        theirs = near.codes.decode(float(near.answers[row, position]))
+        rows.append(
+            cells | ({"the model": _text(theirs)} if scored else {"answer": "", "the model": ""})
+        )
+    cut = f" These are its last {_LONGEST_TRACE} positions." * (len(rows) > _LONGEST_TRACE)
+    yield f"Answers are shown where they are scored; a dash is None.{cut}"
+    yield table(rows[-_LONGEST_TRACE:])
+
+
+def _differences(found: Decompiled) -> Iterator[str | Block]:
+    yield "The shortest tested inputs with a difference, up to the first one."
+    yield table(
+        [
+            {
+                "input": " ".join(
+                    each["tokens"][: None if found.program.ahead else each["position"] + 1]
+                ),
+                "at position": str(each["position"]),
+                "the program": _text(each["program"]),
+                "the model": _text(each["model"]),
+            }
+            for each in found.evidence.differences
+        ]
+    )
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return "{" + ", ".join(value) + "}"
+    return "–" if value is None else str(value)

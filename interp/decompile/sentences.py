@@ -1,0 +1,59 @@
+"""What a decompilation found, in words that claim no more than was tested."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from circuits.program import Decompiled
+from circuits.table import percent
+from interp.explain.stage import listing
+
+_MEANING = {
+    "faithful": "the program gives the model's answers, and passes both tests of how they arise",
+    "partial": "the program gives many of the model's answers, but is not shown to be its algorithm",
+    "none": "no program was found that gives the model's answers; below is the closest",
+}
+
+
+def heading(found: Decompiled) -> str:
+    """The first lines of `program.py`, which may travel without its report."""
+    evidence = found.evidence
+    return (
+        f'"""Decompiled from a transformer. Verdict: {evidence.verdict}.\n\n'
+        f"It gives all the model's answers on {percent(evidence.match)} of "
+        f"{evidence.method['n']:,} unseen inputs.\n"
+        'A comment names where the model is taken to compute that line.\n"""\n\n'
+    )
+
+
+def findings(found: Decompiled, exact: Mapping[str, Any] | str) -> list[str]:
+    evidence, (low, high) = found.evidence, found.evidence.interval
+    said = [
+        f"Verdict: {evidence.verdict}. That is, {_MEANING[evidence.verdict]}.",
+        f"Match: on {percent(evidence.match)} of {evidence.method['n']:,} inputs that the search "
+        f"never saw, every answer of the program is the model's own (95% interval {percent(low)} "
+        f"to {percent(high)}; {percent(evidence.answer_match)} of single answers).",
+        f"Forcing: made to work as the program says, with the other parts ablated, the model keeps "
+        f"its answers on {percent(evidence.forcing)} of those inputs.",
+    ]
+    scores = [each.score for each in evidence.interchange.values() if each.score is not None]
+    if scores:
+        said.append(
+            "Interchange: when a variable and its site get their values from another input, program "
+            f"and model change their answers alike in {'at least ' * (len(scores) > 1)}"
+            f"{percent(min(scores))} of changes."
+        )
+    if evidence.failures:
+        said.append(" ".join(["Not passed:", *evidence.failures]))
+    if evidence.resisting:
+        said.append(f"The parts that resist: {listing(evidence.resisting)}.")
+    if found.out_of_time:
+        said.append("The time ran out, so this is the best program so far. Raise --minutes.")
+    if isinstance(exact, str):
+        return [*said, f"There is no exact count of disagreements: {exact[0].lower()}{exact[1:]}."]
+    near = f" On {exact['borderline']:,}, rounding could decide." if exact["borderline"] else ""
+    warning = f" {exact['method']['warning']}" if "warning" in exact["method"] else ""
+    return [
+        *said,
+        f"Exactly: program and model disagree on {exact['disagreements']:,} of all "
+        f"{exact['inputs']:,} inputs {exact['method']['words']}.{near}{warning}",
+    ]
