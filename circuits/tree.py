@@ -67,7 +67,7 @@ class Node:
         try:
             node = _decode(saved)
             str(node)  # Printing reaches every field, so shows one of the wrong type.
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise CircuitsError(f"This is not a saved {cls.__name__}: {error!r}.") from None
         if not isinstance(node, cls):
             raise CircuitsError(f"This is not a saved {cls.__name__}, but {node!r}.")

@@ -6,6 +6,7 @@ from circuits.program.language import (
     choose,
     commonest,
     count,
+    members,
     name,
     number,
     pick,
@@ -16,7 +17,8 @@ from circuits.program.language import (
     variable,
 )
 from circuits.program.program import Program
-from circuits.program.syntax import POSITION, TOKEN, Expr, Keys, Variable, key
+from circuits.program.syntax import POSITION, TOKEN, Expr, Keys, key
+from circuits.program.variables import Variable
 
 __all__ = [
     "POSITION",
@@ -34,6 +36,7 @@ __all__ = [
     "decompile",
     "key",
     "match",
+    "members",
     "name",
     "number",
     "pick",

@@ -1,4 +1,4 @@
-"""From a model and some inputs to a program, with evidence from inputs that the search never saw."""
+"""From a model and some inputs to a program, tested on inputs that the search never saw."""
 
 import html
 import math
@@ -37,15 +37,17 @@ class Decompiled:
     out_of_time: bool
 
     def __repr__(self) -> str:
-        late = "\nThe time ran out, so this is the best program so far." * self.out_of_time
-        return f"{self.program}\n{self.evidence!r}{late}"
+        text = f"{self.program}\n{self.evidence!r}"
+        if self.out_of_time:
+            text += "\nThe time ran out, so this is the best program so far."
+        return text
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
 
 
 def decompile(
-    model: Model, inputs: Inputs, *, minutes: float | int = 10, seed: int = 0
+    model: Model, inputs: Inputs, *, minutes: float | int = 2, seed: int = 0
 ) -> Decompiled:
     """Find the program that a model runs on such inputs. Labels only mark the positions that count.
 

@@ -14,7 +14,8 @@ from circuits.program import forcing, interchange
 from circuits.program.interchange import Interchange
 from circuits.program.program import Program
 from circuits.program.sample import Sample
-from circuits.program.syntax import EMBED, NAME, SET, Const, Lookup
+from circuits.program.syntax import NAME, SET, Const, Lookup
+from circuits.program.variables import EMBED
 from circuits.result import wilson
 from circuits.sites import Site
 from circuits.table import describe_method, percent
@@ -60,18 +61,15 @@ class Evidence:
                 f"Forced to work as the program says, the model keeps its answers on only "
                 f"{percent(self.forcing)} of inputs, below {percent(FORCING, 0)}."
             )
-        for name, each in self.interchange.items():
-            if not each.source:
-                found.append(f"The variable {name} has no site in the model.")
-            elif each.score is None:
-                found.append(
-                    f"Only {each.swaps} swaps of {name} change an answer: too few to score."
-                )
-            elif each.score < INTERCHANGE:
-                found.append(
-                    f"When {name} is swapped, the model follows the program in only "
-                    f"{percent(each.score)} of changes, below {percent(INTERCHANGE, 0)}."
-                )
+        swapped = {name: each.score for name, each in self.interchange.items() if each.source}
+        if lost := [name for name in self.interchange if name not in swapped]:
+            found.append(f"No site in the model is given for {', '.join(lost)}.")
+        if idle := [name for name, score in swapped.items() if score is None]:
+            found.append(f"Too few swaps change an answer to score {', '.join(idle)}.")
+        weak = {name: s for name, s in swapped.items() if s is not None and s < INTERCHANGE}
+        if weak:
+            listed = ", ".join(f"{name} ({percent(score)})" for name, score in weak.items())
+            found.append(f"The interchange score is below {percent(INTERCHANGE, 0)} for {listed}.")
         if not self.interchange:
             found.append("The program has no variable, so no swap can test it.")
         return found

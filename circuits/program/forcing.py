@@ -7,10 +7,11 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from circuits.intervention import Intervention
-from circuits.program.language import is_head
+from circuits.program.interpreter import classes
 from circuits.program.program import Program
 from circuits.program.sample import Sample, overwrite
-from circuits.program.syntax import POSITION, TOKEN, Attention, Expr, Variable
+from circuits.program.syntax import POSITION, TOKEN, Expr
+from circuits.program.variables import Attention, Variable, is_head
 from circuits.sites import Site, heads, mlps
 
 _ROUNDS = 4
@@ -122,13 +123,12 @@ def _means(
     total, known = left.mean(0), len(left)
     left = left - total
 
-    def classes(expr: Expr) -> Tensor:
-        both = torch.cat([reference.values(expr)[cells], sample.values(expr).flatten()])
-        return both.double().nan_to_num(torch.inf).unique(return_inverse=True)[1]
-
-    groups = [classes(each) for each in (*holds, TOKEN, POSITION)]
-    joint = torch.stack(groups[:-1]).unique(dim=1, return_inverse=True)[1] if holds else None
-    if joint is not None and len(joint[:known].unique()) * _CELLS_FOR_A_MEAN <= known:
+    inputs = [
+        torch.cat([reference.values(each)[cells], sample.values(each).flatten()])
+        for each in (*holds, TOKEN, POSITION)
+    ]
+    groups, joint = [classes(each) for each in inputs], classes(*inputs[:-1])
+    if holds and len(joint[:known].unique()) * _CELLS_FOR_A_MEAN <= known:
         groups.append(joint)
     effects = [left.new_zeros(int(each.max()) + 1, left.shape[1]) for each in groups]
     for _ in range(_ROUNDS):  # The inputs are correlated, so each is refitted to what is left.

@@ -13,9 +13,11 @@ from torch import Tensor
 
 from circuits.intervention import Intervention
 from circuits.program.interpreter import NONE
+from circuits.program.printer import sought
 from circuits.program.program import Program
 from circuits.program.sample import Sample, overwrite
-from circuits.program.syntax import EMBED, POSITION, TOKEN, Const, Expr, Gather, Op, Variable, key
+from circuits.program.syntax import POSITION, TOKEN, Const, Expr, Gather
+from circuits.program.variables import EMBED, Variable
 from circuits.routes.edge import Edge, patches
 
 FEWEST = 20  # swaps that change an answer, for a score
@@ -33,7 +35,7 @@ class Swap:
 
 @dataclass(frozen=True)
 class Interchange:
-    """Of the `swaps` that change the program's answer or the model's, `agreed` change both alike."""
+    """Of the `swaps` that change either answer, `agreed` change program and model alike."""
 
     swaps: int = 0
     agreed: int = 0
@@ -82,9 +84,10 @@ def swaps(
     """
     generator = torch.Generator().manual_seed(seed)
     picks = not any(isinstance(e, Gather) and e.how != "pick" for e in own.below())
-    tiers = [(TOKEN, POSITION), *[(TOKEN,), (POSITION,)][:: 1 if picks else -1], ()]
+    sooner, later = (TOKEN, POSITION) if picks else (POSITION, TOKEN)
+    tiers: list[tuple[Expr, ...]] = [(TOKEN, POSITION), (sooner,), (later,), ()]
     if EMBED in sites:  # What the variable does not read must stay as it is.
-        tiers = [tuple(each for each in (TOKEN, POSITION) if each not in own.below())]
+        tiers = [tuple(each for each in (TOKEN, POSITION) if each not in own.below()), ()]
     rounds = max(1, _ENOUGH // len(sample))
 
     def endless(shared: Sequence[Expr]) -> Iterator[Swap]:
@@ -101,11 +104,7 @@ def swaps(
 
 def seen_symbol(expr: Expr) -> str | None:
     """If the expression says whether one token was seen, that token."""
-    if isinstance(expr, Gather) and expr.how == "seen" and isinstance(test := expr.keys.where, Op):
-        token = test.args[-1] if test.args else None
-        if isinstance(token, Const) and test == Op("==", (key(TOKEN), token)):
-            return str(token.value)
-    return None
+    return str(token.value) if isinstance(token := sought(expr), Const) else None
 
 
 def twins(sample: Sample, symbol: str, seed: int) -> tuple[Sample, Sample] | None:
@@ -186,9 +185,8 @@ def _donors(
     following[sizes.cumsum(0) - 1] -= sizes  # The last of each kind takes from the first.
     donors = own.clone()
     donors[cells] = cells[following]
-    if (
-        EMBED in sites
-    ):  # Everything reads the embedding, so it is swapped at one answer in each row.
+    if EMBED in sites:
+        # Everything reads the embedding, so it is swapped at one answer in each row.
         one = sample.scored.float().multinomial(1, generator=generator)
         return donors.view(shape).where(torch.arange(shape[1]) == one, own.view(shape))
     return donors.view(shape)

@@ -8,6 +8,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, reduce
+from itertools import compress
 from typing import Any, NamedTuple
 
 import torch
@@ -25,8 +26,8 @@ from circuits.program.syntax import (
     Lookup,
     Op,
     Value,
-    Variable,
 )
+from circuits.program.variables import Variable
 
 NONE = -1
 _CHUNK = 1_000_000  # pairs of a query and a key
@@ -187,6 +188,8 @@ class Interpreter:
         if expr.op == "if":
             return torch.where(args[0], args[1], args[2])
         listed = [each.value for each in expr.args[1:] if isinstance(each, Const)]
+        if expr.op == "members":
+            return self._members(expr, args)
         if expr.op == "in":
             return self._by_name(args[0], lambda name: name in listed) > 0
         if expr.op == "rank":
@@ -196,6 +199,13 @@ class Interpreter:
         distinct, index = args[0].double().nan_to_num(math.inf).unique(return_inverse=True)
         names = [None if math.isinf(n) else f"{listed[0]}{int(n)}" for n in distinct.tolist()]
         return distinct.new_tensor([self.codes.of(name) for name in names])[index]
+
+    def _members(self, expr: Op, args: Sequence[Tensor]) -> Float[Tensor, "..."]:
+        constants: list[Any] = [each.value for each in expr.args[::2] if isinstance(each, Const)]
+        holds = torch.stack(torch.broadcast_tensors(*args[1::2]), -1)
+        distinct, index = holds.flatten(0, -2).unique(dim=0, return_inverse=True)
+        sets = [tuple(compress(constants, row)) or constants[-1] for row in distinct.tolist()]
+        return args[0].new_tensor([*map(self.codes.of, sets)])[index].view(holds.shape[:-1])
 
     def _by_name(self, codes: Float[Tensor, "..."], function: Callable[[Any], Any]) -> Tensor:
         # None comes last, where its code indexes.
@@ -237,6 +247,15 @@ class Interpreter:
             agreed = chosen.any(1) & ((values == first) | ~chosen).all(1)
             out[cells] = first[:, 0].where(agreed, _NOTHING[expr.type])
         return out
+
+
+def classes(*columns: Shaped[Tensor, " cell"]) -> Int[Tensor, " cell"]:
+    """Numbers from 0, the same for cells that agree in every column."""
+    joint = torch.zeros(len(columns[0]), dtype=torch.long)
+    for column in columns:
+        distinct, index = column.double().nan_to_num(math.inf).unique(return_inverse=True)
+        joint = (joint * len(distinct) + index).unique(return_inverse=True)[1]
+    return joint
 
 
 def as_number(name: Any) -> float | int:

@@ -1,22 +1,10 @@
 """The functions with which a program is written by hand."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from circuits.program.syntax import (
-    TRUE,
-    Attention,
-    Const,
-    Expr,
-    Gather,
-    Keys,
-    Lookup,
-    Op,
-    Variable,
-    as_expr,
-    as_value,
-)
-from circuits.sites import Site
+from circuits.program.syntax import TRUE, Const, Expr, Gather, Keys, Lookup, Op, as_expr, as_value
+from circuits.program.variables import Attention, Variable, is_head
 
 
 def pick(value: Expr, where: Expr = TRUE, order: str = "all", by: Expr | None = None) -> Expr:
@@ -104,6 +92,16 @@ def choose(condition: Expr, then: Any, otherwise: Any) -> Expr:
     return Op("if", (condition, as_expr(then), as_expr(otherwise)))
 
 
+def members(conditions: Mapping[str, Expr], otherwise: Iterable[str] = ()) -> Expr:
+    """The set of the outputs whose condition holds; if there is none, `otherwise`.
+
+    >>> print(members({"a": program.POSITION > 2}))
+    [each for each, holds in [('a', i > 2)] if holds]
+    """
+    pairs = [each for output in sorted(conditions) for each in (output, conditions[output])]
+    return Op("members", tuple(map(as_expr, [*pairs, list(otherwise)])))
+
+
 def table(inputs: Expr | Sequence[Expr], entries: Mapping[Any, Any], default: Any = None) -> Expr:
     """Look up one expression, or several by a tuple of their values.
 
@@ -140,7 +138,3 @@ def variable(
     heads = [each for each in sites if is_head(each)]
     attention = [Attention(head, attends, queries) for head in heads] if attends else []
     return Variable(name, expr, sites, tuple(attention))
-
-
-def is_head(site: str) -> bool:
-    return site != "embed" and Site.parse(site).part == "z"

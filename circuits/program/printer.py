@@ -1,15 +1,12 @@
-"""Write a program as Python that needs only the standard library.
+"""Write an expression as Python.
 
 Names of tokens and outputs appear only through `repr`, so no name can become code or a comment.
 """
 
-import re
 import textwrap
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from circuits.program.helpers import HELPERS
 from circuits.program.syntax import (
     NUMBER,
     POSITION,
@@ -22,14 +19,11 @@ from circuits.program.syntax import (
     Keys,
     Lookup,
     Op,
-    Variable,
-    branches,
     conjuncts,
     key,
 )
+from circuits.program.variables import Variable
 
-RESERVED = frozenset(HELPERS) | {"answer", "answers", "tokens", "cache", "isnan", "nan"}
-RESERVED |= {"any", "dict", "int", "len", "max", "min", "range", "set", "str", "sum"}
 _WIDTH, _LONGEST_LITERAL = 96, 44
 _BINDING = {"if": 0, "or": 1, "and": 2, "not": 3, "in": 4, "+": 5, "-": 5, "*": 6, "%": 6}
 _COMPARISON, _ATOM = 4, 7
@@ -38,11 +32,11 @@ _NOTHING = {NUMBER: "nan", TRUTH: "False"}
 
 def expression(expr: Expr) -> str:
     """Its value at the position `i`."""
-    return _Printer(ahead=False, hoists=False).text(expr)
+    return Printer(ahead=False, hoists=False).text(expr)
 
 
 def keys(chosen: Keys) -> str:
-    printer = _Printer(ahead=False, hoists=False)
+    printer = Printer(ahead=False, hoists=False)
     if chosen == Keys():
         return "every position"
     where = "" if chosen.where == TRUE else f" where {printer.text(chosen.where)}"
@@ -51,82 +45,28 @@ def keys(chosen: Keys) -> str:
     return f"{'each' if chosen.order == 'all' else f'the {chosen.order}'} j{where}"
 
 
-def site_comment(variable: Variable) -> str:
-    """Where the model computes it. A route's place is not named by its token."""
-    if not variable.route:
-        return ", ".join(variable.sites)
-    senders: dict[tuple[str, str], list[str]] = {}
-    for sender, place, receiver in variable.route:
-        senders.setdefault((place, receiver), []).append(sender)
-    receivers: dict[str, list[str]] = {}
-    for (place, receiver), its in senders.items():
-        start = f"{' '.join(its)} at {'symbols' if place == 'symbols' else 'answer'}"
-        receivers.setdefault(start, []).append(receiver)
-    return "; ".join(f"{start} -> {' '.join(its)}" for start, its in receivers.items())
+class Printer:
+    """With `hoists`, long literals get names in `constants`; without, they are cut short."""
 
-
-def source(answer: Expr, ahead: bool, otherwise: str | None, readers: Sequence[str]) -> str:
-    """A module with the function `answers(tokens)`. `readers` compute the answer."""
-    printer, every = _Printer(ahead, hoists=True), answer.below()
-    uses = Counter(part for each in every for part in each.parts)
-    listed = {t for each in every if isinstance(each, Variable) for t in _listed(each.expr, uses)}
-    at_keys = {part for each in every if isinstance(each, Gather) for part in each.below()[:-1]}
-    functions = []
-    for each in every:
-        if isinstance(each, Variable) and each not in listed:
-            # What is read at every key would otherwise be computed again for every query.
-            slow = each in at_keys and any(isinstance(e, Gather) for e in each.below())
-            slow &= "range(" in (text := printer.function(each, listed)) or ".count(" in text
-            functions.append("@cache\n" * slow + text)
-    functions.append(printer.function(Variable("answer", answer), set(), ", ".join(readers)))
-    fallback = "" if otherwise is None else f" or {otherwise!r}"
-    functions.append(f"return [answer(i){fallback} for i in range(len(tokens))]")
-    main = "def answers(tokens):\n    tokens = list(tokens)\n\n"
-    main += textwrap.indent("\n\n".join(functions), "    ")
-
-    helpers = [text for name, text in HELPERS.items() if name in printer.called]
-    needed = {name for text in helpers for name in re.findall(r"\b(?:isnan|nan)\b", text)}
-    needed |= printer.called & {"nan"}
-    imports = ["from functools import cache"] * any(f.startswith("@cache") for f in functions)
-    imports += [f"from math import {', '.join(sorted(needed))}"] * bool(needed)
-    top = "\n\n".join(filter(None, ["\n".join(imports), *printer.constants.values()]))
-    return "\n\n\n".join(filter(None, [top, main, *helpers])) + "\n"
-
-
-def _listed(expr: Expr, uses: Counter[Expr]) -> list[Expr]:
-    """The terms of a sum, if each is a variable that only this sum reads: they get a line each."""
-    terms = expr.args if isinstance(expr, Op) and expr.op == "+" else (expr,)
-    single = all(isinstance(t, Variable) and uses[t] == 1 and t.route for t in terms)
-    return list(terms) if single else []
-
-
-class _Printer:
     def __init__(self, ahead: bool, hoists: bool) -> None:
         self.ahead, self.hoists = ahead, hoists
         self.called: set[str] = set()
         self.constants: dict[str, str] = {}
         self._names: dict[str, str] = {}
 
-    def function(self, variable: Variable, listed: set[Any], comment: str = "") -> str:
-        expr, comment = variable.expr, comment or site_comment(variable)
-        terms: Any = expr.args if isinstance(expr, Op) and expr.op == "+" else (expr,)
-        lines = []
-        if listed.issuperset(terms):
-            items = [f"    {self.text(t.expr)},  # {t.name}: {site_comment(t)}" for t in terms]
-            lines = ["return sum([", *items, "])"]
-        else:
-            for condition, value in branches(expr):
-                if condition is not None:
-                    lines.append(f"if {self.text(condition)}:")
-                lines.append("    " * (condition is not None) + self._return(value))
-        head = f"def {variable.name}(i):" + (f"  # {comment}" if comment else "")
-        return "\n".join([head, textwrap.indent("\n".join(lines), "    ")])
-
-    def _return(self, value: Expr) -> str:
+    def statement(self, value: Expr) -> str:
+        """A `return`, on several lines if it is long."""
         line = f"return {self.text(value)}"
-        if len(line) + 8 <= _WIDTH or not isinstance(value, Gather):
+        if len(line) + 8 <= _WIDTH:
             return line
-        return f"return {self._gather(value, 'i', 'j', wrapped=True)}"
+        if isinstance(value, Gather):
+            return f"return {self._gather(value, 'i', 'j', wrapped=True)}"
+        if isinstance(value, Op) and value.op == "members":
+            return f"return {self._members(value, 'i', wrapped=True)}"
+        if isinstance(value, Op) and value.op in ("+", "-"):
+            terms = [self.text(each, least=_BINDING["*"]) for each in value.args]
+            return "return (\n    " + f"\n    {value.op} ".join(terms) + "\n)"
+        return line
 
     def text(self, expr: Expr, at: str = "i", key_at: str = "j", least: int = 0) -> str:
         """`least` is how tightly the text must bind to need no brackets."""
@@ -143,7 +83,7 @@ class _Printer:
             return f"{expr.name}({at})", _ATOM
         if isinstance(expr, Gather):
             text = self._gather(expr, at, "k" if at == "j" else "j")
-            if expr.how == "seen" and _equal_to(expr.keys.where, TOKEN) is not None:
+            if sought(expr) is not None:
                 return text, _COMPARISON
             return text, 0 if expr.how == "pick" and self._direct(expr, at, "j") else _ATOM
         if isinstance(expr, Lookup):
@@ -155,19 +95,16 @@ class _Printer:
         op, args = expr.op, expr.args
         if not args:
             return {"token": f"tokens[{at}]", "position": at, "true": "True"}[op], _ATOM
+        if op == "members":
+            return self._members(expr, at), _BINDING["or"]
         if op == "key":
             return self._bound(args[0], key_at, key_at)
         if op == "if":
             return f"{part(args[1], 1)} if {part(args[0], 1)} else {part(args[2])}", 0
-        if op == "not" and isinstance(inner := args[0], Op) and inner.op == "in":
-            return self._member(inner, "not in", at, key_at), _COMPARISON
-        if op == "not" and isinstance(inner, Gather) and inner.how == "seen":
-            if (wanted := _equal_to(inner.keys.where, TOKEN)) is not None:
-                return f"{part(wanted, _COMPARISON + 1)} not in {self._visible(at)}", _COMPARISON
         if op == "not":
-            return f"not {part(args[0], _ATOM)}", _BINDING[op]
+            return self._negated(args[0], at, key_at)
         if op == "in":
-            return self._member(expr, "in", at, key_at), _COMPARISON
+            return self._among(expr, "in", at, key_at), _COMPARISON
         if op in ("number", "name", "rank"):
             rest = [part(each) for each in args[1:] if op == "rank" or each != Const("")]
             rest = [self._constant("ORDER", rest, "[]")] if op == "rank" else rest
@@ -178,14 +115,29 @@ class _Printer:
         first = part(args[0], binding + (binding == _COMPARISON))
         return f" {op} ".join([first, *(part(each, binding + 1) for each in args[1:])]), binding
 
-    def _member(self, expr: Op, word: str, at: str, key_at: str) -> str:
+    def _negated(self, expr: Expr, at: str, key_at: str) -> tuple[str, int]:
+        if isinstance(expr, Op) and expr.op == "in":
+            return self._among(expr, "not in", at, key_at), _COMPARISON
+        if (wanted := sought(expr)) is not None:
+            name = self.text(wanted, at, key_at, _COMPARISON + 1)
+            return f"{name} not in {self._visible(at)}", _COMPARISON
+        return f"not {self.text(expr, at, key_at, _ATOM)}", _BINDING["not"]
+
+    def _members(self, expr: Op, at: str, wrapped: bool = False) -> str:
+        texts = [self.text(each, at) for each in expr.args]
+        pairs = [f"({name}, {test})" for name, test in zip(texts[::2], texts[1::2], strict=False)]
+        inside = "".join(f"\n    {pair}," for pair in pairs) + "\n" if wrapped else ", ".join(pairs)
+        text = f"[each for each, holds in [{inside}] if holds]"
+        return text if expr.args[-1] == Const(()) else f"{text} or {texts[-1]}"
+
+    def _among(self, expr: Op, word: str, at: str, key_at: str) -> str:
         names = self._constant("NAMES", [self.text(each) for each in expr.args[1:]], "{}")
         return f"{self.text(expr.args[0], at, key_at, _COMPARISON + 1)} {word} {names}"
 
     def _gather(self, expr: Gather, at: str, index: str, wrapped: bool = False) -> str:
         where, by = expr.keys.where, expr.keys.by
         visible = self._visible(at)
-        if expr.value is None and (wanted := _equal_to(where, TOKEN)) is not None:
+        if expr.value is None and (wanted := equal_to(where, TOKEN)) is not None:
             text = self.text(wanted, at, index, _COMPARISON + 1)
             return f"{visible}.count({text})" if expr.how == "count" else f"{text} in {visible}"
         if expr.how == "pick" and (direct := self._direct(expr, at, index)):
@@ -211,7 +163,7 @@ class _Printer:
 
     def _direct(self, expr: Gather, at: str, index: str) -> str | None:
         """A pick at a fixed offset, or at a fixed position, needs no loop."""
-        place, value = _equal_to(expr.keys.where, POSITION), expr.value
+        place, value = equal_to(expr.keys.where, POSITION), expr.value
         if value is None or expr.keys.by is not None:
             return None
         if isinstance(place, Const) and isinstance(place.value, int) and place.value >= 0:
@@ -251,18 +203,26 @@ class _Printer:
             name = self._names[text] = f"{stem}_{taken + 1}" if taken else stem
             lines = ["   "]
             for item in items:
-                lines += ["   "] * (len(lines[-1]) + len(item) > _WIDTH and lines[-1] != "   ")
+                if len(lines[-1]) + len(item) > _WIDTH and lines[-1].strip():
+                    lines.append("   ")
                 lines[-1] += f" {item},"
             self.constants[name] = "\n".join([f"{name} = {brackets[0]}", *lines, brackets[1]])
         return self._names[text]
 
 
-def _equal_to(where: Expr, of: Expr) -> Expr | None:
+def equal_to(where: Expr, of: Expr) -> Expr | None:
     """If the whole condition is that the key's `of` equals something at the query, that."""
     if len(conjuncts(where)) == 1 and isinstance(where, Op) and where.op == "==":
         left, right = where.args
         if left == key(of) and not right.reads_key:
             return right
+    return None
+
+
+def sought(expr: Expr) -> Expr | None:
+    """If the expression says whether some token was seen, that token."""
+    if isinstance(expr, Gather) and expr.how == "seen":
+        return equal_to(expr.keys.where, TOKEN)
     return None
 
 

@@ -15,9 +15,10 @@ from torch import Tensor
 from circuits import files
 from circuits.data import Data
 from circuits.errors import CircuitsError
-from circuits.program import printer
+from circuits.program import listing
 from circuits.program.interpreter import NONE, Codes, Interpreter
-from circuits.program.syntax import NAME, SET, Expr, Variable, require_plain
+from circuits.program.syntax import NAME, SET, Expr, require_plain
+from circuits.program.variables import Variable
 from circuits.sites import Site
 from circuits.tree import Node
 
@@ -50,7 +51,7 @@ class Program(Node, kind="program"):
         for name, times in Counter(each.name for each in self.variables).items():
             if times > 1:
                 raise CircuitsError(f"Two different variables are called {name}.")
-            if name in printer.RESERVED or name in "ijk" or name.isupper():
+            if name in listing.RESERVED or name in "ijk" or name.isupper():
                 raise CircuitsError(f"A printed program needs the name {name}. Choose another.")
         if self.mlps is not None:
             object.__setattr__(self, "mlps", tuple(str(Site.parse(each)) for each in self.mlps))
@@ -62,7 +63,7 @@ class Program(Node, kind="program"):
 
     def source(self) -> str:
         """A Python module whose `answers(tokens)` gives what this program's does."""
-        return printer.source(self.answer, self.ahead, self.otherwise, self.mlps or ())
+        return listing.source(self.answer, self.ahead, self.otherwise, self.mlps or ())
 
     __str__ = __repr__ = source
 

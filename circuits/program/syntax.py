@@ -1,27 +1,20 @@
 """The expressions of a program. Each has one value at every position of an input."""
 
-import dataclasses
-import keyword
 import math
-import re
-from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from circuits.errors import CircuitsError
-from circuits.sites import Site, parse_head
 from circuits.tree import Node
 
 Value = str | int | float | tuple[str, ...] | None
 """A name, a number, a set of names in sorted order, or None for nothing."""
-Tree = TypeVar("Tree", bound=Node)
 
 NAME, NUMBER, TRUTH, SET = "name", "number", "truth", "set"
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 ORDERS = ("all", "first", "last", "smallest", "largest")
-EMBED = "embed"
-_GIVES = {"token": NAME, "name": NAME, "true": TRUTH, "in": TRUTH}
+_GIVES = {"token": NAME, "name": NAME, "true": TRUTH, "in": TRUTH, "members": SET}
 _GIVES |= dict.fromkeys(("position", "number", "rank", "+", "-", "*", "%"), NUMBER)
 _GIVES |= dict.fromkeys((*COMPARISONS, "and", "or", "not"), TRUTH)
 _NEEDS = dict.fromkeys(("+", "-", "*", "%", "<", "<=", ">", ">="), (NUMBER, TRUTH))
@@ -56,17 +49,21 @@ class Expr(Node):
         return tuple(dict.fromkeys(each for part in self.parts for each in part.below()))
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, type(self)) or hash(self) != hash(other):
+        if not isinstance(other, type(self)):
             return False
-        return self is other or self._fields() == other._fields()
+        return self._hash == other._hash and self._values == other._values
 
     def __hash__(self) -> int:
         return self._hash
 
     @cached_property
+    def _values(self) -> tuple[Any, ...]:
+        return tuple(self._fields().values())
+
+    @cached_property
     def _hash(self) -> int:
         """Kept, since expressions are the keys of every cache and a tree is slow to hash."""
-        return hash(tuple(self._fields().values()))
+        return hash(self._values)
 
     def __getstate__(self) -> dict[str, Any]:
         return self._fields()  # Without the hash, which differs between processes.
@@ -150,7 +147,9 @@ class Const(Expr, kind="program.constant"):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Op(Expr, kind="program.operation"):
-    """`if` takes a condition and two values; `in` and `rank` a name, and then constants."""
+    """`if` takes a condition and two values; `in` and `rank` a name, and then constants; and
+    `members` an output and its condition in turn, and last the set that stands for an empty one.
+    """
 
     op: str
     args: tuple[Expr, ...] = ()
@@ -168,6 +167,8 @@ class Op(Expr, kind="program.operation"):
             raise CircuitsError(f"A {types[0]} never equals a {types[1]}: {self}.")
         if self.op == "if" and (types[0] != TRUTH or types[1] != types[2]):
             raise CircuitsError("A choice needs a condition and two values of one type.")
+        if self.op == "members" and set(types[1:-1:2]) != {TRUTH}:
+            raise CircuitsError("A set needs at least one output, and a condition for each.")
         if self.op == "name" and types[0] not in (NUMBER, TRUTH):
             raise CircuitsError(f"name(...) takes a number, not a {types[0]}.")
         if self.op == "%" and not (isinstance(self.args[1], Const) and self.args[1].value):
@@ -277,59 +278,6 @@ class Gather(Expr, kind="program.gather"):
         return tuple(e for e in (self.keys.where, self.keys.by, self.value) if e is not None)
 
 
-@dataclass(frozen=True, repr=False)
-class Attention(Node, kind="program.attention"):
-    """From the `queries`, the head attends to its `keys`: evenly, or in proportion to `weights`."""
-
-    head: str
-    keys: Keys = Keys()  # noqa: RUF009
-    queries: Expr = TRUE
-    weights: Expr | None = None
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "head", str(Site(*parse_head(self.head))))
-        if require_plain(self.queries, "`queries`").type != TRUTH:
-            raise CircuitsError(f"Queries are chosen by a condition, not a {self.queries.type}.")
-
-    def __str__(self) -> str:
-        start = "" if self.queries == TRUE else f"where {self.queries}, "
-        weighted = "" if self.weights is None else ", with fitted weights"
-        return f"{start}{self.head} attends to {self.keys}{weighted}"
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Variable(Expr, kind="program.variable"):
-    """A named expression, and the claim that the model computes it at `sites`.
-
-    `attention` says how the heads among those attend. A `route` holds (sender, place, receiver)
-    edges, as in `circuits.routes`, by which the value reaches them.
-    """
-
-    name: str
-    expr: Expr
-    sites: tuple[str, ...] = ()
-    attention: tuple[Attention, ...] = ()
-    route: tuple[tuple[str, str, str], ...] = ()
-
-    def __post_init__(self) -> None:
-        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", self.name) or keyword.iskeyword(self.name):
-            raise CircuitsError(f"A variable needs a plain Python name, not {self.name!r}.")
-        require_plain(self.expr, f"The variable {self.name}")
-        object.__setattr__(self, "sites", tuple(map(_site, self.sites)))
-        route = tuple((_site(sender), place, _site(to)) for sender, place, to in self.route)
-        object.__setattr__(self, "route", route)
-        if strays := [each.head for each in self.attention if each.head not in self.sites]:
-            raise CircuitsError(f"{self.name} says how {strays[0]} attends, but is not there.")
-
-    @property
-    def type(self) -> str:
-        return self.expr.type
-
-    @property
-    def parts(self) -> tuple[Expr, ...]:
-        return (self.expr,)
-
-
 def as_expr(value: Any) -> Expr:
     if isinstance(value, Expr):
         return value
@@ -363,41 +311,8 @@ def conjuncts(condition: Expr) -> tuple[Expr, ...]:
     return () if condition == TRUE else _operands("and", condition)
 
 
-def branches(expr: Expr) -> Iterator[tuple[Expr | None, Expr]]:
-    """A chain of choices as (condition, value), and last (None, the default)."""
-    while isinstance(expr, Op) and expr.op == "if":
-        yield expr.args[0], expr.args[1]
-        expr = expr.args[2]
-    yield None, expr
-
-
-def rewrite(tree: Tree, change: Callable[[Any, Any], Any]) -> Tree:
-    """From the leaves up, replace each node by `change(as it was, with its parts replaced)`."""
-    done: dict[Node, Node] = {}
-
-    def visit(node: Any) -> Any:
-        if isinstance(node, tuple):
-            return tuple(map(visit, node))
-        if not isinstance(node, Node):
-            return node
-        if node not in done:
-            fields = {name: visit(value) for name, value in node._fields().items()}
-            done[node] = change(node, dataclasses.replace(node, **fields))  # type: ignore[type-var]
-        return done[node]
-
-    return visit(tree)
-
-
-def substitute(tree: Tree, replacements: Mapping[Any, Any]) -> Tree:
-    return rewrite(tree, lambda old, new: replacements.get(old, new))
-
-
 def _operands(op: str, expr: Expr) -> tuple[Expr, ...]:
     return expr.args if isinstance(expr, Op) and expr.op == op else (expr,)
-
-
-def _site(name: str) -> str:
-    return name if name == EMBED else str(Site.parse(name))
 
 
 def _type_of(value: Any) -> str:

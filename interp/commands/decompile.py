@@ -9,7 +9,7 @@ def decompile(
     model: shared.Model,
     data: shared.DataFile = None,
     out: shared.ReportFolder = None,
-    minutes: Annotated[float, Option(help="Stop searching after about this long.")] = 10,
+    minutes: Annotated[float, Option(help="Stop searching after about this long.")] = 2,
     task_file: shared.TaskFile = None,
     seed: shared.Seed = 0,
     device: shared.Device = "cpu",

@@ -1,6 +1,5 @@
 """From weights to a program, with its evidence, as a report."""
 
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -39,7 +38,7 @@ def decompile(
     model: Model,
     task: Task,
     name: str = "a model",
-    minutes: float | int = 10,
+    minutes: float | int = 2,
     seed: int = 0,
     about: Mapping[str, Any] | None = None,
 ) -> Report:
@@ -51,11 +50,10 @@ def decompile(
     ('faithful', 243, 0)
     """
     check_fit(model, task, "Cannot decompile")
-    start = time.monotonic()
     drawn = min(_MOST_DRAWN, max(_FEWEST_DRAWN, _DRAWN_TOKENS // task.n_positions))
     data = task.rows if isinstance(task, FileTask) else task.sample(drawn, seed)
     found = program.decompile(model, data, minutes=minutes, seed=seed)
-    counted = exact.count(model, task, found.program, minutes - (time.monotonic() - start) / 60)
+    counted = exact.count(model, task, found.program, hurried=found.out_of_time)
 
     notes = caveats(about or {})
     if not task.own_answers and (right := run(model, data[:_FEWEST_DRAWN]).input_accuracy) < _WORKS:

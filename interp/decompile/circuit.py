@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from circuits.plot import Diagram, Flow
 from circuits.program import POSITION, TOKEN, Expr, Program, Variable
-from circuits.program.language import is_head
-from circuits.program.syntax import EMBED, Gather
+from circuits.program.syntax import Gather
+from circuits.program.variables import EMBED, is_head
 from circuits.sites import Site
 from interp.explain.stage import listing
 

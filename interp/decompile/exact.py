@@ -17,10 +17,9 @@ from models.tasks.file import FileTask
 
 _QUICK_TOKENS = 20_000_000  # of all inputs together, to run the model on each
 _FEW_TOKENS = 1_000_000
-_MINUTES = 1.0  # that a count which is not of few tokens may take
 
 
-def count(model: Model, task: Task, program: Program, minutes: float) -> dict[str, Any] | str:
+def count(model: Model, task: Task, program: Program, hurried: bool) -> dict[str, Any] | str:
     """Over every input of the task; or why there is no such count."""
     if isinstance(task, FileTask):
         return "a file does not say which other inputs there are"
@@ -30,8 +29,8 @@ def count(model: Model, task: Task, program: Program, minutes: float) -> dict[st
         tokens = space.n_words * space.width
         if tokens > _QUICK_TOKENS and not labelled.order_free:
             return "there are too many inputs to list, and bounds need answers that ignore order"
-        if minutes < (_MINUTES if tokens > _FEW_TOKENS else 0):
-            return "too little of the time budget was left"
+        if hurried:
+            return "the time ran out"
         found = verify.exhaustive(model, labelled, bounds=tokens > _FEW_TOKENS)
     except CircuitsError as error:
         return str(error).split(" A search can")[0].rstrip(".")
@@ -75,10 +74,8 @@ class _Relabelled:
             codes = codes.gather(1, data.answer_column[:, None])
         scored = data.answered.view(codes.shape)
         distinct, index = codes[scored].unique(return_inverse=True)
-        said, outputs = (
-            [values.codes.decode(code) for code in distinct.tolist()],
-            self.vocab.outputs,
-        )
+        said = [values.codes.decode(code) for code in distinct.tolist()]
+        outputs = self.vocab.outputs
         if self.program.answer.type == SET:
             each = torch.tensor([[name in its for name in outputs] for its in said])
             answers = torch.full((*codes.shape, len(outputs)), targets.NO_ANSWER, dtype=torch.int8)

@@ -7,9 +7,9 @@ from circuits import Data
 from circuits.model import Model
 from circuits.program import Decompiled, Program, forcing
 from circuits.program.evidence import FORCING, INTERCHANGE, MATCH
-from circuits.program.printer import site_comment
+from circuits.program.listing import site_comment
 from circuits.program.sample import Sample
-from circuits.program.syntax import EMBED
+from circuits.program.variables import EMBED
 from circuits.table import describe_method, percent
 from interp.decompile.circuit import diagram
 from interp.explain.stage import listing
@@ -23,15 +23,14 @@ def sections(found: Decompiled, model: Model, data: Data) -> list[Block]:
     sample, program = Sample.of(model, data), found.program
     circuit = diagram(program)
     drawn = figure("diagram", circuit, width=_WIDTH) if circuit.flows else None
-    return [
+    made = [
         section("The program", code(program.source(), beside=drawn)),
         section("The evidence", *_evidence(found, sample)),
         section("An example, through every variable", *_trace(program, sample)),
-        *(
-            [section("Where it differs from the model", *_differences(found))]
-            * bool(found.evidence.differences)
-        ),
     ]
+    if found.evidence.differences:
+        made.append(section("Where it differs from the model", *_differences(found)))
+    return made
 
 
 def _evidence(found: Decompiled, sample: Sample) -> Iterator[str | Block]:
@@ -65,7 +64,9 @@ def _evidence(found: Decompiled, sample: Sample) -> Iterator[str | Block]:
         for p in forcing.parts(sample)
         if p not in idle
     ]
-    yield table([*rows, *[{"part": listing(idle), "under forcing": "ablated"}] * bool(idle)])
+    if idle:
+        rows.append({"part": listing(idle), "under forcing": "ablated"})
+    yield table(rows)
 
 
 def _forced(part: str, program: Program) -> str:
@@ -89,7 +90,7 @@ def _trace(program: Program, sample: Sample) -> Iterator[str | Block]:
         rows.append(
             cells | ({"the model": _text(theirs)} if scored else {"answer": "", "the model": ""})
         )
-    cut = f" These are its last {_LONGEST_TRACE} positions." * (len(rows) > _LONGEST_TRACE)
+    cut = f" These are its last {_LONGEST_TRACE} positions." if rows[_LONGEST_TRACE:] else ""
     yield f"Answers are shown where they are scored; a dash is None.{cut}"
     yield table(rows[-_LONGEST_TRACE:])
 

@@ -37,9 +37,10 @@ def findings(found: Decompiled, exact: Mapping[str, Any] | str) -> list[str]:
     ]
     scores = [each.score for each in evidence.interchange.values() if each.score is not None]
     if scores:
+        least = "at least " if len(scores) > 1 else ""
         said.append(
             "Interchange: when a variable and its site get their values from another input, program "
-            f"and model change their answers alike in {'at least ' * (len(scores) > 1)}"
+            f"and model change their answers alike in {least}"
             f"{percent(min(scores))} of changes."
         )
     if evidence.failures:

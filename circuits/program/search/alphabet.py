@@ -53,7 +53,7 @@ class Alphabet:
 
     @cached_property
     def query_kinds(self) -> list[Expr]:
-        """Each special token, and the symbols between separators. A head may treat each its own way."""
+        """Each special token, and the symbols between separators: a head may tell them apart."""
         marks = [name for name in self.special if name != self.start]
         kinds = []
         for index in range(len(self.separators) + 1):
@@ -67,7 +67,7 @@ class Alphabet:
     @cached_property
     def sizes(self) -> list[Expr]:
         """Ways to order the symbols: as numbers, by id, or as the model's answers follow them."""
-        if len(self.symbols) < 3:
+        if len(self.symbols) < 4:
             return []
         if not any(math.isnan(as_number(name)) for name in self.symbols):
             order, found = sorted(self.symbols, key=as_number), [number(TOKEN)]

@@ -4,22 +4,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from circuits.program import forcing, interchange
-from circuits.program.evidence import INTERCHANGE
-from circuits.program.language import is_head
+from circuits.program.evidence import INTERCHANGE, PARTLY
 from circuits.program.program import Program
+from circuits.program.rewriting import substitute
 from circuits.program.sample import Sample
 from circuits.program.search import naming, sums
 from circuits.program.search.alphabet import Alphabet
 from circuits.program.search.clock import Clock
 from circuits.program.search.pool import Pool
 from circuits.program.search.selectors import token_weights
-from circuits.program.syntax import (
-    EMBED,
-    Attention,
-    Expr,
-    Variable,
-    substitute,
-)
+from circuits.program.syntax import Expr
+from circuits.program.variables import EMBED, Attention, Variable, is_head
 from circuits.sites import Site, heads, mlps
 
 _GOOD, _SLACK = 0.95, 0.03
@@ -43,8 +38,9 @@ class Grounding:
     def program(self, answer: Expr, pool: Pool, otherwise: str | None) -> Program:
         kept = tuple(each for each in self.needed if not is_head(each))
         draft = Program(answer, otherwise, self.trial.values.ahead, kept)
-        if self.clock.has_time():
-            draft = sums.by_head(draft, self.trial, self.reference, self.needed, self.seed)
+        if self.trial.agreement(draft.evaluate(self.trial.values)) < PARTLY / 2:
+            return naming.with_variables(draft, pool)  # No site would bear it out.
+        draft = sums.by_head(draft, self.trial, self.reference, self.needed, self.clock, self.seed)
         program = naming.with_variables(draft, pool)
         offered = {
             each.name: pool.get(naming.bare(each)) for each in program.variables if not each.route
@@ -117,7 +113,7 @@ class Grounding:
         return program
 
     def _with_attention(self, program: Program, rules: dict[str, dict[str, Attention]]) -> Program:
-        """State how a variable's heads attend, if forcing that does as well as forcing its value."""
+        """State how a variable's heads attend, if forcing that is as good as forcing its value."""
         done: set[str] = set()
         for name in self.clock.while_time(rules):
             sites, group = interchange.sharing(program, _named(program, name))

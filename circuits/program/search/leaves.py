@@ -10,14 +10,15 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from circuits.program.language import name, number
+from circuits.program.interpreter import classes
+from circuits.program.language import members, name, number
 from circuits.program.sample import Sample
-from circuits.program.search.pool import of_type
-from circuits.program.syntax import NAME, NUMBER, POSITION, TRUTH, Const, Expr, Gather, Lookup
+from circuits.program.search.pool import of_type, plus
+from circuits.program.syntax import NAME, NUMBER, POSITION, TRUE, TRUTH, Const, Expr, Gather, Lookup
 
 _MOST_CONSTANTS, _MOST_PAIRED = 32, 12
 _MOST_ENTRIES = {1: 200, 2: 64}
-_TABLES_KEPT = 3
+_TABLES_KEPT, _FEW_SETS = 3, 6
 
 
 def leaves(variables: Sequence[Expr], sample: Sample, cells: Bool[Tensor, "n pos"]) -> list[Expr]:
@@ -28,6 +29,26 @@ def leaves(variables: Sequence[Expr], sample: Sample, cells: Bool[Tensor, "n pos
     if found[0].type == NAME:
         found += [*of_type(variables, NAME), *_arithmetic(variables, sample, cells)]
     return found + _tables(variables, sample, cells)
+
+
+def by_output(
+    conditions: Sequence[Expr], holds: Bool[Tensor, "condition cell"], sample: Sample, cells: Tensor
+) -> list[Expr]:
+    """A set in which each output has its own condition, if the answers are many different sets."""
+    codes, index = sample.answers[cells].unique(return_inverse=True)
+    sets = [sample.codes.decode(code) for code in codes.tolist()]
+    if len(sets) <= _FEW_SETS:
+        return []
+    chosen, given = {}, torch.zeros(len(index), dtype=torch.bool)
+    for output in sorted({each for its in sets for each in its}):
+        member = torch.tensor([output in its for its in sets])[index]
+        wrong = (holds != member).sum(1)
+        if member.all():
+            chosen[output], given = TRUE, member
+        elif 2 * wrong[best := int(wrong.argmin())] < member.sum():
+            chosen[output], given = conditions[best], given | holds[best]
+    rest = sets[int(index[~given].mode().values)] if not given.all() else ()
+    return [members(chosen, rest)] if chosen else []
 
 
 def numeric_answers(sample: Sample, answers: Float[Tensor, "*any"]) -> tuple[str, Tensor]:
@@ -52,8 +73,7 @@ def _arithmetic(variables: Sequence[Expr], sample: Sample, cells: Tensor) -> Ite
     def shifted(total: Expr) -> Iterator[Expr]:
         gaps = wanted - sample.values(total)[cells]
         if len(gaps := gaps[~gaps.isnan()]):
-            shift = int(gaps.mode().values)
-            yield name(total + shift if shift > 0 else total - -shift if shift else total, prefix)
+            yield name(plus(total, int(gaps.mode().values)), prefix)
 
     for each in numbers:
         yield from shifted(each)
@@ -110,16 +130,12 @@ def fit_table(
     """The commonest answer for each value, and how many that gets right; None if it is too long."""
     codes, answers = sample.answers[cells].unique(return_inverse=True)
     columns = [sample.values(each)[cells].double().nan_to_num(torch.inf) for each in inputs]
-    joint = torch.zeros_like(answers)
-    for column in columns:
-        distinct, index = column.unique(return_inverse=True)
-        joint = joint * len(distinct) + index
-    distinct, joint = joint.unique(return_inverse=True)
-    if not 2 <= len(distinct) <= _MOST_ENTRIES[len(inputs)]:
+    joint = classes(*columns)
+    if not 2 <= (size := int(joint.max()) + 1) <= _MOST_ENTRIES[len(inputs)]:
         return None
-    votes = (joint * len(codes) + answers).bincount(minlength=len(distinct) * len(codes))
-    right, results = votes.view(len(distinct), -1).max(1)
-    example = torch.zeros_like(distinct).scatter(0, joint, torch.arange(len(joint)))
+    votes = (joint * len(codes) + answers).bincount(minlength=size * len(codes))
+    right, results = votes.view(size, -1).max(1)
+    example = joint.new_zeros(size).scatter(0, joint, torch.arange(len(joint)))
     default, decode = int(results.mode().values), sample.codes.decode
     entries = []
     for cell, result in zip(example.tolist(), results.tolist(), strict=True):

@@ -3,22 +3,12 @@
 from dataclasses import replace
 from itertools import count
 
-from circuits.program.printer import RESERVED
+from circuits.program.listing import RESERVED
 from circuits.program.program import Program
+from circuits.program.rewriting import rewrite
 from circuits.program.search.pool import Pool
-from circuits.program.syntax import (
-    EMBED,
-    POSITION,
-    TOKEN,
-    Const,
-    Expr,
-    Gather,
-    Op,
-    Variable,
-    conjuncts,
-    key,
-    rewrite,
-)
+from circuits.program.syntax import POSITION, TOKEN, Const, Expr, Gather, Lookup, Op, conjuncts, key
+from circuits.program.variables import EMBED, Variable
 
 
 def with_variables(program: Program, pool: Pool) -> Program:
@@ -48,12 +38,10 @@ def with_variables(program: Program, pool: Pool) -> Program:
         if isinstance(expr, Op) and top:  # A difference, a remainder, or a guard and its pick.
             guard = expr.args[:1] if expr.op == "if" else ()
             return Op(expr.op, (*guard, *(rebuilt(e, True) for e in expr.args[len(guard) :])))
-        field = {
-            "args" if isinstance(expr, Op) else "inputs": tuple(
-                visit(e, in_keys) for e in expr.parts
-            )
-        }
-        return replace(expr, **field) if expr.parts else expr  # type: ignore[type-var]
+        parts = tuple(visit(each, in_keys) for each in expr.parts)
+        if isinstance(expr, Lookup):
+            return replace(expr, inputs=parts)
+        return Op(expr.op, parts) if isinstance(expr, Op) else expr
 
     return replace(program, answer=visit(program.answer, False))
 

@@ -17,19 +17,21 @@ from circuits.program.search.clock import Clock
 from circuits.program.search.pool import (
     Offer,
     Pool,
+    alike,
     conditions,
     cost,
-    distinct_columns,
     of_type,
     size,
     with_differences,
 )
 from circuits.program.search.selectors import Fit, Queries
-from circuits.program.syntax import NAME, TOKEN, TRUE, TRUTH, Attention, Expr, Gather, Keys, Op, key
+from circuits.program.syntax import NAME, TOKEN, TRUE, TRUTH, Expr, Gather, Keys, Op, key
+from circuits.program.variables import Attention
 from circuits.sites import heads
 
 _QUERIES, _FEWEST_QUERIES, _KEYS = 600, 10, 4000
 _SHARP = 0.9  # overlap with one key, above which a head is not also taken to count
+_ALIKE = 1.0  # surcharges, for a head to be said to pick from two kinds of query
 _PASSED_ON = {NAME: 6, TRUTH: 24}  # variables that later layers may read
 _MOST_CONDITIONS, _MOST_READ, _EXPLAINS, _EXACT = 600, 3, 0.05, 0.9999
 
@@ -105,7 +107,10 @@ class _Layer:
         for fit in fits:
             single = (fit.chosen.sum(1) <= 1).float().mean() >= 0.95
             if single or _agree(tokens, fit.chosen):
-                for value in [*of_type(self.readable, NAME), *reads[: _MOST_READ * bool(single)]]:
+                for value in [
+                    *of_type(self.readable, NAME),
+                    *(reads[:_MOST_READ] if single else []),
+                ]:
                     if value not in map(TOKEN.eq, self.alphabet.named):
                         yield Gather("pick", fit.keys, value), fit.keys, fit.overlap
             if not single and fit.keys.order == "all" and fit.overlap >= fits[0].overlap - 0.2:
@@ -128,7 +133,9 @@ class _Layer:
         ranked = sorted(self.found[expr], key=lambda each: each[0])
         offer = Offer(ranked[0][0])
         for _, rule in ranked:
-            its = dict.fromkeys(r.queries for _, r in self.found[expr] if r.head == rule.head)
+            own = [(price, r.queries) for price, r in self.found[expr] if r.head == rule.head]
+            least = min(price for price, _ in own)
+            its = dict.fromkeys(kind for price, kind in own if price <= least + _ALIKE)
             everywhere = expr.how != "pick" or len(its) == len(self.kinds)
             queries = TRUE if everywhere else any_of(list(its))
             offer.attention.setdefault(rule.head, replace(rule, queries=queries))
@@ -142,10 +149,10 @@ class _Reader:
         self.cells, self.alphabet = _some(sample.data.unpadded, _KEYS), alphabet
         asked = conditions(list(earlier), sample, sample.data.unpadded, alphabet)
         ranked = sorted(asked, key=lambda each: cost(each, earlier))[:_MOST_CONDITIONS]
-        self.conditions, columns = distinct_columns(
-            ranked, [sample.values(each)[self.cells] for each in ranked]
-        )
-        self.columns = torch.stack(columns, 1).double()
+        self.conditions = [its[0] for its in alike(ranked, lambda e: sample.values(e)[self.cells])]
+        self.columns = torch.stack(
+            [sample.values(e)[self.cells] for e in self.conditions], 1
+        ).double()
         self.tokens = sample.data.tokens[self.cells]
         self.layered = len(earlier) > 1
 
@@ -172,7 +179,9 @@ class _Reader:
 
         def merit(columns: Tensor) -> Tensor:
             whole = _explained(columns - columns.mean(0), value)
-            return whole + self.layered * 2 * _explained(self._beyond_token(columns), left)
+            if not self.layered:
+                return whole
+            return whole + 2 * _explained(self._beyond_token(columns), left)
 
         merits = merit(self.columns).round(decimals=6)
         best = int(merits.argmax())

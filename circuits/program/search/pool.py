@@ -1,6 +1,6 @@
 """The candidate variables, and the simple conditions that can be asked of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import combinations
@@ -10,6 +10,7 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from circuits.program.language import number
+from circuits.program.rewriting import substitute
 from circuits.program.sample import Sample
 from circuits.program.search.alphabet import FEW, Alphabet
 from circuits.program.syntax import (
@@ -18,14 +19,13 @@ from circuits.program.syntax import (
     POSITION,
     TOKEN,
     TRUTH,
-    Attention,
     Const,
     Expr,
     Gather,
     Lookup,
     Op,
-    substitute,
 )
+from circuits.program.variables import Attention
 
 _MOST_THRESHOLDS, _MOST_PAIRED = 16, 8
 _COMMON = 0.02  # of the cells, for one of many names to be asked about
@@ -47,7 +47,12 @@ Pool = dict[Expr, Offer]
 
 @lru_cache(maxsize=100_000)
 def size(expr: Expr) -> float:
-    """How much there is to read. Large constants cost more, since they tend to fit one length."""
+    """How much there is to read."""
+    return _own_size(expr) + sum(map(size, expr.parts))
+
+
+def _own_size(expr: Expr) -> float:
+    """Large constants cost more, since they tend to fit one length."""
     if isinstance(expr, Const):
         return min(2.0, abs(expr.value) / 8) if isinstance(expr.value, int | float) else 0.0
     own = 1.0 if expr.parts and getattr(expr, "op", "") not in ("key", "number", "name") else 0.0
@@ -57,15 +62,14 @@ def size(expr: Expr) -> float:
         own += min(3.0, (len(expr.args) - 2) / 2)
     if isinstance(expr, Gather) and expr.keys.order != "all":
         own += 0.5
-    return own + sum(map(size, expr.parts))
+    return own
 
 
 def cost(expr: Expr, pool: Pool) -> float:
     """Each variable is paid for once, however often it is read."""
     if expr in pool:
         return pool[expr].surcharge + size(expr) / 4
-    used = read(expr, pool)
-    return _size_above(expr, pool) + sum(pool[each].surcharge + size(each) / 4 for each in used)
+    return _size_above(expr, pool) + sum(cost(each, pool) for each in read(expr, pool))
 
 
 def read(expr: Expr, pool: Pool) -> list[Expr]:
@@ -78,11 +82,18 @@ def read(expr: Expr, pool: Pool) -> list[Expr]:
 def _size_above(expr: Expr, pool: Pool) -> float:
     if expr in pool:
         return 0.0
-    return size(expr) + sum(_size_above(part, pool) - size(part) for part in expr.parts)
+    return _own_size(expr) + sum(_size_above(part, pool) for part in expr.parts)
 
 
 def of_type(variables: Sequence[Expr], type_: str) -> list[Expr]:
     return [each for each in variables if each.type == type_]
+
+
+def plus(expr: Expr, shift: int) -> Expr:
+    """As one would write it: `x - 1` rather than `x + -1`, and `x` rather than `x + 0`."""
+    if shift == 0:
+        return expr
+    return expr + shift if shift > 0 else expr - abs(shift)
 
 
 def with_differences(pool: Pool) -> Pool:
@@ -120,7 +131,7 @@ def conditions(
                 if few or times >= _COMMON * len(values) or name in (None, *alphabet.special):
                     yield from (each.eq(name), each.ne(name))
         elif each.type == NUMBER:
-            nearest = sorted(map(int, distinct.tolist()), key=abs)[:_MOST_THRESHOLDS]
+            nearest = sorted({0, *map(int, distinct.tolist())}, key=abs)[:_MOST_THRESHOLDS]
             for level in nearest[:4] if each == POSITION and not alphabet.fixed_length else nearest:
                 yield from (each.eq(level), each.ne(level))
                 if getattr(each, "op", "") != "%":
@@ -131,12 +142,11 @@ def conditions(
             yield from (number(one) < number(other), number(one) > number(other))
 
 
-def distinct_columns(
-    exprs: Sequence[Expr], columns: Sequence[Tensor]
-) -> tuple[list[Expr], list[Tensor]]:
-    """The first of each set of expressions that agree everywhere."""
-    first: dict[bytes, int] = {}
-    for index, column in enumerate(columns):
-        plain = column if column.dtype == torch.bool else column.nan_to_num(torch.inf)
-        first.setdefault(plain.contiguous().numpy().tobytes(), index)
-    return [exprs[i] for i in first.values()], [columns[i] for i in first.values()]
+def alike(exprs: Sequence[Expr], evaluate: Callable[[Expr], Tensor]) -> list[list[Expr]]:
+    """Groups of expressions that have the same values, each in the order given."""
+    groups: dict[bytes, list[Expr]] = {}
+    for each in exprs:
+        values = evaluate(each)
+        plain = values if values.dtype == torch.bool else values.nan_to_num(torch.inf)
+        groups.setdefault(plain.contiguous().numpy().tobytes(), []).append(each)
+    return list(groups.values())

@@ -12,16 +12,19 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor
 
+from circuits.program.interpreter import classes
 from circuits.program.language import choose
 from circuits.program.sample import Sample
 from circuits.program.search.alphabet import Alphabet
-from circuits.program.search.leaves import fit_table, leaves
-from circuits.program.search.pool import Pool, conditions, cost, distinct_columns, of_type
-from circuits.program.syntax import NAME, NUMBER, TRUTH, Const, Expr, Lookup
+from circuits.program.search.clock import Clock
+from circuits.program.search.leaves import by_output, fit_table, leaves
+from circuits.program.search.pool import Pool, alike, conditions, cost, of_type
+from circuits.program.syntax import NAME, NUMBER, SET, TOKEN, TRUTH, Const, Expr, Lookup
 
-_MOST_CELLS, _MOST_CONDITIONS, _MOST_LINES = 12_000, 2000, 10
+_MOST_CELLS, _MOST_CONDITIONS, _MOST_LINES = 20_000, 2000, 10
 _MOST_VARIABLES = {NAME: 24, NUMBER: 60, TRUTH: 80}
-_STARTS, _LEAVES, _BEAM, _DEPTH = 4, 4, 6, 3
+_CONSIDERED = 6  # times as many
+_STARTS, _LEAVES, _BEAM, _DEPTH, _REWORDINGS = 3, 4, 6, 3, 200
 
 Line = tuple[tuple[int, ...], int]
 """Conditions that must all hold, and a leaf, by their indices."""
@@ -37,31 +40,37 @@ class Readout:
         self.cells = cells = _thinned(sample.scored & rows[:, None])
         self._column, self._wanted = sample.values.at(cells), sample.answers[cells]
         ranked = sorted(pool, key=self._cost)
-        ranked = [e for t, most in _MOST_VARIABLES.items() for e in self._varied(ranked, t, most)]
+        ranked = [
+            e for t, most in _MOST_VARIABLES.items() for e in self._shortlist(ranked, t, most)
+        ]
         ranked.sort(key=self._cost)
 
         asked = sorted(conditions(ranked, sample, cells, alphabet), key=self._cost)
-        asked, columns = distinct_columns(asked, [self._column(each) for each in asked])
-        self.conditions = asked[:_MOST_CONDITIONS]
-        self.holds = torch.stack(columns[:_MOST_CONDITIONS])
+        self.wordings = alike(asked, self._column)[:_MOST_CONDITIONS]
+        """Conditions that hold at the same cells, the cheapest first."""
+        self.holds = torch.stack([self._column(its[0]) for its in self.wordings])
         self._holds = self.holds.float()
-        self.condition_costs = torch.tensor([self._cost(each) for each in self.conditions])
+        self.condition_costs = torch.tensor([self._cost(its[0]) for its in self.wordings])
 
         options = sorted(leaves(ranked, sample, cells), key=self._cost)
-        right = [self._column(each) == self._wanted for each in options]
-        self.leaves, right = distinct_columns(options, right)
-        self.right = torch.stack(right)
+        if options[0].type == SET:
+            options += by_output([its[0] for its in self.wordings], self.holds, sample, cells)
+        self.leaves = [its[0] for its in alike(options, lambda e: self._column(e) == self._wanted)]
+        self.right = torch.stack([self._column(each) == self._wanted for each in self.leaves])
         self.leaf_costs = torch.tensor([self._cost(each) for each in self.leaves])
         self.price = max(1.0, 1e-4 * int(cells.sum()))
         """How many answers one more operation must mend."""
 
-    def fit(self) -> Expr:
+    def fit(self, clock: Clock) -> Expr:
         """The best of the lists that grow from the few most promising defaults."""
         merit = self.right.sum(1) - self.price * self.leaf_costs
         order = merit.argsort(descending=True, stable=True).tolist()
-        kinds = [[i for i in order if isinstance(self.leaves[i], k)][:1] for k in (Const, Lookup)]
+        constant = [i for i in order if isinstance(self.leaves[i], Const)][:1]
+        table = [i for i in order if isinstance(self.leaves[i], Lookup)][:1]
         plain = [i for i in order if not isinstance(self.leaves[i], Const | Lookup)][:_STARTS]
-        found = [self._expression(self._grown(start)) for start in (*kinds[0], *plain, *kinds[1])]
+        found = [self.leaves[order[0]]]
+        for start in clock.while_time([*constant, *plain, *table]):
+            found.append(self._expression(self._grown(start)))
         return min(found, key=self.loss)
 
     def loss(self, answer: Expr) -> float:
@@ -71,15 +80,22 @@ class Readout:
     def _cost(self, expr: Expr) -> float:
         return cost(expr, self.pool)
 
-    def _varied(self, ranked: Sequence[Expr], type_: str, most: int) -> list[Expr]:
-        some = of_type(ranked, type_)[: 2 * most]
-        some, columns = distinct_columns(some, [self._column(each) for each in some])
-        varies = [
-            bool((c.double().nan_to_num() != c.double().nan_to_num()[0]).any()) for c in columns
-        ]
-        return [each for each, yes in zip(some, varies, strict=True) if yes or not each.parts][
-            :most
-        ]
+    def _shortlist(self, ranked: Sequence[Expr], type_: str, most: int) -> list[Expr]:
+        """The cheapest variables of a type, and those that say most about the answers."""
+        some = of_type(ranked, type_)[: _CONSIDERED * most]
+        some = [its[0] for its in alike(some, self._column)]
+        merits = {each: self._telling(each) for each in some if len(some) > most}
+        telling = sorted(merits, key=lambda each: -merits[each])[: most // 2]
+        return list(dict.fromkeys([*some[: most - len(telling)], *telling]))
+
+    def _telling(self, variable: Expr) -> float:
+        """How many answers it is itself; or, with the token, predicts from the other cells."""
+        kinds = classes(self._column(variable), self._column(TOKEN))
+        answers = classes(self._wanted)
+        pairs = classes(kinds, answers)
+        alike, others = pairs.bincount()[pairs] - 1, kinds.bincount()[kinds] - 1
+        itself = (self._column(variable) == self._wanted).sum() if variable.type == NAME else 0
+        return round(max(float((alike / others.clamp(min=1)).sum()), float(itself)), 3)
 
     def _grown(self, default: int) -> list[Line]:
         lines: list[Line] = [((), default)]
@@ -142,13 +158,48 @@ class Readout:
             rest = self.cells.masked_scatter(self.cells, ~taken)
             if rest.any() and (refitted := fit_table(answer.inputs, self.sample, rest)):
                 answer = refitted[0]
-        for tests, leaf in reversed(lines[:-1]):
-            condition = reduce(and_, [self.conditions[each] for each in tests])
-            if getattr(condition, "op", "") in ("not", "!=") and getattr(answer, "op", "") != "if":
-                answer = choose(~condition, answer, self.leaves[leaf])  # It reads better.
-            else:
-                answer = choose(condition, self.leaves[leaf], answer)
-        return answer
+        results = [self.leaves[leaf] for _, leaf in lines[:-1]]
+        worded = [[self.wordings[each][0] for each in tests] for tests, _ in lines[:-1]]
+
+        def whole(line: int, place: int, wording: Expr) -> Expr:
+            changed = [list(each) for each in worded]
+            changed[line][place] = wording
+            return _chain(changed, results, answer)
+
+        # A variable is paid for once, so of conditions that do as well, prefer one that reuses it.
+        for line, (tests, _) in enumerate(lines[:-1]):
+            for place in range(len(tests)):
+                options = [e for i in self._as_good(lines, line, place) for e in self.wordings[i]]
+                now = worded[line][place]
+                most = self.loss(whole(line, place, now))
+                costs = {
+                    e: self._cost(whole(line, place, e)) for e in [now, *options[:_REWORDINGS]]
+                }
+                ranked = sorted(costs, key=costs.__getitem__)
+                best = next(e for e in ranked if self.loss(whole(line, place, e)) <= most)
+                worded[line][place] = best
+        return _chain(worded, results, answer)
+
+    def _as_good(self, lines: Sequence[Line], line: int, place: int) -> list[int]:
+        """The conditions that could stand at this place without more wrong answers."""
+        tests, leaf = lines[line]
+        reached = self.holds[[*tests[:place], *tests[place + 1 :]]].all(0)
+        for earlier, _ in lines[:line]:
+            reached &= ~self.holds[list(earlier)].all(0)
+        mends = self.right[leaf].float() - self._correct(lines[line + 1 :]).float()
+        gains = self._holds @ (reached * mends)
+        return (gains >= gains[tests[place]]).nonzero()[:, 0].tolist()
+
+
+def _chain(conditions: Sequence[Sequence[Expr]], results: Sequence[Expr], default: Expr) -> Expr:
+    answer = default
+    for tests, result in zip(reversed(conditions), reversed(results), strict=True):
+        condition = reduce(and_, tests)
+        if answer is default and getattr(condition, "op", "") in ("not", "!="):
+            answer = choose(~condition, default, result)  # It reads better.
+        else:
+            answer = choose(condition, result, answer)
+    return answer
 
 
 def _shorter(lines: Sequence[Line]) -> Iterator[list[Line]]:

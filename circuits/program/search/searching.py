@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, product
 
 import torch
 
 from circuits.program import evidence, interchange
 from circuits.program.interpreter import NONE
 from circuits.program.program import Program
+from circuits.program.rewriting import branches
 from circuits.program.sample import Sample
 from circuits.program.search import defaults, naming, pruning
 from circuits.program.search.alphabet import Alphabet
@@ -17,7 +18,8 @@ from circuits.program.search.grounding import Grounding
 from circuits.program.search.offers import offers
 from circuits.program.search.pool import Offer, Pool, cost, read
 from circuits.program.search.readout import Readout
-from circuits.program.syntax import NAME, TOKEN, Const, Expr, Variable, branches
+from circuits.program.syntax import NAME, TOKEN, Const, Expr
+from circuits.program.variables import Variable
 
 LONGEST = 3700  # characters of a printed program, which leaves room for a heading in 4,000
 ATTEMPTS = 4
@@ -92,9 +94,8 @@ class Search:
         sample, lengths = self.sample, self.sample.data.lengths
         shorter = lengths <= lengths.double().quantile(_SHORTER)
         every, whole, found = torch.ones_like(shorter), unseen | pool, {}
-        plans = [(pool, shorter), (pool, every), (whole, shorter), (whole, every)]
-        for offered, rows in plans[:: 2 if shorter.all() else 1]:
-            answer = Readout(offered, sample, rows, self.alphabet).fit()
+        for offered, rows in product((pool, whole), [every] if shorter.all() else [shorter, every]):
+            answer = Readout(offered, sample, rows, self.alphabet).fit(self.clock)
             wrong = float(sample.differs(sample.values(answer)).sum() / sample.scored.sum())
             found[answer] = self._match(answer) - wrong - _PER_SIZE * cost(answer, whole)
             if self._match(answer) >= _GOOD or not self.clock.has_time():
@@ -117,7 +118,8 @@ class Search:
         values = {each: torch.cat([run(named.get(each, each)) for run in runs]) for each in used}
         both.values = both.values.given(values)
         offered = {TOKEN: Offer(0.0)} | {each: pool[each] for each in used}
-        return Readout(offered, both, torch.ones(len(both), dtype=torch.bool), self.alphabet).fit()
+        every = torch.ones(len(both), dtype=torch.bool)
+        return Readout(offered, both, every, self.alphabet).fit(self.clock)
 
     def _otherwise(self, answer: Expr) -> str | None:
         """The commonest answer where the expression gives none, so that every position has one."""

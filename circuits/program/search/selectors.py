@@ -12,7 +12,7 @@ from circuits.program.interpreter import Cells
 from circuits.program.language import rank, table
 from circuits.program.sample import Sample
 from circuits.program.search.alphabet import FEW, Alphabet
-from circuits.program.search.pool import Pool, cost, distinct_columns, of_type
+from circuits.program.search.pool import Pool, alike, cost, of_type, plus
 from circuits.program.syntax import NAME, POSITION, TOKEN, TRUE, TRUTH, Expr, Gather, Keys, key
 
 _BEAM, _DEPTH, _BEST = 6, 3, 4
@@ -60,19 +60,10 @@ def tests(variables: Sequence[Expr], alphabet: Alphabet) -> list[Expr]:
     for name in alphabet.separators:
         found += [key(alphabet.after(name)), key(~alphabet.after(name))]
         mark = alphabet.place_of(name)
-        for shift in (
-            -1,
-            0,
-            1,
-        ):  # Mirrored about the separator, or as far from the start as from it.
-            found += [
-                here.eq(_plus(each, shift)) for each in (2 * mark - POSITION, POSITION - mark)
-            ]
+        mirrored, repeated = 2 * mark - POSITION, POSITION - mark
+        for shift in (-1, 0, 1):
+            found += [here.eq(plus(each, shift)) for each in (mirrored, repeated)]
     return found
-
-
-def _plus(expr: Expr, shift: int) -> Expr:
-    return expr + shift if shift > 0 else expr - -shift if shift else expr
 
 
 class Queries:
@@ -89,9 +80,9 @@ class Queries:
         self.sample, self.cells, self.alphabet, self.earlier = sample, cells, alphabet, earlier
         self.visible = sample.values.visible(cells)
         ordered = sorted(conditions, key=lambda each: cost(each, earlier))
-        masks = [sample.values.pairs(each, cells) & self.visible for each in ordered]
-        self.conditions, masks = distinct_columns(ordered, masks)
-        self.masks = torch.stack(masks, -1).float()
+        masks = {each: sample.values.pairs(each, cells) & self.visible for each in ordered}
+        self.conditions = [its[0] for its in alike(ordered, masks.__getitem__)]
+        self.masks = torch.stack([masks[each] for each in self.conditions], -1).float()
 
     def fits(self, pattern: Float[Tensor, "cell key"]) -> list[Fit]:
         """The best descriptions first; then any single place that gets notable attention."""
@@ -158,11 +149,10 @@ def token_weights(head: str, keys: Keys, sample: Sample, alphabet: Alphabet) -> 
     paired = len(alphabet.symbols) <= FEW
     kinds = tokens[cells.rows] + (len(names) * tokens[cells][:, None] if paired else 0)
     weights = _fitted(pattern, sample.values.select(keys, cells), kinds, int(kinds.max()) + 1)
-    entries = {
-        (names[kind // len(names)],) * paired + (names[kind % len(names)],): float(f"{weight:.3g}")
-        for kind, weight in enumerate(weights.tolist())
-        if weight
-    }
+    entries = {}
+    for kind in weights.nonzero()[:, 0].tolist():
+        at_query, at_key = (names[each] for each in divmod(kind, len(names)))
+        entries[(at_query, at_key) if paired else (at_key,)] = float(f"{weights[kind]:.3g}")
     return table([TOKEN, key(TOKEN)] if paired else [key(TOKEN)], entries, 1e-9)
 
 

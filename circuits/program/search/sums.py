@@ -8,23 +8,31 @@ from circuits import routes
 from circuits.program import interchange
 from circuits.program.evidence import INTERCHANGE
 from circuits.program.program import Program
+from circuits.program.rewriting import branches, substitute
 from circuits.program.sample import Sample
+from circuits.program.search.clock import Clock
 from circuits.program.search.leaves import numeric_answers
-from circuits.program.syntax import POSITION, Const, Expr, Op, Variable, branches, substitute
+from circuits.program.syntax import POSITION, Const, Expr, Op
+from circuits.program.variables import Variable
 from circuits.sites import heads
 
 _MOST_ROUTES = 26
 
 
 def by_head(
-    program: Program, trial: Sample, reference: Sample, needed: Sequence[str], seed: int
+    program: Program,
+    trial: Sample,
+    reference: Sample,
+    needed: Sequence[str],
+    clock: Clock,
+    seed: int,
 ) -> Program:
     """The sum regrouped, if one layer's heads share out its terms; else the program as it is."""
     default = list(branches(program.answer))[-1][1]
     sums = [each for each in default.below() if isinstance(each, Op) and each.op == "+"]
     if not sums or len(terms := [e for e in sums[-1].args if not isinstance(e, Const)]) < 2:
         return program
-    for layer in reversed(range(trial.model.cfg.n_layers)):
+    for layer in clock.while_time(reversed(range(trial.model.cfg.n_layers))):
         here = [each for each in heads(trial.model, layer) if each in needed]
         shares = {head: _shares(head, terms, reference, seed) for head in here}
         groups: dict[tuple[str, ...], list[Expr]] = {}
@@ -34,13 +42,12 @@ def by_head(
         if () in groups:
             continue
         made = []
-        numbers = {
-            term: n for n, term in enumerate((t for s in sorted(groups) for t in groups[s]), 1)
-        }
+        listed = [term for sites in sorted(groups) for term in groups[sites]]
+        names = {term: f"seen_{number}" for number, term in enumerate(listed, 1)}
         for number, sites in enumerate(sorted(groups), 1):
             its = groups[sites]
-            if len(terms) <= _MOST_ROUTES:
-                its = [_routed(term, f"seen_{numbers[term]}", sites, trial, seed) for term in its]
+            if len(terms) <= _MOST_ROUTES and clock.has_time():
+                its = [_routed(term, names[term], sites, trial, seed) for term in its]
             made.append(Variable(f"group_{number}", sum(its[1:], its[0]), sites))
         rest = [each for each in sums[-1].args if isinstance(each, Const)]
         return substitute(program, {sums[-1]: sum([*made[1:], *rest], made[0])})
