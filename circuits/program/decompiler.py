@@ -18,7 +18,7 @@ from circuits.program.search.searching import ATTEMPTS, Search
 from circuits.progress import progress
 from circuits.sites import heads
 
-FEWEST_INPUTS, MAX_HEADS, MAX_WORK, MAX_TOKENS, MAX_LENGTH = 20, 64, 500_000_000, 2000, 512
+FEWEST_INPUTS, MAX_HEADS, MAX_WORK, MAX_TOKENS, MAX_LENGTH = 8, 64, 1_000_000_000, 2000, 512
 _TESTED = 0.3  # of the distinct inputs
 _FITTED_TOKENS, _TESTED_TOKENS = 40_000, 20_000
 
@@ -94,6 +94,6 @@ def _check_size(sample: Sample) -> None:
             )
     if len(sample) < FEWEST_INPUTS:
         raise CircuitsError(
-            f"There are only {len(sample)} distinct inputs. A program is fitted on some and tested "
-            f"on others, which takes at least {FEWEST_INPUTS}; a few hundred are better."
+            f"Too few distinct inputs: {len(sample)}. A program is fitted on some and tested on "
+            f"others, which takes at least {FEWEST_INPUTS}; a few hundred are better."
         )

@@ -22,7 +22,7 @@ from circuits.table import describe_method, percent
 from circuits.targets import ANY_OF, SetTarget
 
 MATCH, FORCING, INTERCHANGE, PARTLY = 0.9, 0.9, 0.8, 0.5
-_RESISTS = 0.05  # of the inputs, lost by forcing one part alone
+FEWEST_TESTED = 6  # inputs, for a verdict of faithful
 _SHOWN = 10
 
 
@@ -54,6 +54,8 @@ class Evidence:
     def failures(self) -> list[str]:
         """A sentence for each test that was not passed."""
         found = []
+        if (n := self.method["n"]) < FEWEST_TESTED:
+            found.append(f"Too few distinct inputs: only {n} could be tested. Give more.")
         if self.match < MATCH:
             found.append(f"The match of {percent(self.match)} is below {percent(MATCH, 0)}.")
         if self.forcing < FORCING:
@@ -143,10 +145,7 @@ def measure(
     forced = forcing.kept(program, sample, edits)
     scores = interchange.scores(program, sample, seed)
 
-    resisting = []
-    if forced < FORCING and blame:
-        alone = {part: sample.agreement(sample.answer(its)) for part, its in edits.items()}
-        resisting = [part for part, kept in alone.items() if kept <= 1 - _RESISTS]
+    resisting = forcing.resisting(program, sample, edits) if forced < FORCING and blame else []
     for each in program.variables:
         if (score := scores[each.name].score) is not None and score < INTERCHANGE:
             resisting += each.sites or [receiver for _, _, receiver in each.route]

@@ -16,6 +16,7 @@ from circuits.sites import Site, heads, mlps
 
 _ROUNDS = 4
 _CELLS_FOR_A_MEAN = 20
+_RESISTS = 0.05  # of the inputs
 
 
 def parts(sample: Sample) -> list[str]:
@@ -75,6 +76,20 @@ def kept(program: Program, sample: Sample, made: Mapping[str, Sequence[Intervent
     return 1 - float(lost.double().mean())
 
 
+def resisting(
+    program: Program, sample: Sample, made: Mapping[str, Sequence[Intervention]]
+) -> list[str]:
+    """The parts whose own edit loses inputs; if none does, those whose sparing wins most back."""
+    alone = {part: sample.agreement(sample.answer(its)) for part, its in made.items()}
+    if found := [part for part in made if alone[part] <= 1 - _RESISTS]:
+        return found
+    spared = {
+        part: kept(program, sample, {other: its for other, its in made.items() if other != part})
+        for part in made
+    }
+    return [part for part in made if spared[part] > max(spared.values()) - _RESISTS / 2]
+
+
 def attending(rules: Sequence[Attention], sample: Sample, reference: Sample) -> list[Intervention]:
     """One head follows the first rule that gives a query a key, and is ablated where none does."""
     head = rules[0].head
@@ -127,9 +142,11 @@ def _means(
         torch.cat([reference.values(each)[cells], sample.values(each).flatten()])
         for each in (*holds, TOKEN, POSITION)
     ]
-    groups, joint = [classes(each) for each in inputs], classes(*inputs[:-1])
-    if holds and len(joint[:known].unique()) * _CELLS_FOR_A_MEAN <= known:
-        groups.append(joint)
+    groups = [classes(each) for each in inputs]
+    for other in inputs[-2:] if holds else ():  # Its effect may differ from value to value.
+        joint = classes(*inputs[:-2], other)
+        if len(joint[:known].unique()) * _CELLS_FOR_A_MEAN <= known:
+            groups.append(joint)
     effects = [left.new_zeros(int(each.max()) + 1, left.shape[1]) for each in groups]
     for _ in range(_ROUNDS):  # The inputs are correlated, so each is refitted to what is left.
         for group, effect in zip(groups, effects, strict=True):

@@ -12,6 +12,7 @@ from circuits.program.rewriting import branches
 from circuits.program.syntax import POSITION, Expr, Gather, Op
 from circuits.program.variables import Variable
 
+_WIDTH = 80  # within a function's body
 RESERVED = frozenset(HELPERS) | {"answer", "answers", "tokens", "cache", "isnan", "nan"}
 RESERVED |= {"each", "holds"}
 RESERVED |= {"any", "dict", "int", "len", "max", "min", "range", "set", "str", "sum"}
@@ -67,7 +68,10 @@ def _function(printer: Printer, variable: Variable, listed: set[Any], comment: s
     terms: Any = expr.args if isinstance(expr, Op) and expr.op == "+" else (expr,)
     lines = []
     if listed.issuperset(terms):
-        items = [f"    {printer.text(t.expr)},  # {t.name}: {site_comment(t)}" for t in terms]
+        items = []
+        for term in terms:
+            text, note = f"    {printer.text(term.expr)},", f"  # {term.name}: {site_comment(term)}"
+            items += [text + note] if len(text + note) <= _WIDTH else [f"  {note}", text]
         lines = ["return sum([", *items, "])"]
     else:
         for condition, value in branches(expr):

@@ -48,6 +48,8 @@ class Program(Node, kind="program"):
                 f"An answer is an output's name or a set of them, not a {self.answer.type}. "
                 "Use name(...) for a number, and choose(...) for a condition."
             )
+        if not isinstance(self.otherwise, str | None):
+            raise CircuitsError(f"`otherwise` is an output's name, not {self.otherwise!r}.")
         for name, times in Counter(each.name for each in self.variables).items():
             if times > 1:
                 raise CircuitsError(f"Two different variables are called {name}.")

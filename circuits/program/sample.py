@@ -120,11 +120,13 @@ class Sample:
         return float((~self.differs(answers).any(1)).double().mean())
 
     def read(self, *sites: str) -> list[Float[Tensor, "n pos d"]]:
-        """Unedited activations."""
+        """Unedited activations, in at least single precision."""
         parsed = [Site.parse(each) for each in sites]
         if missing := [each for each in parsed if each not in self._read]:
             found = run(self.model, self.data, read=missing).activations
-            self._read |= {each: found[str(each)] for each in missing}
+            for each in missing:
+                x = found[str(each)]
+                self._read[each] = x.to(torch.promote_types(x.dtype, torch.float32))
         return [self._read[each] for each in parsed]
 
     def live(self, site: str) -> Bool[Tensor, "n pos"]:

@@ -17,7 +17,8 @@ ORDERS = ("all", "first", "last", "smallest", "largest")
 _GIVES = {"token": NAME, "name": NAME, "true": TRUTH, "in": TRUTH, "members": SET}
 _GIVES |= dict.fromkeys(("position", "number", "rank", "+", "-", "*", "%"), NUMBER)
 _GIVES |= dict.fromkeys((*COMPARISONS, "and", "or", "not"), TRUTH)
-_NEEDS = dict.fromkeys(("+", "-", "*", "%", "<", "<=", ">", ">="), (NUMBER, TRUTH))
+_NEEDS: dict[str, tuple[str, ...]] = {}
+_NEEDS |= dict.fromkeys(("+", "-", "*", "%", "<", "<=", ">", ">="), (NUMBER, TRUTH))
 _NEEDS |= dict.fromkeys(("and", "or", "not"), (TRUTH,))
 _NEEDS |= dict.fromkeys(("number", "rank", "in"), (NAME,))
 
@@ -177,7 +178,7 @@ class Op(Expr, kind="program.operation"):
             require_plain(self.args[0], "key(...)")
 
     @cached_property
-    def type(self) -> str:  # type: ignore[override]
+    def type(self) -> str:
         return _GIVES.get(self.op) or self.args[-1].type
 
     @property

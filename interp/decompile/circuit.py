@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from circuits.plot import Diagram, Flow
 from circuits.program import POSITION, TOKEN, Expr, Program, Variable
-from circuits.program.syntax import Gather
+from circuits.program.syntax import Gather, conjuncts
 from circuits.program.variables import EMBED, is_head
 from circuits.sites import Site
 from interp.explain.stage import listing
@@ -36,11 +36,11 @@ def _inputs(variable: Variable) -> Iterator[tuple[str, Expr]]:
             yield ".v", gather.value
         if gather.keys.by is not None:
             yield ".k", gather.keys.by
-        tests = gather.keys.where
-        related = gather.how == "pick" or any(_reads(e) for e in _at_query(tests))
-        for each in (e for e in tests.below() if getattr(e, "op", "") == "key"):
-            yield ".k" if related else ".v", each.parts[0]
-        yield from ((".q", each) for each in _at_query(tests))
+        for test in conjuncts(gather.keys.where):
+            related = gather.how == "pick" or any(_reads(e) for e in _at_query(test))
+            for each in (e for e in test.below() if getattr(e, "op", "") == "key"):
+                yield ".k" if related else ".v", each.parts[0]
+            yield from ((".q", each) for each in _at_query(test))
     if not own:
         yield ".v", variable.expr
 

@@ -37,8 +37,8 @@ def _evidence(found: Decompiled, sample: Sample) -> Iterator[str | Block]:
     evidence, program = found.evidence, found.program
     yield (
         f"A faithful program needs a match of {percent(MATCH, 0)}, forcing at "
-        f"{percent(FORCING, 0)}, and {percent(INTERCHANGE, 0)} for every variable's interchange. It "
-        f"was fitted on {found.fitted_on:,} inputs and tested on others "
+        f"{percent(FORCING, 0)}, and {percent(INTERCHANGE, 0)} for every variable's interchange. "
+        f"It was fitted on {found.fitted_on:,} inputs and tested on others "
         f"({describe_method(evidence.method)})."
     )
     places = {each.name: site_comment(each) for each in program.variables}
@@ -56,7 +56,7 @@ def _evidence(found: Decompiled, sample: Sample) -> Iterator[str | Block]:
         yield table(rows, brief=True)
     yield (
         "Only swaps that change an answer count. For forcing, an ablated part keeps only what the "
-        "token and the position predict of it."
+        "token and the position predict."
     )
     idle = forcing.unused(program, sample)
     rows = [
@@ -83,7 +83,7 @@ def _trace(program: Program, sample: Sample) -> Iterator[str | Block]:
     kinds = [len(a[s].unique()) for a, s in zip(near.answers, near.scored, strict=True)]
     row = kinds.index(max(kinds))
     rows = []
-    for position, values in program.trace(near.names(row)).iterrows():
+    for position, values in enumerate(program.trace(near.names(row)).to_dict("records")):
         cells = {"i": str(position), **{name: _text(value) for name, value in values.items()}}
         scored = bool(near.scored[row, position])
         theirs = near.codes.decode(float(near.answers[row, position]))
@@ -92,7 +92,10 @@ def _trace(program: Program, sample: Sample) -> Iterator[str | Block]:
         )
     cut = f" These are its last {_LONGEST_TRACE} positions." if rows[_LONGEST_TRACE:] else ""
     yield f"Answers are shown where they are scored; a dash is None.{cut}"
-    yield table(rows[-_LONGEST_TRACE:])
+    rows = rows[-_LONGEST_TRACE:]
+    if len(rows[0]) > len(rows):  # The longer side runs down the page.
+        rows = [{"i": name, **{r["i"]: r[name] for r in rows}} for name in list(rows[0])[1:]]
+    yield table(rows)
 
 
 def _differences(found: Decompiled) -> Iterator[str | Block]:

@@ -3,15 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from circuits.program import Decompiled
+from circuits.program import Decompiled, Evidence, Program, forcing
+from circuits.program.evidence import MATCH
+from circuits.program.variables import is_head
 from circuits.table import percent
 from interp.explain.stage import listing
-
-_MEANING = {
-    "faithful": "the program gives the model's answers, and passes both tests of how they arise",
-    "partial": "the program gives many of the model's answers, but is not shown to be its algorithm",
-    "none": "no program was found that gives the model's answers; below is the closest",
-}
 
 
 def heading(found: Decompiled) -> str:
@@ -28,19 +24,19 @@ def heading(found: Decompiled) -> str:
 def findings(found: Decompiled, exact: Mapping[str, Any] | str) -> list[str]:
     evidence, (low, high) = found.evidence, found.evidence.interval
     said = [
-        f"Verdict: {evidence.verdict}. That is, {_MEANING[evidence.verdict]}.",
+        f"Verdict: {evidence.verdict}. That is, {_meaning(evidence)}.",
         f"Match: on {percent(evidence.match)} of {evidence.method['n']:,} inputs that the search "
         f"never saw, every answer of the program is the model's own (95% interval {percent(low)} "
         f"to {percent(high)}; {percent(evidence.answer_match)} of single answers).",
         f"Forcing: made to work as the program says, with the other parts ablated, the model keeps "
-        f"its answers on {percent(evidence.forcing)} of those inputs.",
+        f"its answers on {percent(evidence.forcing)} of those inputs.{_unstated(found.program)}",
     ]
     scores = [each.score for each in evidence.interchange.values() if each.score is not None]
     if scores:
-        least = "at least " if len(scores) > 1 else ""
+        least = "at least " if len(set(scores)) > 1 else ""
         said.append(
-            "Interchange: when a variable and its site get their values from another input, program "
-            f"and model change their answers alike in {least}"
+            "Interchange: when a variable and its site get their values from another input, "
+            f"program and model change their answers alike in {least}"
             f"{percent(min(scores))} of changes."
         )
     if evidence.failures:
@@ -58,3 +54,22 @@ def findings(found: Decompiled, exact: Mapping[str, Any] | str) -> list[str]:
         f"Exactly: program and model disagree on {exact['disagreements']:,} of all "
         f"{exact['inputs']:,} inputs {exact['method']['words']}.{near}{warning}",
     ]
+
+
+def _meaning(evidence: Evidence) -> str:
+    if evidence.verdict == "faithful":
+        return "the program gives the model's answers, and passes both tests of how they arise"
+    if evidence.verdict == "none":
+        return "no program was found that gives the model's answers; below is the closest"
+    if evidence.match < MATCH:
+        return "the program gives the model's answers on only some inputs"
+    return "the program gives the model's answers, but is not shown to be its algorithm"
+
+
+def _unstated(program: Program) -> str:
+    """Setting a head's output is a weaker test than forcing its attention, so it is said."""
+    sites = sorted({site for each in program.variables for site in each.sites if is_head(site)})
+    heads = [head for head in sites if not forcing.stated(program, head)]
+    if not heads:
+        return ""
+    return f" For {listing(heads)}, no attention is stated, so the output is what was forced."

@@ -39,7 +39,8 @@ def by_output(
     sets = [sample.codes.decode(code) for code in codes.tolist()]
     if len(sets) <= _FEW_SETS:
         return []
-    chosen, given = {}, torch.zeros(len(index), dtype=torch.bool)
+    chosen: dict[str, Expr] = {}
+    given = torch.zeros(len(index), dtype=torch.bool)
     for output in sorted({each for its in sets for each in its}):
         member = torch.tensor([output in its for its in sets])[index]
         wrong = (holds != member).sum(1)

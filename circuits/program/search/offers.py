@@ -93,7 +93,7 @@ class _Layer:
             for head, pattern, its in clock.while_time(
                 zip(self.heads, patterns, reads, strict=True)
             ):
-                fits = queries.fits(pattern[queries.cells])
+                fits = queries.fits(pattern[queries.cells].float())
                 for expr, keys, overlap in self._variables(fits, its, queries):
                     surcharge = 2 * (1 - overlap) + (head not in needed) + _unusual(expr)
                     self.found.setdefault(expr, []).append((surcharge, Attention(head, keys, kind)))
@@ -107,10 +107,8 @@ class _Layer:
         for fit in fits:
             single = (fit.chosen.sum(1) <= 1).float().mean() >= 0.95
             if single or _agree(tokens, fit.chosen):
-                for value in [
-                    *of_type(self.readable, NAME),
-                    *(reads[:_MOST_READ] if single else []),
-                ]:
+                asked = reads[:_MOST_READ] if single else []
+                for value in [*of_type(self.readable, NAME), *asked]:
                     if value not in map(TOKEN.eq, self.alphabet.named):
                         yield Gather("pick", fit.keys, value), fit.keys, fit.overlap
             if not single and fit.keys.order == "all" and fit.overlap >= fits[0].overlap - 0.2:
@@ -150,14 +148,13 @@ class _Reader:
         asked = conditions(list(earlier), sample, sample.data.unpadded, alphabet)
         ranked = sorted(asked, key=lambda each: cost(each, earlier))[:_MOST_CONDITIONS]
         self.conditions = [its[0] for its in alike(ranked, lambda e: sample.values(e)[self.cells])]
-        self.columns = torch.stack(
-            [sample.values(e)[self.cells] for e in self.conditions], 1
-        ).double()
+        columns = [sample.values(each)[self.cells] for each in self.conditions]
+        self.columns = torch.stack(columns, 1).double()
         self.tokens = sample.data.tokens[self.cells]
         self.layered = len(earlier) > 1
 
     def reads(self, values: Float[Tensor, "n pos d"]) -> list[Expr]:
-        """A value that is exactly one condition reads that alone. Any other reads each token too."""
+        """A value that is exactly one condition reads that alone; any other, each token too."""
         value = values[self.cells].double()
         value = value - value.mean(0)
         by_token = [TOKEN.eq(name) for name in self.alphabet.named if name != self.alphabet.start]
@@ -211,9 +208,10 @@ def _explained(columns: Float[Tensor, "cell c"], x: Float[Tensor, "cell d"]) -> 
 
 def _at_key(condition: Expr) -> Expr:
     """With `key` around the token alone, a count of it prints as `tokens.count`."""
-    if isinstance(condition, Op) and condition.op in ("==", "!=") and condition.args[0] == TOKEN:
-        if not condition.args[1].parts:
-            return Op(condition.op, (key(TOKEN), condition.args[1]))
+    if isinstance(condition, Op) and condition.op in ("==", "!="):
+        left, right = condition.args
+        if left == TOKEN and not right.parts:
+            return Op(condition.op, (key(TOKEN), right))
     return key(condition)
 
 

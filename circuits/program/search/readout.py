@@ -40,9 +40,7 @@ class Readout:
         self.cells = cells = _thinned(sample.scored & rows[:, None])
         self._column, self._wanted = sample.values.at(cells), sample.answers[cells]
         ranked = sorted(pool, key=self._cost)
-        ranked = [
-            e for t, most in _MOST_VARIABLES.items() for e in self._shortlist(ranked, t, most)
-        ]
+        ranked = [each for type_ in _MOST_VARIABLES for each in self._shortlist(ranked, type_)]
         ranked.sort(key=self._cost)
 
         asked = sorted(conditions(ranked, sample, cells, alphabet), key=self._cost)
@@ -80,8 +78,9 @@ class Readout:
     def _cost(self, expr: Expr) -> float:
         return cost(expr, self.pool)
 
-    def _shortlist(self, ranked: Sequence[Expr], type_: str, most: int) -> list[Expr]:
+    def _shortlist(self, ranked: Sequence[Expr], type_: str) -> list[Expr]:
         """The cheapest variables of a type, and those that say most about the answers."""
+        most = _MOST_VARIABLES[type_]
         some = of_type(ranked, type_)[: _CONSIDERED * most]
         some = [its[0] for its in alike(some, self._column)]
         merits = {each: self._telling(each) for each in some if len(some) > most}
@@ -172,9 +171,8 @@ class Readout:
                 options = [e for i in self._as_good(lines, line, place) for e in self.wordings[i]]
                 now = worded[line][place]
                 most = self.loss(whole(line, place, now))
-                costs = {
-                    e: self._cost(whole(line, place, e)) for e in [now, *options[:_REWORDINGS]]
-                }
+                options = [now, *options[:_REWORDINGS]]
+                costs = {each: self._cost(whole(line, place, each)) for each in options}
                 ranked = sorted(costs, key=costs.__getitem__)
                 best = next(e for e in ranked if self.loss(whole(line, place, e)) <= most)
                 worded[line][place] = best

@@ -90,7 +90,7 @@ class Search:
         return self.sample.agreement(self.sample.values(answer))
 
     def _answer(self, pool: Pool, unseen: Pool) -> Expr:
-        """From what the heads offer and the shorter inputs, unless more of either is clearly better."""
+        """From the heads' offers and the shorter inputs, unless more of either is better."""
         sample, lengths = self.sample, self.sample.data.lengths
         shorter = lengths <= lengths.double().quantile(_SHORTER)
         every, whole, found = torch.ones_like(shorter), unseen | pool, {}

@@ -143,7 +143,7 @@ class Queries:
 
 
 def token_weights(head: str, keys: Keys, sample: Sample, alphabet: Alphabet) -> Expr:
-    """How much the head prefers each token among its keys; by the query's token, if they are few."""
+    """How much the head prefers each token among its keys; with few tokens, by the query's."""
     cells, names = Cells.of(sample.live(head)), sample.vocab.tokens
     pattern, tokens = sample.read(f"{head}.pattern")[0][cells], sample.data.tokens
     paired = len(alphabet.symbols) <= FEW

@@ -1,0 +1,86 @@
+"""The table of docs/decompiling.md: `python -m benchmarks.programs MODEL… --out DIR`."""
+
+import json
+import os
+import runpy
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import models
+from circuits.program.sample import Sample
+from circuits.table import percent
+
+_HEADER = (
+    "Model | Verdict | Match | Long | Forcing | Interchange | Disagreements | Characters | s | GB"
+)
+
+
+def interp(*arguments: Any) -> float:
+    """Run a command in a process of its own, and give its peak memory in GB."""
+    command = [sys.executable, "-c", "from interp.cli import main; main()", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"interp {arguments[0]} failed on {arguments[1]}.")
+    return usage.ru_maxrss / 1e6
+
+
+def match_alone(source: Path, folder: Path, rows: Path) -> float:
+    """The match of `program.py`, run as a plain Python file."""
+    model, task = models.load(folder, data=rows)
+    sample, answers = Sample.of(model, task.sample(10**6)), runpy.run_path(str(source))["answers"]
+    alike = 0
+    for row in range(len(sample)):
+        ours = [tuple(e) if isinstance(e, list) else e for e in answers(sample.names(row))]
+        scored = sample.scored[row].nonzero()[:, 0].tolist()
+        alike += all(ours[i] == sample.codes.decode(float(sample.answers[row, i])) for i in scored)
+    return alike / len(sample)
+
+
+def row(source: Path, out: Path) -> list[str]:
+    arguments: list[Any] = [source]
+    if source.suffix == ".py":
+        arguments = [out / f"{source.stem}-model", "--task", source]
+        if not arguments[0].exists():
+            interp("train", source, "--out", arguments[0])
+    elif (source / "inputs.jsonl").exists():
+        arguments += ["--data", source / "inputs.jsonl"]
+    report, start = out / source.stem, time.perf_counter()
+    memory = interp("decompile", *arguments, "--out", report, "--overwrite")
+    seconds = time.perf_counter() - start
+
+    found, long = json.loads((report / "result.json").read_bytes()), source / "long.jsonl"
+    scores = [each["score"] for each in found["interchange"].values()]
+    return [
+        source.stem,
+        found["verdict"],
+        percent(found["match"]),
+        percent(match_alone(report / "program.py", source, long), 0) if long.exists() else "",
+        percent(found["forcing"]),
+        "untested" if None in scores or not scores else percent(min(scores)),
+        "{disagreements:,} of {inputs:,}".format(**found["exact"]) if found["exact"] else "",
+        f"{len(found['source']):,}",
+        f"{seconds:.0f}",
+        f"{memory:.1f}",
+    ]
+
+
+def main(
+    sources: Annotated[
+        list[Path], typer.Argument(help="Models, folders with inputs.jsonl, or tasks to train.")
+    ],
+    out: Annotated[Path, typer.Option(help="For the reports and the trained models.")],
+) -> None:
+    """Decompile each with the command's defaults, and print a Markdown table."""
+    print(f"| {_HEADER} |\n" + "|---" * (_HEADER.count("|") + 1) + "|")
+    for source in sources:
+        print(f"| {' | '.join(row(source, out))} |", flush=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)

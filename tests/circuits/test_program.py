@@ -1,0 +1,204 @@
+"""The language: the interpreter against the printed Python, which shares no code with it."""
+
+import ast
+import json
+import pickle
+import random
+from pathlib import Path
+
+import pytest
+
+from circuits import CircuitsError
+from circuits.program import (
+    POSITION,
+    TOKEN,
+    Program,
+    choose,
+    commonest,
+    count,
+    key,
+    members,
+    name,
+    number,
+    pick,
+    rank,
+    rarest,
+    seen,
+    table,
+    variable,
+)
+
+SAMPLE = Path(__file__).parents[1] / "samples" / "program-v1" / "program.json"
+NAMES = ["1", "2", "-3", "10", "a", "<sep>"]
+HOSTILE = ["'", '"""', "\\", "\n", "#x", "{0}", "'); raise SystemExit('", "None", "é\u2028"]
+
+
+def printed(program):
+    scope = {}
+    exec(program.source(), scope)
+    return scope["answers"]
+
+
+class Random:
+    """Well-typed expressions of every kind. With `keyed`, they may read a key."""
+
+    def __init__(self, seed, names):
+        self.rng, self.names, self.made = random.Random(seed), names, 0
+
+    def of(self, type_, depth, keyed=False):
+        if keyed and self.rng.random() < 0.4:
+            return key(self.of(type_, depth - 1))
+        leaves, others = getattr(self, type_)(lambda t: self.of(t, depth - 1, keyed), depth - 1)
+        expr = self.rng.choice(others if depth > 0 else leaves)()
+        if depth > 0 and not keyed and self.rng.random() < 0.4:
+            self.made += 1
+            return variable(f"v{self.made}", expr)
+        return expr
+
+    def some(self):
+        return self.rng.sample(self.names, self.rng.randint(1, len(self.names)))
+
+    def where(self, depth):
+        back = self.rng.randint(1, 2)
+        simple = [key(POSITION).eq(POSITION - back), key(POSITION).eq(back), key(TOKEN).eq(TOKEN)]
+        simple.append(key(TOKEN).eq(self.some()[0]))
+        return self.rng.choice([*simple, *(self.of("truth", depth + 1, True) for _ in range(3))])
+
+    def shared(self, type_, part, depth):
+        def picked():
+            order = self.rng.choice(["all", "first", "last", "smallest", "largest"])
+            by = self.of("number", depth) if order.endswith("est") else None
+            return pick(self.of(type_, depth), self.where(depth - 1), order, by)
+
+        return [picked, lambda: choose(part("truth"), part(type_), part(type_))]
+
+    def name(self, part, depth):
+        return [lambda: TOKEN], [
+            *self.shared("name", part, depth),
+            lambda: name(part("number"), self.rng.choice(["", "#"])),
+            lambda: commonest(self.of("name", depth), self.where(depth - 1)),
+            lambda: rarest(self.of("name", depth), self.where(depth - 1)),
+            lambda: table([part("name"), part("truth")], {(n, True): "t" for n in self.some()}),
+            lambda: table(part("number"), dict(enumerate(self.some())), "other"),
+        ]
+
+    def number(self, part, depth):
+        return [lambda: POSITION, lambda: number(TOKEN)], [
+            *self.shared("number", part, depth),
+            lambda: count(self.where(depth - 1)),
+            lambda: number(part("name")),
+            lambda: rank(part("name"), self.some()),
+            lambda: part("number") + part("truth"),
+            lambda: part("number") - part("number"),
+            lambda: -2 * part("number"),
+            lambda: part("number") % 3,
+        ]
+
+    def truth(self, part, depth):
+        return [lambda: TOKEN.among(*self.some()), lambda: POSITION > 1], [
+            *self.shared("truth", part, depth),
+            lambda: seen(self.where(depth - 1)),
+            lambda: part("name").eq(part("name")),
+            lambda: part("name").ne(None),
+            lambda: part("number").ne(part("number")),
+            lambda: part("number") <= part("number"),
+            lambda: part("truth") & part("truth"),
+            lambda: part("truth") | part("truth"),
+            lambda: ~part("truth"),
+        ]
+
+    def set(self, part, depth):
+        def each():
+            return members({n: part("truth") for n in self.some()}, self.some()[1:])
+
+        return [each], [each, lambda: choose(part("truth"), self.some(), part("set"))]
+
+
+@pytest.mark.parametrize("seeds", [range(30), pytest.param(range(30, 330), marks=pytest.mark.slow)])
+def test_the_printed_program_gives_the_interpreters_answers(seeds):
+    for seed in seeds:
+        names = HOSTILE if seed % 5 == 0 else NAMES
+        made = Random(seed, names)
+        answer = made.of("set" if seed % 4 == 0 else "name", 3)
+        otherwise = names[0] if seed % 4 == 1 else None
+        program = Program(answer, otherwise, ahead=seed % 3 == 0)
+        answers = printed(program)
+        for length in (0, 1, 4, 7):
+            tokens = made.rng.choices(names, k=length)
+            assert program.answers(tokens) == answers(tokens), (seed, tokens, program)
+
+
+def test_a_saved_program_comes_back_whole(tmp_path):
+    for seed in range(12):
+        program = Program(Random(seed, HOSTILE).of("name", 2))
+        program.save(tmp_path / "program.json")
+        assert Program.load(tmp_path / "program.json") == program
+        assert pickle.loads(pickle.dumps(program)).source() == program.source()
+
+
+def test_a_program_of_version_1_opens():
+    program = Program.load(SAMPLE)
+    assert program.answers(["BOS", "a", "c", "a", "ANS"])[-1] == "#2"
+    assert [each.sites for each in program.variables if each.sites] == [("L1H0",), ("L1H1",)]
+    assert all(each.route for each in program.variables if not each.sites)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"format_version": 2}, "format version 2"),
+        ({"answer": "token"}, "expression|Expr"),
+        ({"answer": {"kind": "program.operation", "op": "if", "args": []}}, "not a saved Program"),
+        ({"answer": {"kind": "program.operation", "op": "exec", "args": []}}, "no operation"),
+        ({"otherwise": 3}, "otherwise"),
+        ({"mlps": ["\nimport os"]}, "import os"),
+    ],
+)
+def test_a_damaged_file_is_refused(tmp_path, change, cause):
+    (tmp_path / "bad.json").write_text(json.dumps(json.loads(SAMPLE.read_text()) | change))
+    with pytest.raises(CircuitsError, match=cause):
+        Program.load(tmp_path / "bad.json")
+
+
+def test_induction_by_hand():
+    previous = variable("previous", pick(TOKEN, key(POSITION).eq(POSITION - 1)), at="L0H0")
+    after = variable("after", pick(TOKEN, key(previous).eq(TOKEN), "last"), at="L1H0")
+    program = Program(after, otherwise="?")
+    assert program.answers("abcacb") == [*"???bac"]
+    assert program.trace("aba").to_dict("list") == {
+        "token": [*"aba"],
+        "previous": [None, "a", "b"],
+        "after": [None, None, "b"],
+        "answer": [*"??b"],
+    }
+    assert "def previous(i):  # L0H0" in program.source()
+
+
+def test_names_stay_literals_and_only_the_standard_library_is_imported():
+    answer = table(variable("latest", pick(TOKEN, order="last")), dict.fromkeys(HOSTILE, "x"))
+    tree = ast.parse(Program(choose(number(TOKEN) > 1, HOSTILE[6], answer)).source())
+    assert {n.value for n in ast.walk(tree) if isinstance(n, ast.Constant)} >= set(HOSTILE)
+    assert {n.module for n in ast.walk(tree) if isinstance(n, ast.ImportFrom)} == {"math"}
+    assert not [n for n in ast.walk(tree) if isinstance(n, ast.Raise | ast.Import)]
+
+
+@pytest.mark.parametrize(
+    ("write", "cause"),
+    [
+        (lambda: TOKEN + 1, r"number\(token\)"),
+        (lambda: TOKEN.eq(3), "never equals"),
+        (lambda: seen(key(TOKEN).eq("a")) and TOKEN, "Use &"),
+        (lambda: Program(count()), r"Use name\(...\)"),
+        (lambda: Program(key(TOKEN)), "cannot hold key"),
+        (lambda: pick(TOKEN, order="largest"), "`by` goes with"),
+        (lambda: pick(TOKEN, TOKEN), "chosen by a condition"),
+        (lambda: variable("for", TOKEN), "plain Python name"),
+        (lambda: Program(variable("tokens", TOKEN)), "needs the name tokens"),
+        (lambda: Program(name(variable("n", POSITION) + variable("n", count()))), "Two different"),
+        (lambda: table(TOKEN, {"a": 1}), "does not"),
+        (lambda: Program(TOKEN).answers(["a", 2]), "names of tokens"),
+    ],
+)
+def test_a_mistake_is_named(write, cause):
+    with pytest.raises(CircuitsError, match=cause):
+        write()

@@ -1,0 +1,175 @@
+"""`interp decompile`: its files, its messages, and models that others trained."""
+
+import itertools
+import json
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from transformers import GPT2Config, GPT2LMHeadModel
+
+import models
+from circuits import run
+from circuits.program import TOKEN, Program, choose, count, key, name, seen
+from circuits.program.interchange import seen_symbol
+from interp.decompile import exact
+from interp.report import Report
+from models import logic
+
+NO_BUDGET = ("--minutes", "1000")  # So that a slow machine finds the same.
+
+
+@pytest.fixture
+def planted(tmp_path):
+    model, task = models.planted({"L1H0": "a", "L1H1": "bc"}, models.UniqueCount(3, 5), 2)
+    models.save(model, task, tmp_path / "planted")
+    return tmp_path / "planted"
+
+
+def groups_of(report):
+    variables = Program.from_json(report["program"]).variables
+    assert {seen_symbol(each.expr) for each in variables if each.route} == set("abcdefghij")
+    return {
+        each.sites[0]: sorted(filter(None, map(seen_symbol, each.below())))
+        for each in variables
+        if each.sites
+    }
+
+
+def match_by_hugging_face(answers, folder, rows):
+    """Of a stand-alone program, against a forward pass that uses none of our code."""
+    model = GPT2LMHeadModel.from_pretrained(folder).eval()
+    names, alike = (folder / "vocab.txt").read_text().splitlines(), []
+    for row in rows:
+        with torch.no_grad():
+            logits = model(torch.tensor([[*map(names.index, row["tokens"])]])).logits[0]
+        same = []
+        for ours, wanted, its in zip(answers(row["tokens"]), row["answers"], logits, strict=True):
+            if isinstance(wanted, list):
+                same.append(set(ours) == {names[i] for i in (its > 0).nonzero()[:, 0]})
+            elif wanted is not None:
+                same.append(ours == names[its.argmax()])
+        alike.append(all(same))
+    return sum(alike) / len(alike)
+
+
+def from_the_zoo(cli, folder):
+    """The report on the first 600 rows, and the program's match on the rest and on long ones."""
+    lines = (folder / "inputs.jsonl").read_text().splitlines()
+    Path("rows.jsonl").write_text("\n".join(lines[:600]))
+    done = cli("decompile", folder, "--data", "rows.jsonl", "--out", "out", "--json", *NO_BUDGET)
+    assert done.code == 0 and len(Path("out/program.py").read_text()) <= 4000, done.err
+    answers = runpy.run_path("out/program.py")["answers"]
+    return done.json, *(
+        match_by_hugging_face(answers, folder, map(json.loads, its))
+        for its in (lines[600:800], (folder / "long.jsonl").read_text().splitlines())
+    )
+
+
+def test_the_files_stand_alone_and_an_edited_program_is_kept(cli, planted):
+    done = cli("decompile", planted, "--out", "out", "--json", *NO_BUDGET)
+    assert (done.code, done.json["verdict"], done.json["match"]) == (0, "faithful", 1)
+    assert (done.json["exact"]["inputs"], done.json["exact"]["disagreements"]) == (243, 0)
+    assert Program.load("out/program.json").source() in Report.load("out")["source"]
+    use = "print(answers(['BOS', 'c', 'a', 'c', 'c', 'ANS'])[-1])"
+    code = Path("out/program.py").read_text() + use
+    assert subprocess.check_output([sys.executable, "-I", "-S", "-c", code]).strip() == b"#2"
+
+    Path("out/program.py").write_text(code)
+    again = cli("decompile", planted, "--out", "out")
+    assert again.code == 2 and "has been edited" in again.err
+    assert Path("out/program.py").read_text() == code
+
+
+def test_a_budget_that_runs_out_gives_the_best_so_far(cli, planted):
+    done = cli("decompile", planted, "--minutes", "1e-9", "--out", "out")
+    assert done.code == 0 and "The time ran out" in done.out
+    assert Report.load("out")["verdict"] != "faithful"
+    assert len(runpy.run_path("out/program.py")["answers"](["BOS", "a", "ANS"])) == 3
+
+
+def test_bad_input_gets_one_plain_message(cli, planted):
+    Path("few.jsonl").write_text('{"tokens": ["a", "b", "c", "a", "a"]}\n' * 50)
+    for arguments, cause in [
+        ((planted, "--data", "few.jsonl"), "Too few distinct inputs: 1."),
+        ((planted, "--minutes", "0"), "more than 0 minutes"),
+    ]:
+        done = cli("decompile", *arguments, "--out", "out")
+        assert done.code == 2 and cause in done.err and not Path("out").exists()
+
+
+def test_the_exact_count_is_that_of_brute_force(planted):
+    model, task = models.load(planted)
+    program = Program(name(1 + seen(key(TOKEN).eq("a")) + seen(key(TOKEN).eq("b")), "#"))
+    words = ["".join(word) for word in itertools.product("abc", repeat=5)]
+    theirs = [run(model, task.parse(word)).predictions[0] for word in words]
+    wrong = sum(
+        program.answers(["BOS", *word, "ANS"])[-1] != answer
+        for word, answer in zip(words, theirs, strict=True)
+    )
+    assert exact.count(model, task, program, hurried=False)["disagreements"] == wrong == 32
+
+
+def test_the_exact_count_takes_sets_at_every_position():
+    built = logic.compile("true", "ab", max_length=5, next_token={"a": "#a < 2", "EOS": "true"})
+    right = choose(count(key(TOKEN).eq("a")) < 2, {"a", "EOS"}, {"EOS"})
+    found = [
+        exact.count(built.model, built.task, Program(answer), hurried=False)["disagreements"]
+        for answer in (right, choose(TOKEN.eq("b"), {"a", "EOS"}, right))
+    ]
+    words = ["".join(word) for word in itertools.product("ab", repeat=5)]
+    assert found == [0, sum(word[: max(0, word.rfind("b"))].count("a") >= 2 for word in words)]
+
+
+@pytest.mark.slow
+def test_an_untrained_gpt2_with_odd_names_gets_a_page_that_keeps_them_as_text(cli, browser_page):
+    names = ["<script>alert(1)</script>", "'''", "a\\", "#", "{x}", "</pre>"]
+    torch.manual_seed(0)
+    config = GPT2Config(vocab_size=6, n_positions=12, n_embd=16, n_layer=1, n_head=2)
+    GPT2LMHeadModel(config).save_pretrained("odd")
+    Path("odd/vocab.txt").write_text("\n".join(names))
+    rows = [{"tokens": [names[i] for i in row]} for row in torch.randint(6, (60, 8))]
+    Path("rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    done = cli("decompile", "odd", "--data", "rows.jsonl", "--out", "out", *NO_BUDGET)
+    assert done.code == 0, done.err
+    assert set(runpy.run_path("out/program.py")["answers"](names)) <= set(names)
+
+    page, problems = browser_page
+    page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+    page.goto(Path("out/report.html").resolve().as_uri())
+    assert page.text_content("pre").strip() == Program.load("out/program.json").source().strip()
+    assert "nan" not in page.locator("td").all_text_contents() and not problems
+
+
+@pytest.mark.slow
+def test_the_two_counters_get_their_own_groups_and_routes(cli, released_source):
+    theirs = cli("decompile", released_source, "--out", "theirs", "--json", *NO_BUDGET).json
+    assert groups_of(theirs) == {"L1H0": ["b"], "L1H1": ["f"], "L1H2": [*"adgh"], "L1H3": [*"ceij"]}
+    assert (theirs["exact"]["inputs"], theirs["exact"]["disagreements"]) == (10**10, 10_471)
+
+    words = models.UniqueCount().sample(2000).tokens[:, 1:-1].tolist()
+    rows = [json.dumps({"tokens": ["abcdefghij"[i] for i in word]}) for word in words]
+    Path("rows.jsonl").write_text("\n".join(rows))  # With a file, nothing is enumerated.
+    ours = cli("decompile", "unique-count", "--data", "rows.jsonl", "--json", *NO_BUDGET).json
+    assert groups_of(ours)["L1H3"] == ["a"]
+    assert ours["verdict"] == theirs["verdict"] == "faithful"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "model",
+    "copy sort count most-frequent dyck-2 no-three-zeros ab-d-bc even-length".split(),  # noqa: SIM905
+)
+def test_a_program_holds_on_unseen_and_longer_inputs(cli, external, model):
+    report, short, long = from_the_zoo(cli, external / "zoo" / model)
+    assert min(report["match"], short, long) >= 0.9
+
+
+@pytest.mark.slow
+def test_a_model_that_resists_is_reported_with_its_true_match(cli, external):
+    report, short, _ = from_the_zoo(cli, external / "zoo/copy-early")
+    assert report["verdict"] == "none" and report["differences"]
+    assert abs(report["match"] - short) < 0.13  # Three standard errors of the two samples.
