@@ -14,6 +14,7 @@ import typer
 import models
 from circuits.program.sample import Sample
 from circuits.table import percent
+from models import logic
 
 _HEADER = (
     "Model | Verdict | Match | Long | Forcing | Interchange | Disagreements | Characters | s | GB"
@@ -48,6 +49,10 @@ def row(source: Path, out: Path) -> list[str]:
         arguments = [out / f"{source.stem}-model", "--task", source]
         if not arguments[0].exists():
             interp("train", source, "--out", arguments[0])
+    elif source.name in logic.examples.ALL:
+        built = logic.compile(*logic.examples.ALL[source.name], max_length=40, dtype="float64")
+        arguments = [out / f"{source.stem}-model"]
+        models.save(logic.disguise(built), built.task, arguments[0], overwrite=True)
     elif (source / "inputs.jsonl").exists():
         arguments += ["--data", source / "inputs.jsonl"]
     report, start = out / source.stem, time.perf_counter()
@@ -72,11 +77,11 @@ def row(source: Path, out: Path) -> list[str]:
 
 def main(
     sources: Annotated[
-        list[Path], typer.Argument(help="Models, folders with inputs.jsonl, or tasks to train.")
+        list[Path], typer.Argument(help="Models, tasks to train, or logic examples to compile.")
     ],
     out: Annotated[Path, typer.Option(help="For the reports and the trained models.")],
 ) -> None:
-    """Decompile each with the command's defaults, and print a Markdown table."""
+    """Decompile each, on its inputs.jsonl if it has one, and print a Markdown table."""
     print(f"| {_HEADER} |\n" + "|---" * (_HEADER.count("|") + 1) + "|")
     for source in sources:
         print(f"| {' | '.join(row(source, out))} |", flush=True)

@@ -8,6 +8,7 @@ from circuits import CircuitsError, files, program, run
 from circuits.model import Model
 from circuits.table import percent
 from interp.decompile import exact, sections, sentences
+from interp.decompile.circuit import diagram
 from interp.explain import caveats
 from interp.report import Report, fingerprint
 from interp.report.folder import RESULT
@@ -15,7 +16,7 @@ from models import Task
 from models.checkpoint import check_fit, describe
 from models.tasks.file import FileTask
 
-__all__ = ["decompile"]
+__all__ = ["decompile", "diagram"]
 
 SOURCE, TREE = "program.py", "program.json"
 _DRAWN_TOKENS, _FEWEST_DRAWN, _MOST_DRAWN = 100_000, 500, 5000

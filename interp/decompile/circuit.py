@@ -13,6 +13,12 @@ _LEGEND = "The arrows are what the program claims; the tests below say how far t
 
 
 def diagram(program: Program) -> Diagram:
+    """What a program claims about a model, for `plot.diagram`.
+
+    >>> latest = program.variable("latest", program.pick(TOKEN, order="last"), at="L0H1")
+    >>> [(flow.sender, flow.receiver) for flow in diagram(Program(latest)).flows]
+    [('embed', 'L0H1.v'), ('L0H1', 'logits')]
+    """
     flows: list[Flow] = []
     captions: dict[str, list[str]] = {}
     for each in program.variables:

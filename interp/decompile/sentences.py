@@ -1,10 +1,11 @@
 """What a decompilation found, in words that claim no more than was tested."""
 
 from collections.abc import Mapping
+from textwrap import shorten
 from typing import Any
 
 from circuits.program import Decompiled, Evidence, Program, forcing
-from circuits.program.evidence import MATCH
+from circuits.program.evidence import INTERCHANGE, MATCH
 from circuits.program.variables import is_head
 from circuits.table import percent
 from interp.explain.stage import listing
@@ -13,11 +14,14 @@ from interp.explain.stage import listing
 def heading(found: Decompiled) -> str:
     """The first lines of `program.py`, which may travel without its report."""
     evidence = found.evidence
+    doubted = [n for n, each in evidence.interchange.items() if (each.score or 0) < INTERCHANGE]
+    doubt = shorten(f"Swaps did not confirm {', '.join(doubted)}.", 90, placeholder=" and more.")
+    ending = f'{doubt}\n"""' if doubted else '"""'
     return (
         f'"""Decompiled from a transformer. Verdict: {evidence.verdict}.\n\n'
         f"It gives all the model's answers on {percent(evidence.match)} of "
         f"{evidence.method['n']:,} unseen inputs.\n"
-        'A comment names where the model is taken to compute that line.\n"""\n\n'
+        f"A comment names where the model is taken to compute that line.\n{ending}\n\n"
     )
 
 
