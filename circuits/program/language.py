@@ -74,7 +74,7 @@ def rank(name: Expr, order: Sequence[str]) -> Expr:
     return Op("rank", (name, *map(Const, order)))
 
 
-def name(value: Expr, prefix: str = "") -> Expr:
+def name(value: Expr | int, prefix: str = "") -> Expr:
     """The name of a number, such as `7` or, with a prefix, `#7`.
 
     >>> print(name(program.POSITION, "#"))

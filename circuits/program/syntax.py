@@ -216,7 +216,11 @@ class Lookup(Expr, kind="program.table"):
         return self.inputs
 
 
-TOKEN, POSITION, TRUE = Op("token"), Op("position"), Op("true")
+TOKEN = Op("token")
+"""The name of the token here."""
+POSITION = Op("position")
+"""Counted from 0, at the input's first token."""
+TRUE = Op("true")
 
 
 @dataclass(frozen=True, repr=False)

@@ -69,6 +69,7 @@ def from_the_zoo(cli, folder):
     )
 
 
+@pytest.mark.slow
 def test_the_files_stand_alone_and_an_edited_program_is_kept(cli, planted):
     done = cli("decompile", planted, "--out", "out", "--json", *NO_BUDGET)
     assert (done.code, done.json["verdict"], done.json["match"]) == (0, "faithful", 1)
