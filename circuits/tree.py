@@ -67,6 +67,8 @@ class Node:
         try:
             node = _decode(saved)
             str(node)  # Printing reaches every field, so shows one of the wrong type.
+        except CircuitsError as error:
+            raise CircuitsError(f"This is not a saved {cls.__name__}. {error}") from None
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise CircuitsError(f"This is not a saved {cls.__name__}: {error!r}.") from None
         if not isinstance(node, cls):

@@ -19,7 +19,7 @@ RESERVED |= {"any", "dict", "int", "len", "max", "min", "range", "set", "str", "
 
 
 def site_comment(variable: Variable) -> str:
-    """Where the model computes it. A route's place is not named by its token."""
+    """Where the model computes it."""
     if not variable.route:
         return ", ".join(variable.sites)
     senders: dict[tuple[str, str], list[str]] = {}
@@ -27,7 +27,7 @@ def site_comment(variable: Variable) -> str:
         senders.setdefault((place, receiver), []).append(sender)
     receivers: dict[str, list[str]] = {}
     for (place, receiver), its in senders.items():
-        start = f"{' '.join(its)} at {'symbols' if place == 'symbols' else 'answer'}"
+        start = f"{' '.join(its)} at {place}"
         receivers.setdefault(start, []).append(receiver)
     return "; ".join(f"{start} -> {' '.join(its)}" for start, its in receivers.items())
 

@@ -53,6 +53,8 @@ class Variable(Expr, kind="program.variable"):
         object.__setattr__(self, "sites", tuple(map(_site, self.sites)))
         route = tuple((_site(sender), place, _site(to)) for sender, place, to in self.route)
         object.__setattr__(self, "route", route)
+        if places := [place for _, place, _ in route if place not in ("symbols", "answer")]:
+            raise CircuitsError(f"A route's place is symbols or answer, not {places[0]!r}.")
         if strays := [each.head for each in self.attention if each.head not in self.sites]:
             raise CircuitsError(f"{self.name} says how {strays[0]} attends, but is not there.")
 

@@ -44,7 +44,7 @@ def _inputs(variable: Variable) -> Iterator[tuple[str, Expr]]:
             yield ".k", gather.keys.by
         for test in conjuncts(gather.keys.where):
             related = gather.how == "pick" or any(_reads(e) for e in _at_query(test))
-            for each in (e for e in test.below() if getattr(e, "op", "") == "key"):
+            for each in (e for e in _own(test) if getattr(e, "op", "") == "key"):
                 yield ".k" if related else ".v", each.parts[0]
             yield from ((".q", each) for each in _at_query(test))
     if not own:

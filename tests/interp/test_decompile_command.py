@@ -13,9 +13,9 @@ from transformers import GPT2Config, GPT2LMHeadModel
 
 import models
 from circuits import run
-from circuits.program import TOKEN, Program, choose, count, key, name, seen
+from circuits.program import TOKEN, Program, choose, count, key, name, seen, variable
 from circuits.program.interchange import seen_symbol
-from interp.decompile import exact
+from interp.decompile import diagram, exact
 from interp.report import Report
 from models import logic
 
@@ -90,6 +90,17 @@ def test_a_budget_that_runs_out_gives_the_best_so_far(cli, planted):
     assert done.code == 0 and "The time ran out" in done.out
     assert Report.load("out")["verdict"] != "faithful"
     assert len(runpy.run_path("out/program.py")["answers"](["BOS", "a", "ANS"])) == 3
+
+
+def test_the_diagram_has_only_the_arrows_that_the_program_claims():
+    depth = variable("depth", count(key(TOKEN).eq("(")), at="L0H0")
+    dipped = variable("dipped", seen(key(depth < 0)), at="L1H0")
+    flows = diagram(Program(choose(dipped, "no", "yes"))).flows
+    assert [(each.sender, each.receiver) for each in flows] == [
+        ("embed", "L0H0.v"),
+        ("L0H0", "L1H0.v"),
+        ("L1H0", "logits"),
+    ]
 
 
 def test_bad_input_gets_one_plain_message(cli, planted):

@@ -80,4 +80,5 @@ def _routed(term: Expr, name: str, into: Sequence[str], sample: Sample, seed: in
     route = routes.find(sample.model, pair[0].data, pair[1].data, into, seed=seed)
     if not route.edges or route.score < INTERCHANGE:
         return term
-    return Variable(name, term, route=tuple((e.sender, e.at, e.receiver) for e in route.edges))
+    edges = [(e.sender, "answer" if e.at_answer else e.at, e.receiver) for e in route.edges]
+    return Variable(name, term, route=tuple(edges))
