@@ -77,6 +77,17 @@ class Evidence:
         return found
 
     @property
+    def caveats(self) -> list[str]:
+        """What the tests cannot show, even where they pass."""
+        groups = {tuple(sorted((n, *e.along))) for n, e in self.interchange.items() if e.along}
+        return [
+            f"These share a site, so they were swapped together, and another split of what it "
+            f"holds could do as well: {', '.join(group)}."
+            for group in sorted(groups)
+            if not any(set(group) < set(other) for other in groups)
+        ]
+
+    @property
     def interval(self) -> tuple[float, float]:
         """The match's 95% Wilson interval."""
         return wilson(self.match, self.method["n"])
@@ -90,7 +101,7 @@ class Evidence:
             f"{self.verdict}: match {percent(self.match)}; forcing {percent(self.forcing)}; "
             f"interchange {', '.join(scores) or 'untested'}"
         )
-        return "\n".join([head, *self.failures, f"({describe_method(self.method)})"])
+        return "\n".join([head, *self.failures, *self.caveats, f"({describe_method(self.method)})"])
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
@@ -98,7 +109,12 @@ class Evidence:
     def to_json(self) -> dict[str, Any]:
         """Plain JSON values; a score that could not be measured is null."""
         swaps = {
-            name: {"score": each.score, "swaps": each.swaps, "source": each.source or None}
+            name: {
+                "score": each.score,
+                "swaps": each.swaps,
+                "source": each.source or None,
+                "along": each.along,
+            }
             for name, each in self.interchange.items()
         }
         derived = {"verdict": self.verdict, "failures": self.failures, "interchange": swaps}
@@ -174,8 +190,12 @@ def answer_type(sample: Sample) -> str:
     return SET if isinstance(sample.target, SetTarget) and sample.target != ANY_OF else NAME
 
 
-def require_fit(program: Program, sample: Sample) -> None:
+def require_fit(program: Any, sample: Sample) -> None:
     """Refuse a program whose names, sites or form are not this model's."""
+    if not isinstance(program, Program):
+        raise CircuitsError(f"This takes Program(answer), not a {type(program).__name__}.")
+    if program.otherwise not in (None, *sample.vocab.outputs):
+        raise CircuitsError(f"The program falls back on {program.otherwise!r}, which is no output.")
     known = {None, *sample.vocab.tokens, *sample.vocab.outputs}
     prefixes = {e.parts[1] for e in program.answer.below() if getattr(e, "op", "") == "name"}
     for node in program.walk():

@@ -91,7 +91,7 @@ def resisting(
 
 
 def attending(rules: Sequence[Attention], sample: Sample, reference: Sample) -> list[Intervention]:
-    """One head follows the first rule that gives a query a key, and is ablated where none does."""
+    """One head follows its rules, and is ablated where none gives the query a key."""
     head = rules[0].head
     forced, covered = pattern(rules, sample)
     found = [overwrite(f"{head}.pattern", forced, covered)]
@@ -107,17 +107,20 @@ def attending(rules: Sequence[Attention], sample: Sample, reference: Sample) -> 
 def pattern(
     rules: Sequence[Attention], sample: Sample
 ) -> tuple[Float[Tensor, "n pos pos"], Bool[Tensor, "n pos"]]:
-    """A head's attention under its rules, and the queries for which they find a key."""
+    """A head's attention under its rules, and the queries for which they find a key.
+
+    Rules for the same query share its attention equally, so that none goes untested.
+    """
     values, (n, width) = sample.values, sample.scored.shape
-    forced, covered = torch.zeros(n, width, width), torch.zeros(n, width, dtype=torch.bool)
+    forced = torch.zeros(n, width, width)
     for rule in rules:
-        for cells in values.chunks(sample.live(rule.head) & values(rule.queries) & ~covered):
+        for cells in values.chunks(sample.live(rule.head) & values(rule.queries)):
             weights = values.select(rule.keys, cells).float()
             if rule.weights is not None:
                 weights = weights * values.pairs(rule.weights, cells).float()
-            total = weights.sum(1, keepdim=True)
-            forced[cells], covered[cells] = (weights / total).nan_to_num(), total[:, 0] > 0
-    return forced, covered
+            forced[cells] += (weights / weights.sum(1, keepdim=True)).nan_to_num()
+    total = forced.sum(2, keepdim=True)
+    return forced.div_(total.clamp(min=1)), total[..., 0] > 0
 
 
 def reduced(part: str, holds: Sequence[Expr], sample: Sample, reference: Sample) -> Intervention:

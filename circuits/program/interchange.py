@@ -27,19 +27,27 @@ _STREAM = "L0.resid_pre"
 
 @dataclass(frozen=True)
 class Swap:
-    """The same change, as the program and as the model get it."""
+    """The same change, as the program and as the model get it.
+
+    Of the variables that are `torn`, only some sites are patched, so either value may hold.
+    """
 
     values: Mapping[Expr, Tensor]
     edits: Sequence[Intervention]
+    torn: Sequence[Expr] = ()
 
 
 @dataclass(frozen=True)
 class Interchange:
-    """Of the `swaps` that change either answer, `agreed` change program and model alike."""
+    """Of the `swaps` that change either answer, `agreed` change program and model alike.
+
+    The variables `along` have no site but among this one's, so they were swapped with it.
+    """
 
     swaps: int = 0
     agreed: int = 0
     source: str = ""
+    along: tuple[str, ...] = ()
 
     @property
     def score(self) -> float | None:
@@ -58,11 +66,14 @@ def score(program: Program, sample: Sample, variable: Variable, seed: int) -> In
         return _by_route(program, sample, variable, symbol, seed)
     if not variable.sites:
         return Interchange()
-    return _score(program, sample, variable, *sharing(program, variable), seed)
+    sites = set(variable.sites)
+    group = [each for each in program.variables if sites & set(each.sites)]
+    along = tuple(each.name for each in group if each != variable and sites >= set(each.sites))
+    return replace(_score(program, sample, variable, variable.sites, group, seed), along=along)
 
 
 def sharing(program: Program, variable: Variable) -> tuple[list[str], list[Variable]]:
-    """Patching a site swaps all that it holds: the sites and variables that must go together."""
+    """The sites and variables that are joined to this variable by a site that they share."""
     sites, group = set(variable.sites), [variable]
     while joining := [v for v in program.variables if v not in group and sites & set(v.sites)]:
         sites, group = sites.union(*(v.sites for v in joining)), group + joining
@@ -163,9 +174,14 @@ def _decisive(
     program: Program, sample: Sample, own: Expr, swap: Swap
 ) -> tuple[Float[Tensor, "n pos"], Bool[Tensor, "n pos"]]:
     """The program's answers, and where this variable changed one. None predicts nothing."""
-    before = sample.values(program.answer)
-    others = {each: values for each, values in swap.values.items() if each != own}
-    ours, without = (sample.values.given(v)(program.answer) for v in (swap.values, others))
+
+    def answers(*but: Expr) -> Float[Tensor, "n pos"]:
+        values = {each: its for each, its in swap.values.items() if each not in but}
+        return sample.values.given(values)(program.answer)
+
+    before, ours, without = sample.values(program.answer), answers(), answers(own)
+    for each in swap.torn:
+        ours = ours.where(ours == answers(each), NONE)
     return ours, (ours != before) & (ours != without) & (ours != NONE) & sample.scored
 
 
@@ -207,7 +223,8 @@ def swap(
         overwrite(hook, activation.flatten(0, 1)[donors], moved)
         for hook, activation in zip(hooks, sample.read(*hooks), strict=True)
     ]
-    return Swap({each: sample.values(each).flatten()[donors] for each in group}, edits)
+    torn = [e for e in group if isinstance(e, Variable) and not set(e.sites) <= set(sites)]
+    return Swap({each: sample.values(each).flatten()[donors] for each in group}, edits, torn)
 
 
 def _hook(site: str) -> str:

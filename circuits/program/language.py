@@ -3,7 +3,18 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from circuits.program.syntax import TRUE, Const, Expr, Gather, Keys, Lookup, Op, as_expr, as_value
+from circuits.program.syntax import (
+    TRUE,
+    Const,
+    Expr,
+    Gather,
+    Keys,
+    Lookup,
+    Op,
+    as_expr,
+    as_value,
+    require_expr,
+)
 from circuits.program.variables import Attention, Variable, is_head
 
 
@@ -17,7 +28,7 @@ def pick(value: Expr, where: Expr = TRUE, order: str = "all", by: Expr | None = 
     >>> print(pick(TOKEN, key(TOKEN).ne("2"), "last"))
     last([tokens[j] for j in range(i + 1) if tokens[j] != '2'])
     """
-    return Gather("pick", Keys(where, order, by), as_expr(value))
+    return Gather("pick", Keys(where, order, by), value)
 
 
 def count(where: Expr = TRUE) -> Expr:
@@ -99,6 +110,8 @@ def members(conditions: Mapping[str, Expr], otherwise: Iterable[str] = ()) -> Ex
     [each for each, holds in [('a', i > 2)] if holds]
     """
     pairs = [each for output in sorted(conditions) for each in (output, conditions[output])]
+    for condition in conditions.values():
+        require_expr(condition, "An output's condition")
     return Op("members", tuple(map(as_expr, [*pairs, list(otherwise)])))
 
 
@@ -118,20 +131,22 @@ def variable(
     name: str,
     expr: Expr,
     at: str | Sequence[str] = (),
-    attends: Keys | None = None,
+    attends: Keys | Expr | None = None,
     queries: Expr = TRUE,
 ) -> Variable:
     """Name an expression, and claim that the model computes it `at` heads, an MLP or `embed`.
 
-    From the `queries`, those heads are claimed to attend to `attends`. By default that is a pick's
-    own keys; for anything else no attention is claimed.
+    From the `queries`, those heads are claimed to attend to `attends`: `Keys`, or a condition on
+    them. By default that is a pick's own keys; for anything else no attention is claimed.
 
     >>> from circuits.program import POSITION, TOKEN, key
     >>> previous = variable("previous", pick(TOKEN, key(POSITION).eq(POSITION - 1)), at="L0H0")
     >>> print(previous.attention[0])
     L0H0 attends to each j where j == i - 1
     """
-    expr, sites = as_expr(expr), (at,) if isinstance(at, str) else tuple(at)
+    sites = (at,) if isinstance(at, str) else tuple(at)
+    if attends is not None and not isinstance(attends, Keys):
+        attends = Keys(attends)
     if attends is None and isinstance(expr, Gather) and expr.how == "pick":
         attends = expr.keys
     sites = Variable(name, expr, sites).sites

@@ -14,7 +14,7 @@ from circuits.program.variables import Variable
 
 _WIDTH = 80  # within a function's body
 RESERVED = frozenset(HELPERS) | {"answer", "answers", "tokens", "cache", "isnan", "nan"}
-RESERVED |= {"each", "holds"}
+RESERVED |= {"each", "holds", "list", "token"}
 RESERVED |= {"any", "dict", "int", "len", "max", "min", "range", "set", "str", "sum"}
 
 

@@ -41,8 +41,6 @@ class Program(Node, kind="program"):
     mlps: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.answer, Expr):
-            raise CircuitsError(f"A program's answer is an expression, not {self.answer!r}.")
         if require_plain(self.answer, "An answer").type not in (NAME, SET):
             raise CircuitsError(
                 f"An answer is an output's name or a set of them, not a {self.answer.type}. "
@@ -50,13 +48,18 @@ class Program(Node, kind="program"):
             )
         if not isinstance(self.otherwise, str | None):
             raise CircuitsError(f"`otherwise` is an output's name, not {self.otherwise!r}.")
+        if self.otherwise is not None and self.answer.type == SET:
+            raise CircuitsError("`otherwise` is for names. A set has its own, in members(...).")
         for name, times in Counter(each.name for each in self.variables).items():
             if times > 1:
                 raise CircuitsError(f"Two different variables are called {name}.")
             if name in listing.RESERVED or name in "ijk" or name.isupper():
                 raise CircuitsError(f"A printed program needs the name {name}. Choose another.")
         if self.mlps is not None:
-            object.__setattr__(self, "mlps", tuple(str(Site.parse(each)) for each in self.mlps))
+            listed = [self.mlps] if isinstance(self.mlps, str) else self.mlps
+            object.__setattr__(self, "mlps", tuple(str(Site.parse(each)) for each in listed))
+            if strays := [each for each in self.mlps if not each.endswith(".mlp")]:
+                raise CircuitsError(f"{strays[0]} is no MLP. A head takes part by a variable.")
 
     @property
     def variables(self) -> list[Variable]:
@@ -82,6 +85,8 @@ class Program(Node, kind="program"):
 
     def trace(self, tokens: Sequence[str]) -> pd.DataFrame:
         """Every variable's value at each position of one input."""
+        if not len(tokens):
+            raise CircuitsError("An input without tokens has nothing to trace.")
         values = self._on(tokens)
         columns: dict[str, list[Any]] = {"token": list(tokens)}
         for each in self.variables:
@@ -93,7 +98,10 @@ class Program(Node, kind="program"):
     def evaluate(self, values: Interpreter) -> Float[Tensor, "n pos"]:
         """The codes of its answers on the interpreter's inputs."""
         codes = values(self.answer)
-        return codes.where(codes != NONE, values.codes.of(self.otherwise))
+        if self.otherwise is None:
+            return codes
+        given = (codes != NONE) & (codes != values.codes.of(""))  # As the printed `or` has it.
+        return codes.where(given, values.codes.of(self.otherwise))
 
     def interpreter(self, data: Data) -> Interpreter:
         """For inputs that are padded on the right."""
@@ -111,6 +119,8 @@ class Program(Node, kind="program"):
         return cls.from_json(files.read_json(Path(path)))
 
     def _on(self, tokens: Sequence[str]) -> Interpreter:
+        if isinstance(tokens, str) and " " in tokens:
+            raise CircuitsError("A text is read letter by letter. Give a list of tokens' names.")
         if strays := [each for each in tokens if not isinstance(each, str)]:
             raise CircuitsError(f"A program takes the names of tokens, not {strays[0]!r}.")
         names = Codes(list(dict.fromkeys(tokens)))

@@ -42,15 +42,21 @@ class Sample:
         adapter.check_weights()
         columns = (data.first[:, None] + torch.arange(data.longest)).minimum(data.last[:, None])
         real = torch.arange(data.longest) < data.lengths[:, None]
-        tokens = data.tokens.long().gather(1, columns) * real
+        tokens = data.tokens.long().gather(1, columns)
         scored = data.answer_positions.gather(1, columns) & real
         if not data.per_position:
             scored &= data.scored[:, None]
-        kinds = torch.cat([tokens, data.lengths[:, None]], 1).unique(dim=0, return_inverse=True)[1]
+        layers = range(model.cfg.n_layers)
+        ahead = any(adapter.attention(i, data.longest).mask.triu(1).any() for i in layers)
+        if not ahead:  # What follows the last answer cannot make an input a different one.
+            real &= scored.flip(1).cumsum(1).flip(1) > 0
+        tokens = tokens * real
+        kinds = tokens.where(real, -1).unique(dim=0, return_inverse=True)[1]
         answered = scored.any(1).nonzero()[:, 0].tolist()
         if not (rows := sorted({int(kinds[row]): row for row in reversed(answered)}.values())):
             raise CircuitsError("None of these inputs has a position that is answered.")
-        tokens, real, scored = tokens[rows], real[rows], scored[rows]
+        width = int(real.sum(1).max())
+        tokens, real, scored = (each[rows, :width] for each in (tokens, real, scored))
         one_each = bool((scored.sum(1) == 1).all())
         blind = replace(
             data,
@@ -60,8 +66,6 @@ class Sample:
             answer_at=scored.byte().argmax(1) if one_each else None,
             target=targets.CLASS,
         )
-        layers = range(model.cfg.n_layers)
-        ahead = any(adapter.attention(i, data.longest).mask.triu(1).any() for i in layers)
         return cls(model, blind, data.target, Codes(blind.require_vocab().tokens), ahead)
 
     def __len__(self) -> int:

@@ -110,13 +110,15 @@ class Expr(Node):
     def __ge__(self, other: Any) -> "Expr":
         return Op(">=", (self, as_expr(other)))
 
-    def __and__(self, other: "Expr") -> "Expr":
-        parts = [each for side in (self, as_expr(other)) for each in _operands("and", side)]
+    def __and__(self, other: Any) -> "Expr":
+        parts = [each for side in (self, other) for each in _operands("and", side)]
         parts = [each for each in dict.fromkeys(parts) if each != TRUE] or [TRUE]
         return parts[0] if len(parts) == 1 else Op("and", tuple(parts))
 
-    def __or__(self, other: "Expr") -> "Expr":
-        return Op("or", (*_operands("or", self), *_operands("or", as_expr(other))))
+    def __or__(self, other: Any) -> "Expr":
+        return Op("or", (*_operands("or", self), *_operands("or", other)))
+
+    __rand__, __ror__ = __and__, __or__  # So that a stray `==` on the left is named too.
 
     def __invert__(self) -> "Expr":
         if isinstance(self, Op) and self.op == "not":
@@ -156,7 +158,7 @@ class Op(Expr, kind="program.operation"):
     args: tuple[Expr, ...] = ()
 
     def __post_init__(self) -> None:
-        types = [arg.type for arg in self.args]
+        types = [require_expr(arg, "An operand").type for arg in self.args]
         if self.op not in (*_GIVES, "if", "key"):
             raise CircuitsError(f"A program has no operation {self.op!r}.")
         if wrong := [each for each in types if each not in _NEEDS.get(self.op, types)]:
@@ -235,7 +237,7 @@ class Keys(Node, kind="program.keys"):
     by: Expr | None = None
 
     def __post_init__(self) -> None:
-        if self.where.type != TRUTH:
+        if require_expr(self.where, "A condition on keys").type != TRUTH:
             raise CircuitsError(f"Keys are chosen by a condition, not by a {self.where.type}.")
         if self.order not in ORDERS:
             raise CircuitsError(f"An order is one of {', '.join(ORDERS)}; not {self.order!r}.")
@@ -303,11 +305,21 @@ def key(expr: Expr) -> Expr:
     >>> print(program.seen(program.key(program.TOKEN).eq(program.TOKEN)))
     tokens[i] in tokens[:i + 1]
     """
-    return Op("key", (as_expr(expr),))
+    return Op("key", (expr,))
 
 
-def require_plain(expr: Expr, what: str) -> Expr:
-    if expr.reads_key:
+def require_expr(value: Any, what: str) -> Expr:
+    if isinstance(value, bool):
+        raise CircuitsError(
+            f"{what} is Python's own {value}. Write a.eq(b) for a == b, or a.ne(b)."
+        )
+    if not isinstance(value, Expr):
+        raise CircuitsError(f"{what} must be an expression, not {value!r}.")
+    return value
+
+
+def require_plain(expr: Any, what: str) -> Expr:
+    if require_expr(expr, what).reads_key:
         raise CircuitsError(f"{what} cannot hold key(...), which belongs in a condition on keys.")
     return expr
 
@@ -316,7 +328,8 @@ def conjuncts(condition: Expr) -> tuple[Expr, ...]:
     return () if condition == TRUE else _operands("and", condition)
 
 
-def _operands(op: str, expr: Expr) -> tuple[Expr, ...]:
+def _operands(op: str, expr: Any) -> tuple[Expr, ...]:
+    require_expr(expr, "An operand")
     return expr.args if isinstance(expr, Op) and expr.op == op else (expr,)
 
 

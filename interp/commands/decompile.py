@@ -28,7 +28,7 @@ def decompile(
         loaded, task = shared.load(source, device, task_file, data, answers_at, sets)
         subject = interp.decompile.subject(loaded, task, seed)
     with shared.report_folder(out, model, subject, overwrite) as folder:
-        interp.decompile.check_unedited(folder, overwrite)
+        interp.decompile.check_replaceable(folder, minutes, overwrite)
         with shared.quiet_stdout():
             about = models.about(source)
             report = interp.decompile.decompile(loaded, task, model, minutes, seed, about)

@@ -6,6 +6,7 @@ from typing import Any
 
 from circuits import CircuitsError, files, program, run
 from circuits.model import Model
+from circuits.program.sample import Sample
 from circuits.table import percent
 from interp.decompile import exact, sections, sentences
 from interp.decompile.circuit import diagram
@@ -21,13 +22,14 @@ __all__ = ["decompile", "diagram"]
 SOURCE, TREE = "program.py", "program.json"
 _DRAWN_TOKENS, _FEWEST_DRAWN, _MOST_DRAWN = 100_000, 500, 5000
 _WORKS = 0.9
+_FOREVER = 10**9  # minutes, since JSON has no infinity
 
 
 class ProgramReport(Report):
     """It is saved with its program: as Python, and as a tree for `Program.load`."""
 
     def save(self, folder: files.PathLike, overwrite: bool = False) -> None:
-        check_unedited(Path(folder), overwrite)
+        check_replaceable(Path(folder), self["minutes"], overwrite)
         super().save(folder, overwrite)
 
     def _files(self) -> dict[str, bytes]:
@@ -62,15 +64,16 @@ def decompile(
             f"This model is right on only {percent(right, 0)} of inputs. The program is fitted to "
             "the model's own answers, so it need not solve the task."
         )
-    name, source = name.removeprefix("bundled:"), sentences.heading(found) + found.program.source()
+    name, sample = name.removeprefix("bundled:"), Sample.of(model, data)
     results = {
         "model": name,
         "task": describe(task),
         **found.evidence.to_json(),
         "exact": None if isinstance(counted, str) else counted,
         "needed": found.needed,
+        "minutes": min(minutes, _FOREVER),
         "out_of_time": found.out_of_time,
-        "source": source,
+        "source": sentences.source(found, sample),
         "program": found.program.to_json(),
     }
     return ProgramReport.of(
@@ -78,7 +81,7 @@ def decompile(
         subject(model, task, seed),
         results,
         [*notes, *sentences.findings(found, counted)],
-        sections.sections(found, model, data),
+        sections.sections(found, sample),
     )
 
 
@@ -87,14 +90,19 @@ def subject(model: Model, task: Task, seed: int) -> dict[str, Any]:
     return {"command": "decompile", "weights": fingerprint(model), "seed": seed, **file}
 
 
-def check_unedited(folder: Path, overwrite: bool) -> None:
-    """A rerun replaces its own program, but not one that someone has worked on."""
+def check_replaceable(folder: Path, minutes: float | int, overwrite: bool) -> None:
+    """A rerun replaces its own program, but not one that was edited or given more time."""
     for path in (folder / SOURCE, folder / TREE):
         if path.is_dir():
             raise CircuitsError(f"Cannot write to {folder}: its {path.name} is a folder.")
     if overwrite or not (folder / RESULT).is_file():
         return
     earlier = files.read_json(folder / RESULT)
+    if (before := earlier.get("minutes", 0)) > minutes > 0:
+        raise CircuitsError(
+            f"The program in {folder} had {before:g} minutes, and may be the better one. Choose "
+            "another folder with --out, or pass --overwrite."
+        )
     for file, key, read in (
         (SOURCE, "source", files.read_text),
         (TREE, "program", files.read_json),

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from circuits import Data
-from circuits.model import Model
 from circuits.program import Decompiled, Program, forcing
 from circuits.program.evidence import FORCING, INTERCHANGE, MATCH
 from circuits.program.listing import site_comment
@@ -19,8 +17,8 @@ Block = dict[str, Any]
 _TRACED, _LONGEST_TRACE, _WIDTH = 12, 40, 600  # positions; pixels
 
 
-def sections(found: Decompiled, model: Model, data: Data) -> list[Block]:
-    sample, program = Sample.of(model, data), found.program
+def sections(found: Decompiled, sample: Sample) -> list[Block]:
+    program = found.program
     circuit = diagram(program)
     drawn = figure("diagram", circuit, width=_WIDTH) if circuit.flows else None
     made = [
@@ -54,6 +52,7 @@ def _evidence(found: Decompiled, sample: Sample) -> Iterator[str | Block]:
     ]
     if rows:
         yield table(rows, brief=True)
+    yield from evidence.caveats
     yield (
         "Only swaps that change an answer count. For forcing, an ablated part keeps only what the "
         "token and the position predict."

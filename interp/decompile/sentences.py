@@ -6,20 +6,31 @@ from typing import Any
 
 from circuits.program import Decompiled, Evidence, Program, forcing
 from circuits.program.evidence import INTERCHANGE, MATCH
+from circuits.program.sample import Sample
 from circuits.program.variables import is_head
 from circuits.table import percent
 from interp.explain.stage import listing
 
+_LONGEST_FILE, _LONGEST_EXAMPLE = 4000, 300  # characters
 
-def heading(found: Decompiled) -> str:
-    """The first lines of `program.py`, which may travel without its report."""
+
+def source(found: Decompiled, sample: Sample) -> str:
+    """`program.py`, which may travel without its report: with its verdict, and an input."""
+    text = _heading(found) + found.program.source()
+    row = int((sample.data.lengths - 5).abs().argmin())
+    example = f"\n\n# An input, as `answers` takes it.\nEXAMPLE = {sample.names(row)!r}\n"
+    fits = len(example) <= min(_LONGEST_EXAMPLE, _LONGEST_FILE - len(text))
+    return text + example if fits else text
+
+
+def _heading(found: Decompiled) -> str:
     evidence = found.evidence
     doubted = [n for n, each in evidence.interchange.items() if (each.score or 0) < INTERCHANGE]
     doubt = shorten(f"Swaps did not confirm {', '.join(doubted)}.", 90, placeholder=" and more.")
     ending = f'{doubt}\n"""' if doubted else '"""'
     return (
         f'"""Decompiled from a transformer. Verdict: {evidence.verdict}.\n\n'
-        f"It gives all the model's answers on {percent(evidence.match)} of "
+        f"It gives all the model's scored answers on {percent(evidence.match)} of "
         f"{evidence.method['n']:,} unseen inputs.\n"
         f"A comment names where the model is taken to compute that line.\n{ending}\n\n"
     )
@@ -37,11 +48,11 @@ def findings(found: Decompiled, exact: Mapping[str, Any] | str) -> list[str]:
     ]
     scores = [each.score for each in evidence.interchange.values() if each.score is not None]
     if scores:
-        least = "at least " if len(set(scores)) > 1 else ""
+        whose = ", for the weakest variable" if len(set(scores)) > 1 else ""
         said.append(
             "Interchange: when a variable and its site get their values from another input, "
-            f"program and model change their answers alike in {least}"
-            f"{percent(min(scores))} of changes."
+            f"program and model change their answers alike in {percent(min(scores))} of "
+            f"changes{whose}."
         )
     if evidence.failures:
         said.append(" ".join(["Not passed:", *evidence.failures]))

@@ -4,6 +4,8 @@ import ast
 import json
 import pickle
 import random
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -161,6 +163,11 @@ def test_a_damaged_file_is_refused(tmp_path, change, cause):
         Program.load(tmp_path / "bad.json")
 
 
+def test_an_empty_name_is_read_alike_by_both():
+    program = Program(TOKEN, otherwise="a")
+    assert program.answers(["", "b"]) == printed(program)(["", "b"])
+
+
 def test_induction_by_hand():
     previous = variable("previous", pick(TOKEN, key(POSITION).eq(POSITION - 1)), at="L0H0")
     after = variable("after", pick(TOKEN, key(previous).eq(TOKEN), "last"), at="L1H0")
@@ -197,6 +204,12 @@ def test_names_stay_literals_and_only_the_standard_library_is_imported():
         (lambda: Program(variable("tokens", TOKEN)), "needs the name tokens"),
         (lambda: Program(name(variable("n", POSITION) + variable("n", count()))), "Two different"),
         (lambda: Variable("v", TOKEN, route=(("embed", "Symbols", "L0H0.v"),)), "route's place"),
+        (lambda: Program(TOKEN, mlps=("L0H0",)), "L0H0 is no MLP"),
+        (lambda: Program(variable("list", TOKEN)), "needs the name list"),
+        (lambda: (POSITION > 1) & (TOKEN == "a"), r"a.eq\(b\)"),
+        (lambda: (TOKEN != "a") | (POSITION > 1), r"a.eq\(b\)"),
+        (lambda: Program(TOKEN).answers("<bos> 1"), "list of tokens"),
+        (lambda: Program(TOKEN).trace([]), "nothing to trace"),
         (lambda: table(TOKEN, {"a": 1}), "does not"),
         (lambda: Program(TOKEN).answers(["a", 2]), "names of tokens"),
     ],
@@ -204,3 +217,19 @@ def test_names_stay_literals_and_only_the_standard_library_is_imported():
 def test_a_mistake_is_named(write, cause):
     with pytest.raises(CircuitsError, match=cause):
         write()
+
+
+@pytest.mark.slow
+def test_what_is_no_expression_is_named_where_annotations_are_not_checked():
+    code = """
+from circuits import CircuitsError
+from circuits.program import *
+for text in ["seen(key(TOKEN) == TOKEN)", "variable('v', TOKEN == 'a')", "choose(TOKEN == 1, 1, 2)",
+             "members({'a': TOKEN == 'a'})", "pick(TOKEN, 'last')", "Program('a')"]:
+    try:
+        eval(text)
+    except CircuitsError as error:
+        print(error)
+"""
+    said = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
+    assert [".eq(" in line for line in said] == [True] * 4 + [False] * 2

@@ -55,6 +55,15 @@ def test_the_planted_groups_pass_and_other_groups_fail_with_the_same_match(count
     assert wrong.forcing < 0.9 and wrong.interchange["by_l1h0"].score < 0.8
 
 
+def test_sites_that_overlap_do_not_hide_a_wrong_split(counter):
+    new = counting(L1H0="a").variables[0]
+    one = variable("one", count(key(new) & key(TOKEN).among(*"ac")), at=["L1H0", "L1H1"])
+    two = variable("two", count(key(new) & key(TOKEN).among(*"bd")), at="L1H1")
+    found = check(Program(name(one + two, "#")), *counter)
+    assert found.verdict == "partial" and found.interchange["two"].score < 0.8
+    assert found.interchange["one"].along == ("two",) and "swapped together" in repr(found)
+
+
 def test_a_head_that_the_program_forgets_resists(counter):
     found = check(counting(marked_by=(), L1H0="ab", L1H1="cd"), *counter)
     assert (found.match, found.verdict, found.resisting) == (1, "partial", ("L0H0",))
@@ -103,6 +112,22 @@ def test_a_variable_that_changes_no_answer_gets_no_score():
     assert found.interchange["idle"].score is None and found.verdict == "partial"
 
 
+def test_each_of_a_heads_rules_is_forced_in_either_order():
+    after = copying().answer
+    false = variable("false", after.expr, at="L1H0", attends=key(POSITION).eq(1))
+    model, data, odd = copier.model(), copier.inputs(100), (POSITION % 2).eq(1)
+    one, other = (
+        check(Program(choose(odd, *both)), model, data) for both in ((after, false), (false, after))
+    )
+    assert one.forcing == other.forcing < 0.9
+
+
+def test_what_follows_the_last_answer_does_not_make_inputs_distinct():
+    rows = [[copier.BOS, a, 5, copier.SEP, a, b, c] for a in (1, 2) for b in (6, 7) for c in (8, 9)]
+    data = Data(rows, [[None] * 4 + [5, None, None]] * 8, copier.inputs(1).vocab)
+    assert check(copying(), copier.model(), data).method["n"] == 1
+
+
 def test_padding_on_the_left_changes_nothing():
     model, data = copier.model(), copier.inputs(60)
     columns = (torch.arange(data.longest) + data.lengths[:, None]) % data.longest
@@ -119,6 +144,7 @@ def test_padding_on_the_left_changes_nothing():
         (counting(L1H0="az"), "'z', which is no token"),
         (counting(L5H0="ab"), "L5H0"),
         (Program(choose(TOKEN.eq("a"), {"#1"}, {"#2"})), "answers with a set"),
+        (replace(counting(L1H0="ab"), otherwise="zz"), "'zz', which is no output"),
         (replace(counting(L1H0="ab"), ahead=True), "ahead=False"),
     ],
 )

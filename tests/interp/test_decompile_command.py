@@ -79,8 +79,10 @@ def test_the_files_stand_alone_and_an_edited_program_is_kept(cli, planted):
     code = Path("out/program.py").read_text() + use
     assert subprocess.check_output([sys.executable, "-I", "-S", "-c", code]).strip() == b"#2"
 
+    hasty = cli("decompile", planted, "--out", "out", "--minutes", "0.001")
+    assert hasty.code == 2 and "had 1000 minutes" in hasty.err
     Path("out/program.py").write_text(code)
-    again = cli("decompile", planted, "--out", "out")
+    again = cli("decompile", planted, "--out", "out", *NO_BUDGET)
     assert again.code == 2 and "has been edited" in again.err
     assert Path("out/program.py").read_text() == code
 
@@ -89,7 +91,8 @@ def test_a_budget_that_runs_out_gives_the_best_so_far(cli, planted):
     done = cli("decompile", planted, "--minutes", "1e-9", "--out", "out")
     assert done.code == 0 and "The time ran out" in done.out
     assert Report.load("out")["verdict"] != "faithful"
-    assert len(runpy.run_path("out/program.py")["answers"](["BOS", "a", "ANS"])) == 3
+    alone = runpy.run_path("out/program.py")
+    assert alone["EXAMPLE"][::6] == ["BOS", "ANS"] and len(alone["answers"](alone["EXAMPLE"])) == 7
 
 
 def test_the_diagram_has_only_the_arrows_that_the_program_claims():
