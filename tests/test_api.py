@@ -33,9 +33,8 @@ def test_public_definitions_have_a_docstring_and_functions_an_example():
 
 
 def marks(name):
-    return (
-        [pytest.mark.slow] if name.startswith(("interp.studies", "models.training.repair")) else []
-    )
+    slow = ("interp.studies", "interp.decompile", "models.training.repair")
+    return [pytest.mark.slow] if name.startswith((*slow, "circuits.program.decompiler")) else []
 
 
 @pytest.mark.parametrize("name", [pytest.param(n, marks=marks(n)) for n in WITH_EXAMPLES])

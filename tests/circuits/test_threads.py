@@ -91,7 +91,11 @@ def test_the_earliest_error_is_raised_and_stops_the_rest():
     assert sorted(started) == [0, 1] and on_both(lambda: 1) == [1, 1]
 
 
-def test_ctrl_c_ends_the_call_and_leaves_the_team_usable():
+def test_ctrl_c_ends_the_call_and_leaves_the_team_usable(request):
+    # A job that a shell starts in the background inherits an ignored SIGINT.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     def interrupt():
         if threading.current_thread() is threading.main_thread():
             signal.raise_signal(signal.SIGINT)
