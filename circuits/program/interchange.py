@@ -22,6 +22,7 @@ from circuits.routes.edge import Edge, patches
 
 FEWEST = 20  # swaps that change an answer, for a score
 _ENOUGH, _MOST_CELLS = 100, 20_000  # swaps, or tokens run, after which a score is final
+_MOST_ROUNDS = 200  # A tiny sample would otherwise be run thousands of times.
 _STREAM = "L0.resid_pre"
 
 
@@ -143,7 +144,8 @@ def _score(
 ) -> Interchange:
     source, endless = swaps(program, sample, own, sites, group, seed)
     counted = agreed = 0
-    for each in islice(endless, max(1, _MOST_CELLS // int(sample.data.lengths.sum()))):
+    rounds = max(1, _MOST_CELLS // int(sample.data.lengths.sum()))
+    for each in islice(endless, min(rounds, _MOST_ROUNDS)):
         more, alike = _compare(program, sample, own, each)
         counted, agreed = counted + more, agreed + alike
         if counted >= _ENOUGH:

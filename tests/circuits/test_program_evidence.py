@@ -105,6 +105,7 @@ def test_forced_attention_does_not_hide_what_the_head_really_reads():
     assert found.verdict == "partial" and found.resisting == ("L0H0",)
 
 
+@pytest.mark.slow
 def test_a_variable_that_changes_no_answer_gets_no_score():
     idle = variable("idle", seen(key(TOKEN).eq("0")), at="L0H1")
     after = copying().answer
@@ -122,6 +123,7 @@ def test_each_of_a_heads_rules_is_forced_in_either_order():
     assert one.forcing == other.forcing < 0.9
 
 
+@pytest.mark.slow
 def test_what_follows_the_last_answer_does_not_make_inputs_distinct():
     rows = [[copier.BOS, a, 5, copier.SEP, a, b, c] for a in (1, 2) for b in (6, 7) for c in (8, 9)]
     data = Data(rows, [[None] * 4 + [5, None, None]] * 8, copier.inputs(1).vocab)

@@ -116,6 +116,7 @@ def test_bad_input_gets_one_plain_message(cli, planted):
         assert done.code == 2 and cause in done.err and not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_the_exact_count_is_that_of_brute_force(planted):
     model, task = models.load(planted)
     program = Program(name(1 + seen(key(TOKEN).eq("a")) + seen(key(TOKEN).eq("b")), "#"))
