@@ -13,7 +13,6 @@ from circuits.program.syntax import (
     Op,
     as_expr,
     as_value,
-    require_expr,
 )
 from circuits.program.variables import Attention, Variable, is_head
 
@@ -109,10 +108,8 @@ def members(conditions: Mapping[str, Expr], otherwise: Iterable[str] = ()) -> Ex
     >>> print(members({"a": program.POSITION > 2}))
     [each for each, holds in [('a', i > 2)] if holds]
     """
-    pairs = [each for output in sorted(conditions) for each in (output, conditions[output])]
-    for condition in conditions.values():
-        require_expr(condition, "An output's condition")
-    return Op("members", tuple(map(as_expr, [*pairs, list(otherwise)])))
+    pairs = [each for output in sorted(conditions) for each in (Const(output), conditions[output])]
+    return Op("members", (*pairs, as_expr(list(otherwise))))
 
 
 def table(inputs: Expr | Sequence[Expr], entries: Mapping[Any, Any], default: Any = None) -> Expr:

@@ -9,7 +9,7 @@ from typing import Any
 from circuits.program.helpers import HELPERS
 from circuits.program.printer import Printer, equal_to
 from circuits.program.rewriting import branches
-from circuits.program.syntax import POSITION, Expr, Gather, Op
+from circuits.program.syntax import POSITION, Expr, Gather, operands
 from circuits.program.variables import Variable
 
 _WIDTH = 80  # within a function's body
@@ -65,8 +65,7 @@ def source(answer: Expr, ahead: bool, otherwise: str | None, readers: Sequence[s
 
 def _function(printer: Printer, variable: Variable, listed: set[Any], comment: str = "") -> str:
     expr, comment = variable.expr, comment or site_comment(variable)
-    terms: Any = expr.args if isinstance(expr, Op) and expr.op == "+" else (expr,)
-    lines = []
+    terms: Any = operands("+", expr)
     if listed.issuperset(terms):
         items = []
         for term in terms:
@@ -74,6 +73,7 @@ def _function(printer: Printer, variable: Variable, listed: set[Any], comment: s
             items += [text + note] if len(text + note) <= _WIDTH else [f"  {note}", text]
         lines = ["return sum([", *items, "])"]
     else:
+        lines = []
         for condition, value in branches(expr):
             line = printer.statement(value)
             if condition is not None:
@@ -89,6 +89,6 @@ def _loops(expr: Expr) -> bool:
 
 def _listed(expr: Expr, uses: Counter[Expr]) -> list[Expr]:
     """The terms of a sum, if each is a variable that only this sum reads: they get a line each."""
-    terms = expr.args if isinstance(expr, Op) and expr.op == "+" else (expr,)
+    terms = operands("+", expr)
     single = all(isinstance(t, Variable) and uses[t] == 1 and t.route for t in terms)
     return list(terms) if single else []

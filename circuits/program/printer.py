@@ -19,7 +19,6 @@ from circuits.program.syntax import (
     Keys,
     Lookup,
     Op,
-    conjuncts,
     key,
 )
 from circuits.program.variables import Variable
@@ -212,7 +211,7 @@ class Printer:
 
 def equal_to(where: Expr, of: Expr) -> Expr | None:
     """If the whole condition is that the key's `of` equals something at the query, that."""
-    if len(conjuncts(where)) == 1 and isinstance(where, Op) and where.op == "==":
+    if isinstance(where, Op) and where.op == "==":
         left, right = where.args
         if left == key(of) and not right.reads_key:
             return right

@@ -79,7 +79,7 @@ class Expr(Node):
         return self.eq(names[0]) if len(names) == 1 else Op("in", (self, *map(Const, names)))
 
     def __add__(self, other: Any) -> "Expr":
-        return Op("+", (*_operands("+", self), as_expr(other)))
+        return Op("+", (*operands("+", self), as_expr(other)))
 
     def __radd__(self, other: Any) -> "Expr":
         return self if other == 0 else as_expr(other) + self  # So that `sum` works.
@@ -111,12 +111,12 @@ class Expr(Node):
         return Op(">=", (self, as_expr(other)))
 
     def __and__(self, other: Any) -> "Expr":
-        parts = [each for side in (self, other) for each in _operands("and", side)]
+        parts = [each for side in (self, other) for each in operands("and", side)]
         parts = [each for each in dict.fromkeys(parts) if each != TRUE] or [TRUE]
         return parts[0] if len(parts) == 1 else Op("and", tuple(parts))
 
     def __or__(self, other: Any) -> "Expr":
-        return Op("or", (*_operands("or", self), *_operands("or", other)))
+        return Op("or", (*operands("or", self), *operands("or", other)))
 
     __rand__, __ror__ = __and__, __or__  # So that a stray `==` on the left is named too.
 
@@ -325,10 +325,10 @@ def require_plain(expr: Any, what: str) -> Expr:
 
 
 def conjuncts(condition: Expr) -> tuple[Expr, ...]:
-    return () if condition == TRUE else _operands("and", condition)
+    return () if condition == TRUE else operands("and", condition)
 
 
-def _operands(op: str, expr: Any) -> tuple[Expr, ...]:
+def operands(op: str, expr: Any) -> tuple[Expr, ...]:
     require_expr(expr, "An operand")
     return expr.args if isinstance(expr, Op) and expr.op == op else (expr,)
 

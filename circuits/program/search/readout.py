@@ -92,9 +92,9 @@ class Readout:
         kinds = classes(self._column(variable), self._column(TOKEN))
         answers = classes(self._wanted)
         pairs = classes(kinds, answers)
-        alike, others = pairs.bincount()[pairs] - 1, kinds.bincount()[kinds] - 1
+        agreeing, others = pairs.bincount()[pairs] - 1, kinds.bincount()[kinds] - 1
         itself = (self._column(variable) == self._wanted).sum() if variable.type == NAME else 0
-        return round(max(float((alike / others.clamp(min=1)).sum()), float(itself)), 3)
+        return round(max(float((agreeing / others.clamp(min=1)).sum()), float(itself)), 3)
 
     def _grown(self, default: int) -> list[Line]:
         lines: list[Line] = [((), default)]
