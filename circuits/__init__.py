@@ -8,6 +8,7 @@ from circuits import (
     dense,
     embeddings,
     force,
+    graph,
     metrics,
     mlps,
     partition,
@@ -25,6 +26,7 @@ from circuits import (
 from circuits.data import Data
 from circuits.errors import CircuitsError
 from circuits.intervention import Intervention, edit
+from circuits.pairs import Pairs
 from circuits.result import Result
 from circuits.runs import measure, run, run_each
 from circuits.sites import heads
@@ -35,6 +37,7 @@ __all__ = [
     "CircuitsError",
     "Data",
     "Intervention",
+    "Pairs",
     "Result",
     "Table",
     "Vocab",
@@ -46,6 +49,7 @@ __all__ = [
     "edit",
     "embeddings",
     "force",
+    "graph",
     "heads",
     "measure",
     "metrics",

@@ -8,7 +8,7 @@ from collections.abc import Sized
 from typing import Any
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.data import Data
@@ -92,7 +92,14 @@ def _scored(out: Result, values: Float[Tensor, " n *pos"]) -> Float[Tensor, " n 
 def _pick(
     out: Result, scores: Float[Tensor, "n *pos output"], which: Outputs
 ) -> Float[Tensor, " n *pos"]:
-    data, size = out.data, scores.shape[-1]
+    ids = output_ids(out, which)
+    picked = scores.gather(-1, ids.clamp(min=0)[..., None])[..., 0]
+    return _scored(out, picked.masked_fill(ids == NO_ANSWER, torch.nan))
+
+
+def output_ids(out: Result, which: Outputs) -> Int[Tensor, " n *pos"]:
+    """An id for each row of the logits."""
+    data, scores, size = out.data, out.logits, out.logits.shape[-1]
     which = which.tolist() if getattr(which, "ndim", None) == 0 else which
     expected = f"Give one output id from 0 to {size - 1}, or one for each of {len(data)} inputs."
     try:
@@ -102,10 +109,7 @@ def _pick(
         raise CircuitsError(f"{expected} {error}") from None
     if ids.dtype != torch.long or ids.ndim >= scores.ndim or ids.max() >= size:
         raise CircuitsError(expected)
-    if ids.ndim < scores.ndim - 1:
-        ids = ids[:, None].expand(scores.shape[:-1])
-    picked = scores.gather(-1, ids.clamp(min=0)[..., None])[..., 0]
-    return _scored(out, picked.masked_fill(ids == NO_ANSWER, torch.nan))
+    return ids[:, None].expand(scores.shape[:-1]) if ids.ndim < scores.ndim - 1 else ids
 
 
 def _for_batch(which: Outputs, data: Data) -> Outputs:

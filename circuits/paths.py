@@ -1,6 +1,8 @@
 """The arithmetic of a direct path: what a receiver reads when some senders' outputs change."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
+from operator import add
 
 from jaxtyping import Float
 from torch import Tensor
@@ -9,12 +11,22 @@ from circuits.errors import CircuitsError
 from circuits.intervention import Context
 from circuits.model import Adapter
 from circuits.model.checks import gap, tolerance, working
-from circuits.sites import Site
+from circuits.sites import LOGITS, Site, Sites, parse_sites
 
 EMBED = Site(0, None, "resid_pre")
 # When each part of a layer is computed. The embedding comes before them all.
 _WRITES = {"z": 1, "mlp": 3}
 _READS = {"q": 0, "k": 0, "v": 0, "resid_pre": 0, "resid_mid": 2, "mlp": 2, "resid_post": 4}
+
+Outputs = Callable[[Site], Tensor]
+Change = Float[Tensor, "batch pos d_model"]
+
+
+def path_sites(names: Sites) -> tuple[Site, ...]:
+    """Sites, which may also be `embed` and `logits`."""
+    listed = [names] if isinstance(names, str | Site) else names
+    ends = {"embed": EMBED, "logits": LOGITS}
+    return parse_sites(ends.get(str(name).strip().lower(), name) for name in listed)
 
 
 def check_path(senders: Sequence[Site], receivers: Sequence[Site]) -> None:
@@ -23,50 +35,85 @@ def check_path(senders: Sequence[Site], receivers: Sequence[Site]) -> None:
     writers = [sender for sender in senders if sender != EMBED]
     if strays := [sender for sender in writers if sender.part not in _WRITES]:
         raise CircuitsError(f"Expected a head such as L1H0, an MLP or embed, not {strays[0]}.")
-    for receiver in receivers:
+    for receiver in (each for each in receivers if each != LOGITS):
         if receiver.part not in _READS:
             raise CircuitsError(
-                f"A path ends in a head's .q, .k or .v, an MLP or a stream, not in {receiver}."
+                "A path ends in a head's .q, .k or .v, an MLP or a stream, or in logits, "
+                f"not in {receiver}."
             )
         for sender in writers:
-            if (sender.layer, _WRITES[sender.part]) > (receiver.layer, _READS[receiver.part]):
+            if not precedes(sender, receiver):
                 raise CircuitsError(f"{sender} is not in an earlier layer than {receiver}.")
 
 
-class DirectPath:
-    def __init__(self, adapter: Adapter, senders: Sequence[Site], receiver: Site) -> None:
-        self.senders, self.receiver, self.dtype = senders, receiver, adapter.dtype
-        # Every layer on the way must pass the stream on unchanged, so each is checked.
-        end = receiver.layer + (_READS[receiver.part] > 0)
-        layers = range(min(sender.layer for sender in senders), end)
-        self.writers = {layer: adapter.weights.writer(layer) for layer in layers}
-        self.projection, self.mlp = None, None
-        self.stream = Site(receiver.layer, None, "resid_pre")
-        if receiver.head is not None:
-            self.projection = adapter.weights.projection(receiver.layer, receiver.part)
-        elif receiver.part == "mlp":
-            self.mlp = adapter.weights.mlp(receiver.layer)
-            self.stream = Site(receiver.layer, None, self.mlp.reads)
-            beside = [s for s in senders if s.part == "z" and s.layer == receiver.layer]
-            if beside and self.mlp.reads == "resid_pre":
-                raise CircuitsError(f"{receiver} runs beside {beside[0]}, so it does not read it.")
+def precedes(sender: Site, receiver: Site) -> bool:
+    if sender == EMBED or receiver == LOGITS:
+        return True
+    return (sender.layer, _WRITES[sender.part]) < (receiver.layer, _READS[receiver.part])
 
-        # After a norm, what one head adds depends on the others of its layer.
-        normalised = {
-            s.layer for s in senders if s.part == "z" and self.writers[s.layer].attn_norm.scales
-        }
-        self.together = {
-            layer: [Site(layer, head) for head in range(adapter.cfg.n_heads)]
-            for layer in normalised
-        }
-        neighbours = [site for sites in self.together.values() for site in sites]
-        self.needs = (self.stream, *senders, *neighbours)
 
-    def patched(
-        self, activation: Float[Tensor, "batch pos d"], context: Context
+class Writers:
+    """How the senders of these layers add to the stream, which each must pass on unchanged."""
+
+    def __init__(self, adapter: Adapter, layers: Iterable[int]) -> None:
+        self.by_layer = {layer: adapter.weights.writer(layer) for layer in layers}
+        self.n_heads = adapter.cfg.n_heads
+
+    def together(self, senders: Sequence[Site]) -> dict[int, list[Site]]:
+        """After a norm, what one head adds depends on the others of its layer."""
+        layers = {s.layer for s in senders if s.part == "z"}
+        return {
+            layer: [Site(layer, head) for head in range(self.n_heads)]
+            for layer in sorted(layers)
+            if self.by_layer[layer].attn_norm.scales
+        }
+
+    def change(self, senders: Sequence[Site], before: Outputs, after: Outputs) -> Change:
+        """What the stream gains when these senders alone go from one output to another."""
+        return reduce(add, self._each(senders, before, after))
+
+    def _each(self, senders: Sequence[Site], before: Outputs, after: Outputs) -> Iterator[Change]:
+        together = self.together(senders)
+        for site in senders:
+            if site == EMBED:
+                yield after(site) - before(site)
+            elif site.part == "mlp":
+                write = self.by_layer[site.layer].from_mlp
+                yield write(after(site)) - write(before(site))
+            elif site.layer not in together:
+                writer = self.by_layer[site.layer]
+                yield writer.multiplier * (after(site) - before(site)) @ writer.weight[site.head]
+        for layer, heads in together.items():
+            writer = self.by_layer[layer]
+            new = writer.total([(after if site in senders else before)(site) for site in heads])
+            old = writer.total([*map(before, heads)])
+            yield writer.from_attention(new) - writer.from_attention(old)
+
+
+class Receiver:
+    """A `site` that is a function of the `stream`, or is a stream itself."""
+
+    def __init__(self, adapter: Adapter, site: Site) -> None:
+        self.site = Site(adapter.cfg.n_layers - 1, None, "resid_post") if site == LOGITS else site
+        self.dtype, self.projection, self.mlp = adapter.dtype, None, None
+        self.stream = Site(self.site.layer, None, "resid_pre")
+        if site.head is not None:
+            self.projection = adapter.weights.projection(site.layer, site.part)
+        elif site.part in ("mlp", "neurons"):
+            self.mlp = adapter.weights.mlp(site.layer)
+            self.stream = Site(site.layer, None, self.mlp.reads)
+
+    def reads(self, sender: Site) -> bool:
+        """False for a head that runs beside this MLP."""
+        beside = sender.part == "z" and sender.layer == self.site.layer
+        return not (beside and self.mlp is not None and self.mlp.reads == "resid_pre")
+
+    def shifted(
+        self, activation: Float[Tensor, "batch pos d"], context: Context, change: Change
     ) -> Float[Tensor, "batch pos d"]:
+        """Its activation, had `change` been added to the stream."""
         if self.projection is None and self.mlp is None:
-            return working(activation) + self._change(context, activation)
+            return working(activation) + change
         stream = working(context.current[self.stream])
         ours = self._received(stream, context)
         # Another path may have edited the other positions.
@@ -74,43 +121,36 @@ class DirectPath:
         if real.any() and gap(ours[real], working(activation)[real]) > 10 * tolerance(self.dtype):
             made = "projection" if self.mlp is None else "function"
             raise CircuitsError(
-                f"{self.receiver} is not the {made} of the stream that path patching assumes: "
+                f"{self.site} is not the {made} of the stream that path patching assumes: "
                 "another intervention or a hook edits it too."
             )
-        changed = self._received(stream + self._change(context, activation), context)
-        return working(activation) + (changed - ours)
+        return working(activation) + (self._received(stream + change, context) - ours)
 
-    def _received(
-        self, stream: Float[Tensor, "batch pos d_model"], context: Context
-    ) -> Float[Tensor, "batch pos d"]:
+    def _received(self, stream: Change, context: Context) -> Float[Tensor, "batch pos d"]:
         if self.mlp is not None:
-            return self.mlp(stream)
+            return self.mlp(stream) if self.site.part == "mlp" else self.mlp.neurons(stream)
         assert self.projection is not None
-        return self.projection(self.receiver.head or 0, stream, context.data.positions.cpu())
+        return self.projection(self.site.head or 0, stream, context.data.positions.cpu())
 
-    def _change(self, context: Context, activation: Tensor) -> Float[Tensor, "batch pos d_model"]:
-        """What the senders would add to the stream, beyond what they do add."""
 
+class DirectPath:
+    def __init__(self, adapter: Adapter, senders: Sequence[Site], receiver: Site) -> None:
+        last = adapter.cfg.n_layers - 1
+        end = last + 1 if receiver == LOGITS else receiver.layer + (_READS[receiver.part] > 0)
+        self.writers = Writers(adapter, range(min(sender.layer for sender in senders), end))
+        self.senders, self.receiver = senders, Receiver(adapter, receiver)
+        self.site = self.receiver.site
+        if beside := [sender for sender in senders if not self.receiver.reads(sender)]:
+            raise CircuitsError(f"{receiver} runs beside {beside[0]}, so it does not read it.")
+        neighbours = [site for sites in self.writers.together(senders).values() for site in sites]
+        self.needs = (self.receiver.stream, *senders, *neighbours)
+
+    def patched(
+        self, activation: Float[Tensor, "batch pos d"], context: Context
+    ) -> Float[Tensor, "batch pos d"]:
         def current(site: Site) -> Tensor:
             # A path from the embedding into the first stream reads its own receiver.
-            return working(activation if site == self.receiver else context.current[site])
+            return working(activation if site == self.site else context.current[site])
 
-        def patched(site: Site) -> Tensor:
-            return working(context.source[site]) if site in self.senders else current(site)
-
-        changes = []
-        for site in self.senders:
-            if site == EMBED:
-                changes.append(patched(site) - current(site))
-            elif site.part == "mlp":
-                write = self.writers[site.layer].from_mlp
-                changes.append(write(patched(site)) - write(current(site)))
-            elif site.layer not in self.together:
-                writer = self.writers[site.layer]
-                change = (patched(site) - current(site)) @ writer.weight[site.head]
-                changes.append(writer.multiplier * change)
-        for layer, heads in self.together.items():
-            writer = self.writers[layer]
-            after, before = (writer.total([*map(read, heads)]) for read in (patched, current))
-            changes.append(writer.from_attention(after) - writer.from_attention(before))
-        return sum(changes[1:], changes[0])
+        change = self.writers.change(self.senders, current, lambda s: working(context.source[s]))
+        return self.receiver.shifted(activation, context, change)

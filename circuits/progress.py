@@ -6,6 +6,7 @@ from typing import Any
 from tqdm import tqdm
 
 _LONGEST_SILENCE = 60  # seconds between lines of a log
+_WORTH_ANNOUNCING = 10  # seconds
 
 
 class _Lines(tqdm):
@@ -45,3 +46,10 @@ def progress(description: str, total: int, show: bool = True, **options: Any) ->
 def notice(text: str) -> None:
     """Tell the user something on stderr, without breaking a bar."""
     tqdm.write(text, file=sys.stderr)
+
+
+def announce(work: str, seconds: float) -> None:
+    """Say how long some work will take, if that is long."""
+    if seconds >= _WORTH_ANNOUNCING:
+        duration = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} minutes"
+        notice(f"{work} takes roughly {duration} here.")

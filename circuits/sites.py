@@ -50,6 +50,8 @@ class Site:
         )
 
     def __str__(self) -> str:
+        if self == LOGITS:
+            return "logits"
         if self.neuron is not None:
             return f"L{self.layer}N{self.neuron}"
         head = "" if self.head is None else f"H{self.head}"
@@ -68,6 +70,8 @@ class Site:
 
     def check(self, model: Any) -> None:
         """Refuse a site that the model, or its adapter, does not have."""
+        if self == LOGITS:
+            return
         layers, per_layer = model.cfg.n_layers, model.cfg.n_heads
         if self.layer >= layers or (self.head or 0) >= per_layer:
             raise CircuitsError(
@@ -87,6 +91,9 @@ class Site:
                 f"L{self.layer}N0 to L{self.layer}N{width - 1}."
             )
 
+
+LOGITS = Site(-1, None, "logits")
+"""Where a path ends in any model. It has no hook: its plan edits the last stream."""
 
 Sites = str | Site | Iterable[str | Site]
 

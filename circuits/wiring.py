@@ -78,17 +78,16 @@ def edges(
     if not 0 < len(pairs) <= MAX_EDGES:
         raise CircuitsError(
             f"There are {len(pairs):,} paths between these heads; a table takes 1 to "
-            f"{MAX_EDGES:,}. Choose heads with among=, or use patch.path for single paths."
+            f"{MAX_EDGES:,}. Choose heads with among=, or use graph.search for all of them."
         )
     data, other = map(adapter.prepare, (data, other))
     if not averaged:
         data, other = same_lengths(data, other)
 
     def cut(sender: str, receiver: str) -> Intervention:
-        end = f"L{adapter.cfg.n_layers - 1}.resid_post" if receiver == "logits" else receiver
         if averaged:
-            return patch.mean_path(sender, end, other, where.ANSWER)
-        return patch.path(sender, end, other)
+            return patch.mean_path(sender, receiver, other, where.ANSWER)
+        return patch.path(sender, receiver, other)
 
     cuts = {f"{s}>{r}": cut(s, r) for s, r in pairs if not _side_by_side(adapter, s, r)}
     changed = _changed(model, data, cuts)

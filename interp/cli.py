@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from interp.commands.circuit import circuit
 from interp.commands.compile import compile
 from interp.commands.decompile import decompile
 from interp.commands.explain import explain
@@ -22,7 +23,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (explain, decompile, verify, repair, reproduce, predict, train, compile, sweep):
+_COMMANDS = explain, circuit, decompile, verify, repair, reproduce, predict, train, compile, sweep
+for command in _COMMANDS:
     # An input to predict may start with a minus sign.
     app.command(context_settings={"ignore_unknown_options": command is predict})(command)
 

@@ -6,7 +6,7 @@ from models.built import histogram as constructions
 from models.built import pcoc
 from models.built.planted import planted
 from models.checkpoint import save
-from models.datafile import read_task
+from models.datafile import read_pairs, read_task
 from models.loading import about, bundled, load
 from models.tasks import (
     Histogram,
@@ -45,6 +45,7 @@ __all__ = [
     "logic",
     "pcoc",
     "planted",
+    "read_pairs",
     "read_task",
     "repair",
     "save",

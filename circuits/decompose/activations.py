@@ -9,8 +9,10 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 from einops import einsum, rearrange
+from jaxtyping import Float, Int
 from torch import Tensor
 
+from circuits import metrics
 from circuits.data import Inputs
 from circuits.data.convert import Array, as_integer
 from circuits.decompose.split import Split
@@ -37,6 +39,29 @@ def logits(
     stream = Stream(model, data, interventions, None)
     parts = stream.parts(stream.at_answers)
     return _to_logits(stream, "Direct logit attribution", parts, stream.n_parts, of, BIASES)
+
+
+def logit_difference(
+    model: Model, data: Inputs, right: Array, wrong: Array, *interventions: Interventions
+) -> Split:
+    """Direct attribution to the right answer's logit less the wrong one's: [n, part, 1].
+
+    Each is an output's id or name, or has one for each input or for each position.
+
+    >>> decompose.logit_difference(model, data, data.answers, "#1")["L1H3"].shape
+    torch.Size([200, 1])
+    """
+    stream = Stream(model, data, interventions, None)
+    out, title = stream.out, "Direct attribution to the logit difference"
+    ids = torch.stack([metrics.output_ids(out, each) for each in (right, wrong)], -1)
+    ids = stream.at_answers(ids) if out.data.per_position else ids
+    given = (ids >= 0).all(1) & (True if stream.scored is None else stream.scored)
+    if not given.any():
+        raise CircuitsError("No input has both a right and a wrong answer where it is scored.")
+    parts = stream.parts(stream.at_answers)
+    names, both = _shares(stream, parts, ids.clamp(min=0), BIASES)
+    values = (both[..., :1] - both[..., 1:]).masked_fill(~given[:, None, None], torch.nan)
+    return Split(title, names, values, ("", ["logit difference"]), out.method)
 
 
 def sources(
@@ -164,22 +189,38 @@ def _to_logits(
     of: Array | None,
     constant: str,
 ) -> Split:
-    out, final, vocab = stream.out, stream.adapter.weights.unembedding, stream.data.vocab
-    whole, ids = stream.at_answers(stream.read(stream.whole)), _output_ids(stream, of)
-    require_small(len(whole) * n_parts * len(ids), "Pick some logits with `of`")
-    weight = final.weight[:, ids]
-    shares = {name: final.norm.linear(part, whole) @ weight for name, part in parts}
-    offset = final.norm.bias + torch.zeros_like(weight[:, 0])
-    shares[constant] = shares[constant] + offset @ weight + final.bias[ids]
+    out, vocab, ids = stream.out, stream.data.vocab, _output_ids(stream, of)
+    answers = int(stream.data.answer_positions.sum())
+    require_small(answers * n_parts * len(ids), "Pick some logits with `of`")
+    writers, values = _shares(stream, parts, torch.tensor([ids]), constant)
+    names = [vocab.outputs[i] if vocab else str(i) for i in ids]
+    numbers = [vocab.values[i] for i in ids] if vocab and vocab.values else []
+    return Split(title, writers, values, ("logit", names), out.method, numbers, stream.scored)
+
+
+def _shares(
+    stream: Stream,
+    parts: Iterable[tuple[str, Tensor]],
+    ids: Int[Tensor, "rows logit"],
+    constant: str,
+) -> tuple[list[str], Float[Tensor, "answer part logit"]]:
+    """`ids` has one row for all the answers, or a row for each."""
+    out, final = stream.out, stream.adapter.weights.unembedding
+    whole, weight = stream.at_answers(stream.read(stream.whole)), final.weight.T[ids]
+
+    def unembedded(x: Tensor) -> Tensor:
+        return x @ weight[0].T if len(ids) == 1 else einsum(x, weight, "a d, a logit d -> a logit")
+
+    shares = {name: unembedded(final.norm.linear(part, whole)) for name, part in parts}
+    offset = unembedded(final.norm.bias + torch.zeros_like(whole))
+    shares[constant] = shares[constant] + offset + final.bias[ids]
 
     values = rearrange([*shares.values()], "part answer logit -> answer part logit")
     raw = values.sum(1, keepdim=True)
     values = values * shrinkage(raw, capped(raw, final.cap))
     real = stream.at_answers(out.logits) if out.data.per_position else out.logits
-    stream.check(values, working(real[:, ids]), "the logits")
-    names = [vocab.outputs[i] if vocab else str(i) for i in ids]
-    numbers = [vocab.values[i] for i in ids] if vocab and vocab.values else []
-    return Split(title, list(shares), values, ("logit", names), out.method, numbers, stream.scored)
+    stream.check(values, working(real.gather(1, ids.expand(len(real), -1))), "the logits")
+    return list(shares), values
 
 
 def _output_ids(stream: Stream, of: Array | None) -> list[int]:

@@ -60,7 +60,13 @@ class Evaluator(ABC):
     def fetch_sources(self, edits: Sequence[Edit], batch: Batch) -> None:
         """Run each distinct set of source inputs once, for all the edits that copy from it."""
         groups: list[tuple[Data, dict[Edit, Data]]] = []
+        alike: dict[object, list[Edit]] = {}  # A circuit's hundreds of edits copy the same things.
         for edit in edits:
+            plan = edit.plan
+            key = edit.intervention, id(plan.source), plan.alignment, id(plan.copies)
+            alike.setdefault(key, []).append(edit)
+        followers = {first: others for first, *others in alike.values()}
+        for edit in followers:
             if edit.plan.source is None:
                 continue
             source = edit.plan.source(batch.rows).to(self.adapter.device)
@@ -75,8 +81,9 @@ class Evaluator(ABC):
             sites = list(dict.fromkeys(site for edit in members for site in edit.plan.copies))
             found = self._all_activations(shared, sites)
             for edit, source in members.items():
-                batch.sources[edit] = _aligned(edit, batch, source, found)
-                batch.twins[edit] = source
+                aligned = _aligned(edit, batch, source, found)
+                for each in (edit, *followers[edit]):
+                    batch.sources[each], batch.twins[each] = aligned, source
 
     def _all_activations(self, data: Data, sites: Sequence[Site]) -> dict[Site, Tensor]:
         whole: dict[Site, Tensor] = {}

@@ -4,6 +4,7 @@ from circuits.plot.charts import bars, lines, scatter
 from circuits.plot.diagram import Diagram, Flow, diagram
 from circuits.plot.graph import circuit
 from circuits.plot.grids import attention, heatmap
+from circuits.plot.layers import layers
 from circuits.plot.triangles import simplex
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "circuit",
     "diagram",
     "heatmap",
+    "layers",
     "lines",
     "scatter",
     "simplex",

@@ -36,7 +36,7 @@ def bars(table: Table, columns: Sequence[str] | None = None, y_title: str = "") 
     return finish(figure, table.title, yaxis_title=text(y_title), showlegend=frame.shape[1] > 1)
 
 
-def lines(table: Table, y_title: str = "", log_y: bool = False) -> Figure:
+def lines(table: Table, y_title: str = "", log_y: bool = False, log_x: bool = False) -> Figure:
     """A line for each row, across the columns. Numeric column labels give a numeric axis.
 
     >>> table = Table.of("Loss", [[3.0, 2.0]], ("model", ["mine"]), ("step", ["1", "2"]), {})
@@ -63,7 +63,9 @@ def lines(table: Table, y_title: str = "", log_y: bool = False) -> Figure:
     for index, trace in enumerate(figure.data):  # Lines that coincide must all stay visible.
         trace.marker = {"symbol": _MARKERS[index % len(_MARKERS)], "size": 10, "line_width": 1.5}
     figure.update_xaxes(title=text(frame.columns.name), autotypenumbers="convert types")
-    if len(frame.columns) <= 12:
+    if log_x:
+        figure.update_xaxes(type="log")
+    elif len(frame.columns) <= 12:
         figure.update_xaxes(tickvals=texts(frame.columns))
     figure.update_yaxes(
         title=text(y_title), type="log" if log_y else "linear", exponentformat="power"

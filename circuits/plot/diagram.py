@@ -11,8 +11,8 @@ from circuits.sites import Site
 
 Point = tuple[float, float]
 _WIDTH, _ROW, _LETTER, _LINE = 940, 150, 6.2, 14  # pixels
-_PORTS = {"q": "into the query", "k": "into the key", "v": "into the value", "": "read directly"}
-_COLOURS = dict(zip(_PORTS, (*COLOURS[:3], "#5b6674"), strict=True))
+PORTS = {"q": "into the query", "k": "into the key", "v": "into the value", "": "read directly"}
+COLOUR_OF = dict(zip(PORTS, (*COLOURS[:3], "#5b6674"), strict=True))
 
 
 @dataclass(frozen=True)
@@ -78,14 +78,14 @@ def diagram(circuit: Diagram, title: str = "The circuit", width: int = _WIDTH) -
     last_legs = {flow: layout.route(flow)[-2:] for flow in circuit.flows}
     for flow in circuit.flows:
         xs, ys = zip(*(points := layout.route(flow)), strict=True)
-        colour = _COLOURS[flow.port]
+        colour = COLOUR_OF[flow.port]
         figure.add_scatter(
             x=xs,
             y=ys,
             mode="lines+markers",
             line={"color": colour, "width": 0.8 + 1.2 * flow.strength},
             marker={"symbol": "arrow", "angleref": "previous", "size": [0] * (len(xs) - 1) + [11]},
-            name=_PORTS[flow.port],
+            name=PORTS[flow.port],
             legendgroup=flow.port or "direct",
             showlegend=flow.port not in named,
             hoverinfo="text",
@@ -116,7 +116,24 @@ def diagram(circuit: Diagram, title: str = "The circuit", width: int = _WIDTH) -
     return figure.update_layout(margin={"l": 10, "r": 10, "t": 40, "b": 40})
 
 
-def _depth(name: str) -> tuple[float, int]:
+def reaching_logits(flows: Sequence[Flow], most: int | None = None) -> list[Flow]:
+    """From the logits down, always the strongest arrow that joins what is already there."""
+    into: dict[str, list[Flow]] = {}
+    for flow in dict.fromkeys(flows):
+        into.setdefault(flow.target, []).append(flow)
+    place = {flow: index for index, flow in enumerate(dict.fromkeys(flows))}
+    joining, kept, fed = into.pop("logits", []), list[Flow](), set[str]()
+    while joining and len(kept) != most:
+        # A box that nothing feeds would look as if it came from nowhere.
+        flow = max(joining, key=lambda f: (f.target not in fed, f.strength, -place[f]))
+        joining.remove(flow)
+        joining += into.pop(flow.sender, [])
+        kept.append(flow)
+        fed.add(flow.target)
+    return kept
+
+
+def depth(name: str) -> tuple[float, int]:
     if name in ("embed", "logits"):
         return (-1 if name == "embed" else float("inf")), 0
     site = Site.parse(name)
@@ -128,9 +145,9 @@ class _Layout:
 
     def __init__(self, circuit: Diagram, whole: int) -> None:
         self.flows = flows = circuit.flows
-        names = sorted({name for flow in flows for name in (flow.sender, flow.target)}, key=_depth)
-        depths = sorted({_depth(name)[0] for name in names})
-        self.row = {name: depths.index(_depth(name)[0]) for name in names}
+        names = sorted({name for flow in flows for name in (flow.sender, flow.target)}, key=depth)
+        depths = sorted({depth(name)[0] for name in names})
+        self.row = {name: depths.index(depth(name)[0]) for name in names}
         # Crowded gaps are taller, to make room for their labels.
         labels = [
             sum(bool(f.label) and self.row[f.target] == r for f in flows)

@@ -1,5 +1,8 @@
 """The circuit as a graph of heads."""
 
+from circuits.graph import Circuit, Found
+from circuits.plot.diagram import Diagram, Flow
+from circuits.plot.layers import layers
 from circuits.plot.style import COLOURS, Figure, finish
 from circuits.sites import Site
 from circuits.table import Table
@@ -7,8 +10,17 @@ from circuits.table import Table
 _PORTS = {"q": ("query", -0.2), "k": ("key", 0.0), "v": ("value", 0.2)}
 
 
-def circuit(edges: Table, threshold: float = 0.05) -> Figure:
-    """Draw `wiring.edges`: a line, as wide as its effect, for each path of at least `threshold`.
+def flows(found: Circuit | Found) -> list[Flow]:
+    """A search's edges are as strong as their scores are large; a bare circuit's are all alike."""
+    if isinstance(found, Circuit):
+        return [Flow(*edge) for edge in found]
+    largest = max(map(abs, found.scores.values()), default=0) or 1
+    return [Flow(*edge, strength=abs(score) / largest) for edge, score in found.scores.items()]
+
+
+def circuit(edges: Table | Circuit | Found, threshold: float = 0.05) -> Figure:
+    """Draw a `Circuit` or a search's result by `layers`. Of the table of `wiring.edges`, draw a
+    line, as wide as its effect, for each path of at least `threshold`.
 
     >>> edges = wiring.edges(model, data[:20], data[20:40])
     >>> circuit(edges, threshold=0.1).layout.title.text
@@ -16,6 +28,8 @@ def circuit(edges: Table, threshold: float = 0.05) -> Figure:
     """
     import plotly.graph_objects as go
 
+    if not isinstance(edges, Table):
+        return layers(Diagram(flows(edges)))
     figure, frame = go.Figure(), edges.frame
     for colour, (part, (label, offset)) in zip(COLOURS, _PORTS.items(), strict=False):
         legend = {"name": f"into the {label}", "legendgroup": part, "mode": "lines"}

@@ -6,12 +6,13 @@ from typing import Any
 
 from circuits import CircuitsError, heads, run
 from circuits.model import Model
-from circuits.progress import notice
+from circuits.progress import announce
 from circuits.table import percent
 from interp.explain import (
     behaviour,
     circuit,
     diagram,
+    edges,
     embeddings,
     groups,
     histogram,
@@ -23,6 +24,7 @@ from interp.explain import (
 )
 from interp.explain.stage import Experiment, Stage
 from interp.report import Report, fingerprint
+from interp.report.wording import caveats
 from models import Task, count_parameters
 from models.checkpoint import check_fit, describe
 from models.tasks.file import FileTask
@@ -30,7 +32,7 @@ from models.tasks.file import FileTask
 __all__ = ["explain"]
 
 MAX_HEADS, MAX_WORK = 128, 200_000_000
-_TIMED_WORK, _WORTH_ANNOUNCING = 2e8, 10  # as in Experiment.forward_work; seconds
+_TIMED_WORK = 2e8  # as in Experiment.forward_work
 _FEWEST_INPUTS = 20  # distinct ones, to state a mechanism
 _WORKS = 0.9
 _STAGES = (
@@ -42,6 +44,7 @@ _STAGES = (
     circuit.CIRCUIT,
     mechanisms.EACH_HEAD,
     routes.ROUTES,
+    edges.EDGES,
     overview.ATTENTION_SUMMARY,
     mlps.MLPS,
     embeddings.EMBEDDING,
@@ -114,19 +117,9 @@ def _announce(experiment: Experiment, stages: Sequence[Stage]) -> None:
     # The best of three, since the first call also sets things up.
     once = min(timeit.repeat(lambda: run(experiment.model, data), repeat=3, number=1))
     seconds = once / len(data) * sum(stage.passes(experiment) for stage in stages)
-    if seconds >= _WORTH_ANNOUNCING:
-        duration = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} minutes"
-        notice(f"Explaining takes roughly {duration} here.")
+    announce("Explaining", seconds)
 
 
 def subject(model: Model, n: int, seed: int, task: Task | None = None) -> dict[str, Any]:
     file = {"data": task.digest} if isinstance(task, FileTask) else {}
     return {"command": "explain", "weights": fingerprint(model), "n": n, "seed": seed, **file}
-
-
-def caveats(about: Mapping[str, Any]) -> list[str]:
-    """What a reader must know about a checkpoint before reading any number."""
-    notes = [str(about["caveat"])] if "caveat" in about else []
-    if "unfinished" in about:
-        notes.append("This checkpoint is from an unfinished training run.")
-    return notes

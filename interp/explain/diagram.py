@@ -9,6 +9,7 @@ from circuits.conditions import Tokens
 from circuits.force.content import Match
 from circuits.model import Adapter
 from circuits.plot import Diagram, Flow
+from circuits.plot.diagram import reaching_logits
 from circuits.rules import Finding
 from interp.explain.stage import Evidence, Experiment, listing
 from interp.report import figure, section
@@ -41,15 +42,7 @@ def circuit_diagram(case: Experiment, evidence: Sequence[Evidence]) -> list[dict
 
 
 def _reaching_logits(flows: Sequence[Flow], most: int | None = None) -> list[Flow]:
-    """From the logits down, always the strongest arrow that joins what is already there."""
-    left, kept, reached = list(dict.fromkeys(flows)), set[Flow](), {"logits"}
-    while len(kept) != most and (joining := [flow for flow in left if flow.target in reached]):
-        # A box that nothing feeds would look as if it came from nowhere.
-        fed = {flow.target for flow in kept}
-        flow = max(joining, key=lambda flow: (flow.target not in fed, flow.strength))
-        left.remove(flow)
-        kept.add(flow)
-        reached.add(flow.sender)
+    kept = set(reaching_logits(flows, most))
     return [flow for flow in dict.fromkeys(flows) if flow in kept]
 
 

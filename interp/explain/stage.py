@@ -6,6 +6,7 @@ from typing import Any
 
 from circuits.model import Model
 from circuits.plot import Flow
+from interp.report.wording import listing as listing
 from models import Mixer, Task
 from models.tasks.numeric import NumericTask
 
@@ -76,9 +77,3 @@ def on_mixer(experiment: Experiment) -> bool:
 def on_transformer(experiment: Experiment) -> bool:
     """Whether heads read symbols and write to a residual stream."""
     return on_symbols(experiment) and not on_mixer(experiment)
-
-
-def listing(names: Any) -> str:
-    """`a`, `a and b`, `a, b and c`."""
-    *rest, last = names
-    return f"{', '.join(rest)} and {last}" if rest else str(last)

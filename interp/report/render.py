@@ -16,6 +16,8 @@ from circuits.errors import CircuitsError
 from circuits.simplex import Probe
 from circuits.table import describe_method
 
+_CIRCUITS = ("diagram", "layers")
+
 
 def text(content: Mapping[str, Any]) -> str:
     """The findings and the brief tables."""
@@ -56,7 +58,7 @@ def page(content: Mapping[str, Any]) -> str:
     opening, rest = _opening(content)
     sections = list(content["sections"])
     # The diagram belongs with the opening, above the table of contents.
-    lead = [each for each in sections[:1] if each["blocks"][-1].get("plot") == "diagram"]
+    lead = [each for each in sections[:1] if each["blocks"][-1].get("plot") in _CIRCUITS]
     return template.render(
         title=content["title"],
         opening=opening,

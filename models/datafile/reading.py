@@ -44,7 +44,7 @@ def read_task(
         raise CircuitsError("answers_at is last or every, and sets is positive, likely or any.")
     path = Path(path).expanduser()
     records = read_records(path, INPUT_FIELDS)
-    decoder, examples = Decoder(task, model.cfg.n_ctx, _cells_are_ids(records, task)), []
+    decoder, examples = Decoder(task, model.cfg.n_ctx, cells_are_ids(records, task)), []
     for record in records:
         with record.blamed():
             examples.append(decoder.example(record))
@@ -53,21 +53,21 @@ def read_task(
 
     own = not any(_is_answered(each) for each in examples)
     if own:
-        inputs = _inputs(examples, task, path)
+        inputs = padded_inputs(examples, task, path)
         rows = _own_answers(model, inputs, _places(inputs, task, answers_at, is_text), target)
     else:
         if answers_at:
             raise CircuitsError(f"{path} has answers, so there is no choice of where they are.")
         examples, lines = _answered(examples, records)
         target = target or (targets.ANY_OF if is_text else targets.POSITIVE_SET)
-        rows = _given_answers(_inputs(examples, task, path), examples, target, bool(sets))
+        rows = _given_answers(padded_inputs(examples, task, path), examples, target, bool(sets))
     digest = hashlib.sha256(repr((rows.target, own)).encode())
     for tensor in (rows.tokens, rows.lengths, rows.truth):
         digest.update(tensor.numpy().tobytes())
     return FileTask(task, rows, lines, path.name, digest.hexdigest()[:16], own)
 
 
-def _cells_are_ids(records: Sequence[Record], task: Task) -> bool:
+def cells_are_ids(records: Sequence[Record], task: Task) -> bool:
     """Whether a CSV's tokens are all whole numbers, of which some are no token's name."""
     if records[0].typed:
         return False
@@ -99,7 +99,7 @@ def _answered(examples: list[Example], records: list[Record]) -> tuple[list[Exam
     return kept, lines
 
 
-def _inputs(examples: Sequence[Example], task: Task, path: Path) -> Data:
+def padded_inputs(examples: Sequence[Example], task: Task, path: Path) -> Data:
     lengths = [len(each.tokens) for each in examples]
     width = max(lengths)
     if len(lengths) * width > MAX_CELLS:

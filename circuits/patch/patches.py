@@ -1,4 +1,4 @@
-"""Activation patching: give a site the activation that it has on a twin input."""
+"""Patches of activations and of paths, as interventions."""
 
 from dataclasses import dataclass, replace
 
@@ -11,7 +11,7 @@ from circuits.errors import CircuitsError
 from circuits.intervention import Context, Intervention, Plan, Reader
 from circuits.means import Averaging, Wanted
 from circuits.model.checks import working
-from circuits.paths import DirectPath, check_path
+from circuits.paths import DirectPath, check_path, path_sites
 from circuits.references import (
     align,
     check_alike,
@@ -21,8 +21,6 @@ from circuits.references import (
 )
 from circuits.sites import Site, Sites, parse_sites
 from circuits.where import At, as_where
-
-__all__ = ["activation", "mean_path", "path", "twins"]
 
 
 def activation(sites: Sites, source: Inputs, at: At = None) -> Intervention:
@@ -42,9 +40,8 @@ def path(senders: Sites, receivers: Sites, source: Inputs, at: At = None) -> Int
     """Patch the senders' outputs only as the receivers read them.
 
     A sender is a head, an MLP (`L0.mlp`), or `embed`. A receiver is a later head's `.q`, `.k` or
-    `.v`, an MLP, or a stream: the last layer's `resid_post` is what the logits read. This is the
-    direct path through the residual stream: everything else, the components in between included,
-    still reads the senders' own outputs.
+    `.v`, an MLP, `logits`, or a stream. This is the direct path through the residual stream:
+    everything else, the components in between included, still reads the senders' own outputs.
 
     >>> unchanged = run(model, data, patch.path("L0H0", "L1H3.q", source=data))
     >>> unchanged.accuracy
@@ -59,7 +56,7 @@ def mean_path(senders: Sites, receivers: Sites, over: Inputs, at: At = None) -> 
 
     Unlike a patch from another input, this also removes what depends on the position alone.
 
-    >>> run(model, data, patch.mean_path("L1H3", "L1.resid_post", data, at="ANS")).accuracy < 0.9
+    >>> run(model, data, patch.mean_path("L1H3", "logits", data, at="ANS")).accuracy < 0.9
     True
     """
     starts, ends = _ends(senders, receivers)
@@ -67,9 +64,7 @@ def mean_path(senders: Sites, receivers: Sites, over: Inputs, at: At = None) -> 
 
 
 def _ends(senders: Sites, receivers: Sites) -> tuple[tuple[Site, ...], tuple[Site, ...]]:
-    listed = [senders] if isinstance(senders, str | Site) else senders
-    starts = parse_sites("L0.resid_pre" if each == "embed" else each for each in listed)
-    ends = parse_sites(receivers)
+    starts, ends = path_sites(senders), path_sites(receivers)
     check_path(starts, ends)
     return starts, ends
 
@@ -153,7 +148,7 @@ class _Path(_FromTwins):
             path = DirectPath(reader.adapter, self.senders, receiver)
             rows = source.__getitem__
             return Plan(
-                receiver, path.patched, rows, self.senders, path.needs, alignment, neutral=True
+                path.site, path.patched, rows, self.senders, path.needs, alignment, neutral=True
             )
 
         return [plan(site) for site in self.sites]
@@ -187,7 +182,7 @@ class _MeanPath(Averaging):
                 }
                 return path.patched(x, replace(context, source=source))
 
-            return Plan(receiver, patched, needs=path.needs)
+            return Plan(path.site, patched, needs=path.needs)
 
         return [plan(site) for site in self.sites]
 

@@ -1,0 +1,126 @@
+"""Keeping only some edges, as an intervention: a path patch of all the others."""
+
+import weakref
+from dataclasses import dataclass, replace
+from functools import partial
+
+from torch import Tensor
+
+from circuits import ablate, patch
+from circuits.data import Data, Inputs
+from circuits.errors import CircuitsError
+from circuits.graph.edges import Graph, Mask
+from circuits.intervention import Context, Intervention, Plan, Reader
+from circuits.model.checks import working
+from circuits.paths import EMBED, Change, Outputs, Receiver, Writers, path_sites
+from circuits.sites import Site
+from circuits.where import At
+
+AGAINST = ("pairs", "resampling", "means")
+
+
+def replacement(
+    graph: Graph, source: Inputs, against: str, at: At = None, seed: int = 0
+) -> Intervention:
+    """The intervention that would give every sender the output that a cut edge carries."""
+    senders = path_sites(graph.nodes[:-1])
+    if against == "pairs":
+        return patch.activation(senders, source, at)
+    if against == "resampling":
+        return ablate.resample(senders, source, at, seed)
+    if against == "means":
+        return ablate.mean(senders, source, at)
+    raise CircuitsError(f"A circuit is kept against {', '.join(AGAINST)}; not {against!r:.60}.")
+
+
+def keep(graph: Graph, mask: Mask, cut: Intervention) -> Intervention:
+    senders, kept = cut.sites, {}
+    for stage in graph.stages:
+        for site, row in zip(path_sites(stage.receivers), stage.of(mask).tolist(), strict=True):
+            # The logits always have a plan, so that the whole graph is an intervention too.
+            if not all(row) or stage is graph.stages[-1]:
+                # An MLP's neurons are edited, which leaves its output for other interventions.
+                edited = replace(site, part="neurons") if site.part == "mlp" else site
+                kept[edited] = dict(zip(senders, row, strict=False))
+    return _Keep(tuple(kept), cut.at, graph, kept, cut, int(mask.sum()))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Keep(Intervention):
+    any_rows = True
+
+    graph: Graph
+    kept: dict[Site, dict[Site, bool]]
+    """For each receiver, whether it keeps its edge from each of its senders."""
+    cut: Intervention
+    size: int
+
+    @property
+    def tied_to_rows(self) -> bool:
+        return self.cut.tied_to_rows
+
+    def plans(self, data: Data, reader: Reader) -> list[Plan]:
+        adapter, senders = reader.adapter, self.cut.sites
+        self.graph.check_same(Graph.seen_by(adapter))
+        cuts = {plan.site: plan for plan in self.cut.plans(data, reader)}
+        reading, like = _Reading(Writers(adapter, range(self.graph.layers)), cuts), cuts[EMBED]
+        plans = []
+        for site, row in self.kept.items():
+            receiver = Receiver(adapter, site)
+            plans.append(
+                replace(
+                    like,
+                    site=receiver.site,
+                    replace=partial(reading.received, receiver, row),
+                    copies=senders if like.copies else (),
+                    needs=(receiver.stream, *row),
+                )
+            )
+        return plans
+
+    def describe(self) -> str:
+        return f"{self.size:,} of {len(self.graph):,} edges kept; the rest {self.cut.describe()}"
+
+    def __repr__(self) -> str:
+        return f"a circuit at {self.at}: {self.describe()}"
+
+
+class _Reading:
+    """What receivers read. Most keep few edges, so they share the change of cutting all."""
+
+    def __init__(self, writers: Writers, cuts: dict[Site, Plan]) -> None:
+        self.writers, self.cuts = writers, cuts
+        self._pass: weakref.ref[Tensor] | None = None
+        self._counted = 0
+        self._total: Tensor | None = None
+
+    def received(
+        self, receiver: Receiver, row: dict[Site, bool], activation: Tensor, context: Context
+    ) -> Tensor:
+        def current(site: Site) -> Tensor:
+            return working(context.current[site])
+
+        def cut(site: Site) -> Tensor:
+            output = self.cuts[site].replace(context.current[site], replace(context, site=site))
+            return working(output).expand_as(context.current[site])
+
+        kept, dropped = ([s for s in row if row[s] == wanted] for wanted in (True, False))
+        if not dropped:
+            return activation
+        if len(dropped) <= len(kept):
+            change = self.writers.change(dropped, current, cut)
+        else:
+            change = self._all_cut(list(row), current, cut, context.current[EMBED])
+            change = change + self.writers.change(kept, cut, current) if kept else change
+        return receiver.shifted(activation, context, change)
+
+    def _all_cut(self, senders: list[Site], current: Outputs, cut: Outputs, key: Tensor) -> Change:
+        """Within one pass, which `key` stands for, each sender is added once."""
+        if self._pass is None or self._pass() is not key or len(senders) < self._counted:
+            self._pass, self._counted, self._total = weakref.ref(key), 0, None
+        if new := senders[self._counted :]:
+            change = self.writers.change(new, current, cut)
+            self._total = change if self._total is None else self._total + change
+            self._counted = len(senders)
+        assert self._total is not None
+        return self._total

@@ -1,0 +1,143 @@
+"""Try masks on some pairs: by the masked pass where it applies, and otherwise through `run`."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from circuits.dense.checking import network
+from circuits.errors import CircuitsError
+from circuits.graph.answers import Answers, Figures
+from circuits.graph.edges import Graph, Mask
+from circuits.graph.keeping import keep, replacement
+from circuits.graph.masked import Masked, widths
+from circuits.model import Adapter, Model
+from circuits.model.checks import all_finite
+from circuits.pairs import Pairs, require_pairs
+from circuits.progress import progress
+from circuits.result import Result
+from circuits.runs import measure
+
+# Numbers: in all the receivers of one pair; in a batch's changes; and kept between passes.
+MAX_RECEIVED, _IN_BATCH, _KEPT = 2**27, 2**24, 2**28
+_MOST_CELLS = 4096
+_PER_NUMBER = 20  # What a receiver's own copy and norm cost, in multiplications for each number.
+
+Rows = Int[Tensor, " batch"]
+
+
+class Trials:
+    """Lives for one call, so it is never older than the weights. `obstacle` says why there is no
+    masked pass, if there is none. A *cell* is a position that an edge can change.
+    """
+
+    def __init__(self, model: Model, pairs: Pairs, against: str = "pairs", seed: int = 0) -> None:
+        self.model, self.pairs, self.adapter = model, require_pairs(pairs), Adapter(model)
+        self.graph = Graph.seen_by(self.adapter)
+        self.cut = replacement(self.graph, pairs.corrupt, against, seed=seed)
+        for data in (pairs.clean, pairs.corrupt):
+            self.adapter.prepare(data)
+        pairs.clean.target.check(pairs.clean.truth, self.adapter.n_outputs)
+
+        found = network(self.adapter, pairs.clean.longest) if against == "pairs" else against
+        self.network = None if isinstance(found, str) else found
+        self.obstacle = found if isinstance(found, str) else None
+        self.widths = widths(pairs, self.network is not None and self.network.causal)
+        self._receivers = sum(len(stage.receivers) for stage in self.graph.stages)
+        if (size := self._receivers * int(self.widths.max()) * model.cfg.d_model) > MAX_RECEIVED:
+            raise CircuitsError(
+                f"On a pair with {int(self.widths.max()):,} positions from its first difference, "
+                f"the graph's {self._receivers:,} receivers read {size:,} numbers; the limit is "
+                f"{MAX_RECEIVED:,}. Use shorter inputs, or pairs that differ later."
+            )
+        self._kept: dict[tuple[int, ...], Masked] = {}
+        self._room = _KEPT
+
+    @property
+    def method(self) -> dict[str, Any]:
+        return self.pairs.method | {"cut edges": self.cut.describe()}
+
+    @cached_property
+    def work(self) -> Float[Tensor, " n"]:
+        """About how many multiplications a pass takes for each pair."""
+        weights = sum(w.numel() for name, w in self.model.named_parameters() if "embed" not in name)
+        d_model, answers = self.model.cfg.d_model, self.pairs.clean.answer_positions.sum(1)
+        cell = weights + d_model * (len(self.graph) + _PER_NUMBER * self._receivers)
+        return (cell * self.widths + d_model * self.adapter.n_outputs * answers).double()
+
+    def batches(self, cells: int | None = None) -> list[Rows]:
+        """Pairs of like width together, about so many cells at a time."""
+        per_cell = len(self.graph.nodes) * self.model.cfg.d_model
+        most = min(cells or _MOST_CELLS, _MOST_CELLS, _IN_BATCH // per_cell)
+        answers, found = self.pairs.clean.answer_positions.sum(1), list[list[int]]()
+        # A long common start, or many logits, also take room.
+        sizes = self.widths.maximum(self.pairs.clean.lengths // 8)
+        sizes = sizes.maximum(answers * self.adapter.n_outputs // per_cell)
+        # A file may be in order of template, and a batch for learning should be mixed.
+        mixed = torch.randperm(len(sizes), generator=torch.Generator().manual_seed(0))
+        order = mixed[sizes[mixed].argsort(stable=True)]
+        for size, row in zip(sizes[order].tolist(), order.tolist(), strict=True):
+            if not found or (len(found[-1]) + 1) * size > most:
+                found.append([])
+            found[-1].append(row)
+        return [torch.tensor(rows) for rows in found]
+
+    def masked(self, rows: Rows) -> Masked:
+        if self.network is None:
+            raise CircuitsError(
+                f"Gradients need the dense evaluator, which does not take this model: "
+                f"{self.obstacle}. Exact patching works on it: use the method exact."
+            )
+        if (found := self._kept.get(key := tuple(rows.tolist()))) is None:
+            found = Masked(self.network, self.graph, self.pairs[rows])
+            if found.size <= self._room:
+                self._kept[key], self._room = found, self._room - found.size
+        return found
+
+    def figures(self, masks: Sequence[Mask], doing: str | None = None) -> Figures:
+        """Each is [mask, n]. With `doing`, long work shows its progress."""
+        if self.network is None:
+            found = self._through_run(masks)
+        else:
+            found = torch.empty(len(masks), len(self.pairs), 3, dtype=torch.float64)
+            total, shown = len(masks) * len(self.pairs), doing is not None
+            with progress(doing or "", total, shown, unit=" passes") as bar:
+                for index, rows, figures in self._by_masked_pass(masks):
+                    found[index, rows] = figures
+                    bar.update(len(rows))
+        if not all_finite(found):
+            raise CircuitsError("The model's logits are NaN or infinite on these inputs.")
+        return Figures(*found.unbind(2))
+
+    def kl(self, masks: Sequence[Mask]) -> list[float]:
+        return self.figures(masks).kl.mean(1).tolist()
+
+    @cached_property
+    def _whole_batches(self) -> list[Rows]:
+        return self.batches()
+
+    def _by_masked_pass(self, masks: Sequence[Mask]) -> Iterator[tuple[int, Rows, Tensor]]:
+        for rows in self._whole_batches:
+            batch = self.masked(rows)
+            for index, logits in enumerate(batch.each(masks)):
+                yield index, rows, batch.answers.figures(logits, batch.whole)
+
+    def _through_run(self, masks: Sequence[Mask]) -> Float[Tensor, "mask n 3"]:
+        def figures(out: Result, whole: Result) -> Tensor:
+            answers = Answers(self.pairs[out.data.place[0]])
+            return answers.figures(answers.take(out.logits), answers.take(whole.logits))
+
+        variants = {index: keep(self.graph, mask, self.cut) for index, mask in enumerate(masks)}
+        return torch.stack([*measure(self.model, self.pairs.clean, variants, figures).values()])
+
+    def within(self, work: float, least: int, most: int, seed: int) -> "Trials":
+        """These trials; or, if a pass takes more than that `work`, those of a random sample."""
+        count = min(most, max(least, int(work / float(self.work.mean()))))
+        if count >= len(self.pairs):
+            return self
+        ranks = torch.randperm(len(self.pairs), generator=torch.Generator().manual_seed(seed))
+        how = f"a random {count:,} of {len(self.pairs):,}"
+        return Trials(self.model, self.pairs.where(ranks < count, how))

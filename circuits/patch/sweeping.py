@@ -1,0 +1,136 @@
+"""Patch many sites, one at a time, and lay the results out as a table."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from circuits.errors import CircuitsError
+from circuits.intervention import Intervention
+from circuits.model import Adapter, Model
+from circuits.pairs import Pairs, require_pairs
+from circuits.patch import grids
+from circuits.patch.patches import activation, path
+from circuits.paths import EMBED, path_sites
+from circuits.result import Result
+from circuits.runs import measure, run
+from circuits.sites import Site, Sites
+from circuits.table import Table, number
+from circuits.where import At, as_where
+
+Metric = Callable[[Result, Result], Tensor]
+
+
+def sweep(
+    model: Model,
+    pairs: Pairs,
+    over: Sites,
+    *,
+    into: str | None = None,
+    at: At | Mapping[str, At] = None,
+    by_position: bool | None = None,
+    denoise: bool = False,
+    metric: Metric | None = None,
+    relative: bool = True,
+) -> Table:
+    """Patch each site of a kind in turn: from the corrupt run into the clean one, or with
+    `denoise` from the clean run into the corrupt one.
+
+    `over` is `stream`, `heads`, `heads.q` (`k`, `v`, `pattern`), `attn`, `mlps`, `L0.neurons`, or a
+    list of sites. With `into`, only the direct path to that receiver is patched, and `senders`
+    stands for all that it reads. There is a column for each position with `by_position`, which is
+    the default for the stream, or for each entry of a dict `at`.
+
+    A cell is the share of the way from the unpatched run's mean metric to the other run's: 0 is no
+    effect, and 1 that of the whole other input. `relative=False` gives the mean itself.
+    `metric(out, clean)` is as in `measure`; the default is `pairs.score`.
+
+    >>> pairs = Pairs.of(model, *patch.twins(task, data, "a"))
+    >>> round(patch.sweep(model, pairs, "heads")["L1", "H3"], 1)
+    1.0
+    """
+    pairs, adapter = require_pairs(pairs), Adapter(model)
+    if into is not None and not isinstance(into, str):
+        raise CircuitsError(f"A sweep has one receiver, such as L1H0.q, not {into!r:.60}.")
+    receiver = None if into is None else path_sites(into)[0]
+    sites, method = grids.listed(adapter, over, receiver), pairs.method
+    kind = over.strip() if isinstance(over, str) else "sites"
+    name = pairs.score_name if metric is None else getattr(metric, "__name__", "metric")
+    name = "metric" if name == "<lambda>" else name
+    embed = "L0.resid_pre" if kind == "stream" else "embed"
+
+    if isinstance(at, Mapping):
+        grid = grids.Grid.by_position(sites, grids.named_positions(at), embed)
+    elif by_position or (by_position is None and at is None and kind == "stream"):
+        if at is not None:
+            raise CircuitsError("Give `at` or `by_position`, not both. A dict names positions.")
+        columns, method["positions"] = grids.each_position(pairs.clean)
+        grid = grids.Grid.by_position(sites, columns, embed)
+    else:
+        method["at"] = str(as_where(at))
+        if kind.startswith("heads") or kind == "senders":
+            grid = grids.Grid.by_layer(sites, as_where(at))
+        else:
+            grid = grids.Grid.by_position(sites, {name: as_where(at)}, embed)
+            grid = replace(grid, axes=("site", ""))
+
+    source = pairs.clean if denoise else pairs.corrupt
+
+    def patch(site: Site, at: At) -> Intervention:
+        if receiver is None:
+            return activation(site, source, at)
+        return path(site, receiver, source, at)
+
+    variants: dict[object, list[Intervention]] = {"none": [], "all": [activation(EMBED, source)]}
+    variants |= {cell: [patch(*place)] for cell, place in grid.cells.items()}
+    means = _means(model, pairs, variants, metric, denoise)
+    start, end = means.pop("none"), means.pop("all")
+    if relative:
+        if math.isclose(start, end, rel_tol=1e-6, abs_tol=1e-9):
+            raise CircuitsError(
+                f"The mean {name} is {number(start)} on both the clean and the corrupt inputs, so "
+                "there is no share of a difference. Pass relative=False."
+            )
+        means = {cell: (mean - start) / (end - start) for cell, mean in means.items()}
+
+    clean, corrupt = (end, start) if denoise else (start, end)
+    method[name] = f"{number(clean)} clean, {number(corrupt)} corrupt"
+    what = f"share of the change in the {name}" if relative else f"mean {name}"
+    title = f"{'Denoising' if denoise else 'Noising'} {kind}{f' into {receiver}' if into else ''}"
+    rows, columns_ = (list(dict.fromkeys(labels)) for labels in zip(*grid.cells, strict=True))
+    values = [[means.get((row, column), math.nan) for column in columns_] for row in rows]
+    axes = zip(grid.axes, (rows, columns_), strict=True)
+    return Table.of(f"{title}: {what}", values, next(axes), next(axes), method)
+
+
+def _means(
+    model: Model,
+    pairs: Pairs,
+    variants: Mapping[object, list[Intervention]],
+    metric: Metric | None,
+    denoise: bool,
+) -> dict[object, float]:
+    """Over each input's answers, and then over the inputs."""
+    if metric is not None and not callable(metric):
+        raise CircuitsError(f"A metric is a function such as metrics.kl, not {metric!r}.")
+    clean_logits = run(model, pairs.clean).logits if denoise and metric else None
+
+    def measured(out: Result, unpatched: Result) -> Tensor:
+        if metric is None:
+            return pairs.score(out)
+        if clean_logits is None:
+            return metric(out, unpatched)
+        # A metric always compares with the clean run, so both are labelled with its inputs.
+        rows = out.data.place[0]
+        data = pairs.clean.batch(rows, torch.device("cpu"))
+        return metric(replace(out, data=data), replace(out, data=data, logits=clean_logits[rows]))
+
+    found = measure(model, pairs.corrupt if denoise else pairs.clean, variants, measured)
+    scored, means = pairs.clean.scored, {}
+    for key, values in found.items():
+        if values.shape == scored.shape:
+            values = values.double().masked_fill(~scored, math.nan)
+        means[key] = float(values.double().reshape(len(values), -1).nanmean(1).mean())
+    return means

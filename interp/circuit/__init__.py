@@ -1,0 +1,151 @@
+"""From pairs of inputs to a judged circuit, as a report."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from circuits import CircuitsError, Pairs, files, graph, run
+from circuits.graph.judging import judged
+from circuits.graph.sizes import traced
+from circuits.graph.trials import Trials
+from circuits.model import Model
+from circuits.table import percent
+from interp.circuit import sections, sentences
+from interp.circuit.attention import captions
+from interp.report import Report, fingerprint
+from interp.report.folder import RESULT
+from interp.report.wording import caveats
+from models import Task
+
+__all__ = ["Settings", "circuit"]
+
+FILE = "circuit.json"
+_DRAWN, _HELD_SHARE, _HELD_WORK, _HELD_PAIRS = 1000, 0.2, 3.5e10, (24, 1000)
+_WORKS = 0.9
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `circuits.graph.search`."""
+
+    edges: int | None = None
+    method: str = "auto"
+    steps: int | None = None
+    seed: int = 0
+
+
+class CircuitReport(Report):
+    """It is saved with its circuit, for `Circuit.load`."""
+
+    def save(self, folder: files.PathLike, overwrite: bool = False) -> None:
+        check_replaceable(Path(folder), overwrite)
+        super().save(folder, overwrite)
+
+    def _files(self) -> dict[str, bytes]:
+        return super()._files() | {FILE: files.to_json(self["circuit"])}
+
+
+def circuit(
+    model: Model,
+    pairs: Pairs,
+    settings: Settings | None = None,
+    test: Pairs | None = None,
+    name: str = "a model",
+    about: Mapping[str, Any] | None = None,
+) -> Report:
+    """Search on `pairs` and judge on `test`; without it, on up to a fifth of them, held out.
+
+    >>> model, task = models.planted({"L1H1": "abc"}, models.UniqueCount(3, 4), n_heads=2)
+    >>> report = circuit(model, Pairs.resampled(model, task.sample(60)), Settings(edges=20))
+    >>> report["edges"][0], round(report["faithfulness"], 3)
+    ({'from': 'L1H1', 'to': 'logits'}, 1.0)
+    """
+    settings, notes = settings or Settings(), caveats(about or {})
+    seed, identity = settings.seed, subject(model, pairs, test, settings)
+    searched, held = _held_out(model, pairs, seed) if test is None else (pairs, test)
+    trials = Trials(model, held)  # Pairs that cannot be judged are refused before the search.
+    found = graph.search(model, searched, **asdict(settings))
+
+    judgement = judged(trials, found.circuit, True, seed)
+    rankings = {sentences.METHODS[found.method["search"]]: found.ranking}
+    rankings |= {"attribution alone": found.start} if found.start else {}
+    curves = traced(trials, rankings, sections.sizes(found), seed)
+    described = captions(model, searched, found.circuit, seed)
+
+    if (right := run(model, held.clean).input_accuracy) < _WORKS:
+        notes.append(
+            f"The model's own answer is the right one on only {percent(right, 0)} of the clean "
+            "test inputs. The circuit is fitted to what the model does, right or wrong."
+        )
+    if shared := len(set(_inputs(held)) & set(_inputs(searched))):
+        notes.append(
+            f"{shared:,} of the test's clean inputs are in the search's too, so these figures "
+            "may be better than on new inputs."
+        )
+    name = name.removeprefix("bundled:")
+    results = {
+        "model": name,
+        "edges": [{"from": edge.sender, "to": edge.receiver} for edge in found.edges],
+        "kl": judgement.kl,
+        "faithfulness": _known(judgement.faithfulness),
+        "judgement": {
+            row: {column: _known(value) for column, value in values.items()}
+            for row, values in judgement.table.frame.iterrows()
+        },
+        "cpr": _known(curves.areas.frame["CPR"].iloc[0]),
+        "cmd": _known(curves.areas.frame["CMD"].iloc[0]),
+        "search": found.method,
+        "test": held.method,
+        "attention": described,
+        "circuit": found.circuit.to_json(),
+    }
+    return CircuitReport.of(
+        f"Circuit of {name}",
+        identity,
+        results,
+        [*sentences.findings(found, judgement, curves, held, settings.edges), *notes],
+        sections.sections(found, judgement, curves, described),
+    )
+
+
+def drawn(model: Model, task: Task, seed: int) -> Pairs:
+    return Pairs.resampled(model, task.sample(_DRAWN, seed), seed)
+
+
+def _held_out(model: Model, pairs: Pairs, seed: int) -> tuple[Pairs, Pairs]:
+    affordable = _HELD_WORK / float(Trials(model, pairs).work.mean())
+    count = min(max(affordable, _HELD_PAIRS[0]), _HELD_PAIRS[1])
+    return pairs.split(min(_HELD_SHARE, count / len(pairs)), seed)
+
+
+def _inputs(pairs: Pairs) -> list[tuple[int, ...]]:
+    rows = zip(pairs.clean.tokens, pairs.clean.unpadded, strict=True)
+    return [tuple(tokens[real].tolist()) for tokens, real in rows]
+
+
+def _known(value: float) -> float | None:
+    return None if math.isnan(value) else value
+
+
+def subject(model: Model, pairs: Pairs, test: Pairs | None, settings: Settings) -> dict[str, Any]:
+    digest = hashlib.sha256()
+    for each in (pairs,) if test is None else (pairs, test):
+        for x in (each.clean.tokens, each.corrupt.tokens, each.clean.truth, each.wrong):
+            digest.update(b"" if x is None else x.numpy().tobytes())
+    identity = {"weights": fingerprint(model), "data": digest.hexdigest()[:16]}
+    return {"command": "circuit", **identity, **asdict(settings)}
+
+
+def check_replaceable(folder: Path, overwrite: bool) -> None:
+    """A rerun replaces its own circuit, but not one that was edited."""
+    if (path := folder / FILE).is_dir():
+        raise CircuitsError(f"Cannot write to {folder}: its {FILE} is a folder.")
+    if overwrite or not (path.exists() and (folder / RESULT).is_file()):
+        return
+    if files.read_json(path) != files.read_json(folder / RESULT).get("circuit"):
+        raise CircuitsError(
+            f"{path} has been edited. Choose another folder with --out, or pass --overwrite."
+        )

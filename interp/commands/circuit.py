@@ -1,0 +1,57 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from interp.commands import shared
+
+
+def circuit(
+    model: shared.Model,
+    data: Annotated[
+        Path | None,
+        Option(help="A JSON Lines or CSV file of pairs: clean, corrupt, right, wrong. Or inputs."),
+    ] = None,
+    edges: Annotated[
+        int | None,
+        Option(min=1, help="The most edges to keep. Default: as few as leave 1% of the KL."),
+    ] = None,
+    out: shared.ReportFolder = None,
+    test: Annotated[
+        Path | None, Option(help="A file of pairs to judge on. Default: a fifth of --data.")
+    ] = None,
+    method: Annotated[
+        str, Option(metavar="auto|exact|attribution|mask", help="How to search.")
+    ] = "auto",
+    steps: Annotated[
+        int | None, Option(min=1, help="Steps of learning a mask, or of integrating gradients.")
+    ] = None,
+    task_file: shared.TaskFile = None,
+    seed: shared.Seed = 0,
+    device: shared.Device = "cpu",
+    overwrite: shared.Overwrite = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Find the edges that matter, and judge that circuit on inputs that the search never saw."""
+    import interp.circuit
+    import models
+    from circuits.graph import Graph
+    from models.loading import locate
+
+    with shared.quiet_stdout():
+        source = locate(model)
+        loaded, task = models.load(source, device, task_file)
+        Graph.of(loaded)  # A model that has none is refused before its file is read.
+        if data is None:
+            pairs = interp.circuit.drawn(loaded, task, seed)
+        else:
+            pairs = models.read_pairs(data, loaded, task, seed)
+        held = None if test is None else models.read_pairs(test, loaded, task, seed)
+        settings = interp.circuit.Settings(edges, method, steps, seed)
+        subject = interp.circuit.subject(loaded, pairs, held, settings)
+    with shared.report_folder(out, model, subject, overwrite) as folder:
+        interp.circuit.check_replaceable(folder, overwrite)
+        with shared.quiet_stdout():
+            about = models.about(source)
+            report = interp.circuit.circuit(loaded, pairs, settings, held, model, about)
+        shared.publish(report, folder, overwrite, as_json)
