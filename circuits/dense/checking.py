@@ -13,6 +13,7 @@ from circuits.model.network import Network
 from circuits.model.probes import Trace
 
 _SLACK = 3  # Rounding errors add up over the layers of a whole pass.
+_UNCHECKED = "so its wiring cannot be checked"
 
 
 def network(adapter: Adapter, length: int) -> Network | str:
@@ -20,6 +21,23 @@ def network(adapter: Adapter, length: int) -> Network | str:
     if isinstance(found := checked_layout(adapter, length), str):
         return found
     return found.read(adapter, length)
+
+
+def network_for_now(adapter: Adapter, length: int) -> Network | str:
+    """Like `network`, but also for a model with parts that are zero, as compiled ones have.
+
+    Zeros hide how those parts are wired, so this check holds only until a weight changes.
+    """
+    if not isinstance(found := network(adapter, length), str) or not found.endswith(_UNCHECKED):
+        return found
+    try:
+        with adapter.evaluating():
+            arranged = layout.Layout(adapter)
+            short = arranged.read(adapter, adapter.example_length)
+            _Comparison(short, adapter, adapter.weights.trace, zeros=True).check()
+    except CircuitsError as error:
+        return str(error)
+    return arranged.read(adapter, length) if adapter.is_hooked_transformer else found
 
 
 def checked_layout(adapter: Adapter, length: int) -> layout.Layout | str:
@@ -56,18 +74,22 @@ def _checked(adapter: Adapter, memory: Memory, length: int) -> layout.Layout:
     return memory.notes["layout"]
 
 
-def _compare(ours: Tensor, theirs: Tensor, place: str, adapter: Adapter) -> None:
-    if not theirs.any():
-        raise CircuitsError(f"it is zero at {place}, so its wiring cannot be checked")
+def _compare(
+    ours: Tensor, theirs: Tensor, place: str, adapter: Adapter, zeros: bool = False
+) -> None:
+    if not (zeros or theirs.any()):
+        raise CircuitsError(f"it is zero at {place}, {_UNCHECKED}")
     if gap(working(ours), theirs) > _SLACK * tolerance(adapter.dtype):
         raise CircuitsError(f"it first differs from a plain transformer at {place}")
 
 
 class _Comparison(Pass):
-    def __init__(self, network: Network, adapter: Adapter, trace: Trace) -> None:
+    def __init__(
+        self, network: Network, adapter: Adapter, trace: Trace, zeros: bool = False
+    ) -> None:
         positions = torch.arange(trace.tokens.shape[1], device=adapter.device)[None]
         super().__init__(network, Frame(positions, None))
-        self.adapter, self.trace = adapter, trace
+        self.adapter, self.trace, self.zeros = adapter, trace, zeros
 
     def check(self) -> None:
         stream = self.layers(self.network.embed(self.trace.tokens, self.frame.positions))
@@ -79,5 +101,5 @@ class _Comparison(Pass):
         theirs = self.trace(layer, part)
         if part in ("k", "v"):
             theirs = theirs.repeat_interleave(x.shape[2] // theirs.shape[2], 2)
-        _compare(x.flatten(2), theirs.flatten(2), f"L{layer}.{part}", self.adapter)
+        _compare(x.flatten(2), theirs.flatten(2), f"L{layer}.{part}", self.adapter, self.zeros)
         return x

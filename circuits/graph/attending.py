@@ -47,7 +47,10 @@ def habits(model: Model, pairs: Pairs, heads: Sequence[str]) -> dict[str, list[s
                 for name, (share, chance) in shares.items()
                 if share >= max(_WORTH_SAYING, _ABOVE_EVEN * chance)
             ]
-            parts = [f"{percent(share, 0)} to {name}" for share, name in sorted(favoured)[:-3:-1]]
+            parts = [
+                f"{percent(round(share, 4), 0)} to {name}"
+                for share, name in sorted(favoured)[:-3:-1]
+            ]
             found[head] += [f"from {place}: {', '.join(parts)}"] if parts else []
     return found
 

@@ -23,18 +23,25 @@ def eliminate(trials: Trials) -> Ranking:
     mask, now, (empty,) = ~graph.mask(), 0.0, trials.kl([graph.mask()])
     gone: list[tuple[int, float]] = []
     costs: list[tuple[float, int]] = []
-    measured_at = float("inf")
+    measured_at, tiny = float("inf"), _NO_EFFECT * empty / len(graph)
     with progress("patching", len(graph), unit=" edges") as bar:
         while left := int(mask.sum()):
             if left < _STALE * measured_at:
                 measured_at = left
                 costs = sorted((cost, place) for place, cost in losses(trials, mask).items())
+                # Edges that do nothing go all at once, unless they back each other up.
+                idle = [place for cost, place in costs if abs(cost) <= tiny]
+                rest = graph.connected(_without(mask, *idle))
+                if idle and not gone and (kl := trials.kl([rest])[0]) <= _NO_EFFECT * empty:
+                    mask, now = rest, kl
+                    bar.update(left - int(mask.sum()))
+                    continue
             _, place = heapq.heappop(costs)
             if not mask[place]:
                 continue
             (kl,) = trials.kl([_without(mask, place)])
             # A cost that was measured on an earlier circuit may have grown since.
-            if costs and kl - now > max(costs[0][0], _NO_EFFECT * empty / len(graph)):
+            if costs and kl - now > max(costs[0][0], tiny):
                 heapq.heappush(costs, (kl - now, place))
                 continue
             smaller = graph.connected(_without(mask, place))
@@ -57,5 +64,5 @@ def losses(trials: Trials, mask: Mask) -> dict[int, float]:
     return {place: kl - before for place, kl in zip(places, after, strict=True)}
 
 
-def _without(mask: Mask, place: int) -> Mask:
-    return mask.index_fill(0, torch.tensor(place), False)
+def _without(mask: Mask, *places: int) -> Mask:
+    return mask.index_fill(0, torch.tensor(places, dtype=torch.long), False)

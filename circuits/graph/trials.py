@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from circuits.dense.checking import network
+from circuits.dense.checking import network_for_now
 from circuits.errors import CircuitsError
 from circuits.graph.answers import Answers, Figures
 from circuits.graph.edges import Graph, Mask
@@ -42,7 +42,8 @@ class Trials:
             self.adapter.prepare(data)
         pairs.clean.target.check(pairs.clean.truth, self.adapter.n_outputs)
 
-        found = network(self.adapter, pairs.clean.longest) if against == "pairs" else against
+        longest = pairs.clean.longest
+        found = network_for_now(self.adapter, longest) if against == "pairs" else against
         self.network = None if isinstance(found, str) else found
         self.obstacle = found if isinstance(found, str) else None
         self.widths = widths(pairs, self.network is not None and self.network.causal)

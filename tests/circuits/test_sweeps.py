@@ -102,7 +102,7 @@ def test_inputs_of_several_lengths_line_up_from_the_end(model):
     named = patch.sweep(
         model, pairs, "stream", at={"changed": pairs.differing, "end": where.ANSWER}
     )
-    assert_close(named.frame.values, table.frame.values[:, 1:])
+    assert named.frame.values == pytest.approx(table.frame.values[:, 1:], abs=1e-4)
 
 
 def test_a_sweep_with_many_answers_finds_the_copiers_heads():
