@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from circuits import Data, ablate, attention, decompose, force, patch, run
+from circuits import Data, Pairs, ablate, attention, decompose, force, graph, patch, run
 
 SIZES = {"n_layers": 2, "n_heads": 4, "d_model": 32, "d_head": 8, "n_ctx": 12, "d_vocab": 22}
 TOKENS, OTHER = torch.randint(10, (2, 4, 12), generator=torch.Generator().manual_seed(0))
@@ -31,7 +31,32 @@ def experiments(model):
     ]
     found["pattern"] = attention.record(model, TOKENS, of="L1H1").activations["L1H1.pattern"]
     found["attribution"] = decompose.logits(model, TOKENS, of=[1, 2])["L1H1"]
-    return found
+    return found | edge_experiments(model)
+
+
+def edge_experiments(model):
+    pairs, shape = Pairs.of(model, TOKENS[:2, :5], OTHER[:2, :5], 1, 2), graph.Graph.of(model)
+    circuit = ~graph.Ranking.random(shape).top(20) - graph.Circuit.of(shape, ["embed -> L1H1.k"])
+    ranking = graph.attribute(model, pairs, steps=1)
+    small = graph.search(model, pairs, 20, method="mask", steps=2)
+    sweeps = {
+        "sweep": patch.sweep(model, pairs, ["L0H1", "L1.resid_pre"], by_position=True),
+        "senders": patch.sweep(model, pairs, "senders", into="L1H1.k"),
+        "judgement": graph.judge(model, circuit, pairs, nodes=False).table,
+        "curves": graph.curves(model, graph.Ranking.random(shape, 1), pairs).kl,
+    }
+    found = {name: torch.tensor(each.frame.fillna(0).values) for name, each in sweeps.items()}
+    found["judgement"] = found["judgement"][:, [1, 7]]
+    for against in ("pairs", "means"):
+        kept = run(model, pairs.clean, circuit.keep(pairs.corrupt, against))
+        found[f"circuit against {against}"] = kept.logits[:, :1000]
+    return found | {
+        "to logits": run(model, TOKENS, patch.path("L0H0", "logits", OTHER)).logits[:, :1000],
+        "difference": decompose.logit_difference(model, TOKENS, 1, 2).values,
+        "lens": decompose.lens(model, TOKENS)["L0.resid_post"].logits[:, :1000],
+        "gradients": torch.zeros(len(shape)).double().index_add(0, ranking.order, ranking.scores),
+        "search": torch.tensor([len(small.circuit), len(small.circuit.connected())]),
+    }
 
 
 def native(**options):

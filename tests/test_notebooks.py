@@ -6,6 +6,10 @@ import pytest
 from nbclient import NotebookClient
 
 FOLDER = Path(__file__).parents[1] / "notebooks"
+SMALLER = {
+    "induction": ("range(12), 16", "[5, 6], 4"),
+    "indirect-objects": ("160, 16, 200", "6, 2, 2"),
+}
 pytestmark = pytest.mark.filterwarnings("ignore")  # Jupyter's own
 
 
@@ -18,10 +22,11 @@ def execute(notebook, folder=FOLDER):
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_draws_and_stays_small(path):
     notebook = nbformat.read(path, as_version=4)
-    if path.stem == "induction":
+    if path.stem in SMALLER:
         if not os.environ.get("INTERP_GPT2"):
             pytest.skip("set INTERP_GPT2=1 to download GPT-2")
-        notebook.cells[1].source = notebook.cells[1].source.replace("range(12), 16", "[5, 6], 4")
+        assert SMALLER[path.stem][0] in notebook.cells[1].source
+        notebook.cells[1].source = notebook.cells[1].source.replace(*SMALLER[path.stem])
     outputs = execute(notebook)
     assert any("application/vnd.plotly.v1+json" in out.get("data", {}) for out in outputs)
     assert path.stat().st_size < 500_000

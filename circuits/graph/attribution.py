@@ -6,6 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from circuits import threads
 from circuits.errors import CircuitsError
 from circuits.graph.edges import Mask
 from circuits.graph.ranking import Ranking
@@ -22,16 +23,21 @@ def integrate(
     Each pair is taken at `steps` evenly spaced points. Their offsets are spread evenly over the
     pairs, so that even one step for each covers the whole way.
     """
-    n, total = sum(map(len, batches)), torch.zeros(len(among), dtype=torch.float64)
+    n = sum(map(len, batches))
     offsets = (torch.randperm(n, generator=torch.Generator().manual_seed(seed)) + 0.5) / n
+
+    def summed(part: tuple[Rows, Tensor]) -> Float[Tensor, " edge"]:
+        rows, its_offsets = part
+        batch, total = trials.masked(rows), torch.zeros(len(among), dtype=torch.float64)
+        loss = batch.answers.score if of_score else partial(batch.answers.kl, whole=batch.whole)
+        for step in range(steps):
+            total += batch.gradient(((step + its_offsets) / steps)[:, None] * among, loss)[1].sum(0)
+            bar.update(len(rows))
+        return total
+
     with progress("attribution", n * steps, unit=" passes") as bar:
-        for rows, its_offsets in zip(batches, offsets.split([*map(len, batches)]), strict=True):
-            batch = trials.masked(rows)
-            loss = batch.answers.score if of_score else partial(batch.answers.kl, whole=batch.whole)
-            for step in range(steps):
-                weights = ((step + its_offsets) / steps)[:, None] * among
-                total += batch.gradient(weights, loss)[1].sum(0)
-                bar.update(len(rows))
+        parts = zip(batches, offsets.split([*map(len, batches)]), strict=True)
+        total = torch.stack(threads.each(summed, parts)).sum(0)
     if not all_finite(total):
         raise CircuitsError("The model's gradients are NaN or infinite on these inputs.")
     return among * total / (n * steps) * (1 if of_score else -1)

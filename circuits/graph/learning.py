@@ -6,6 +6,7 @@ gates (Louizos et al., arXiv 1712.01312). Adam then lowers the KL.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -13,6 +14,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from circuits import threads
 from circuits.graph.ranking import Ranking
 from circuits.graph.trials import Rows, Trials
 from circuits.progress import progress
@@ -22,40 +24,71 @@ _START, _RATE, _TEMPERATURE, _STRETCH = 1.5, 0.3, 1.0, 0.1
 # The budget starts larger and shrinks over this share of the steps, so that edges get a chance.
 _SLACK, _SHRINKING = 2.0, 0.7
 
+BATCHES_IN_STEP = 2
+"""For threads to share."""
+_ROUNDINGS = 6
+
 Logits = Float[Tensor, " candidate"]
+Gates = Float[Tensor, "n candidate"]
 
 
 def learn(
     trials: Trials, batches: list[Rows], start: Ranking, budget: int, steps: int, seed: int
-) -> Int[Tensor, " rank"]:
-    """The order of `start`, with its candidates sorted by their learned logits."""
+) -> Ranking:
+    """`start`, with its candidates in the order of their learned logits."""
     count = min(len(start.order), max(_CANDIDATES * budget, _FEWEST_CANDIDATES))
     if count <= budget:
-        return start.order
+        return start
     candidates, generator = start.order[:count], torch.Generator().manual_seed(seed)
     logits = (_START * start.scores[:count].abs().log()).float().requires_grad_()
     optimiser = torch.optim.Adam([logits], _RATE, betas=(0.9, 0.99))
+    drawn, slack = _shuffled(batches, generator), min(_SLACK, (count + budget) / 2 / budget)
 
+    late = []
     with progress("learning a mask", steps, unit=" steps") as bar, torch.enable_grad():
-        for step, rows in enumerate(islice(_shuffled(batches, generator), steps)):
-            slack = min(_SLACK, (count + budget) / 2 / budget)
+        for step in range(steps):
+            parts = [*islice(drawn, BATCHES_IN_STEP)]
             size = budget * slack ** max(0, 1 - step / steps / _SHRINKING)
-            noise = torch.rand(len(rows), count, generator=generator).logit(1e-6)
+            noise = torch.rand(sum(map(len, parts)), count, generator=generator).logit(1e-6)
             soft = ((_shifted(logits, size) + noise) / _TEMPERATURE).sigmoid()
             gates = (soft * (1 + 2 * _STRETCH) - _STRETCH).clamp(0, 1)
-            weights = torch.zeros(len(rows), len(trials.graph))
-            weights[:, candidates] = gates.detach()
-
-            batch = trials.masked(rows)
-            kl, gradient = batch.gradient(weights, partial(batch.answers.kl, whole=batch.whole))
-            # As if for the log of the KL, so that a few bad samples do not drown the others.
-            scale = (kl + kl.mean() / 2).clamp(min=1e-9)[:, None] * len(rows)
             optimiser.zero_grad()
-            gates.backward((gradient[:, candidates] / scale).float())
+            gates.backward(_gradient(trials, parts, candidates, gates.detach()))
             optimiser.step()
+            if step >= _SHRINKING * steps or step == steps - 1:
+                late.append(logits.detach().clone())
             bar.update()
-    ranks = logits.detach().argsort(descending=True, stable=True)
-    return torch.cat([candidates[ranks], start.order[count:]])
+
+    def ranked(learned: Logits) -> Ranking:
+        ranks = learned.argsort(descending=True, stable=True)
+        ranks = torch.cat([ranks, torch.arange(count, len(start.order))])
+        return replace(start, order=start.order[ranks], scores=start.scores[ranks])
+
+    # Rounding is a gamble: two edges that back each other up may both just miss the budget.
+    tried = [ranked(each.mean(0)) for each in torch.stack(late).chunk(_ROUNDINGS)] + [start]
+    masks = [each.top(budget).mask for each in tried]
+
+    def total_kl(rows: Rows) -> Float[Tensor, " mask"]:
+        batch = trials.masked(rows)
+        return torch.stack([batch.answers.kl(x, batch.whole).sum() for x in batch.each(masks)])
+
+    return tried[int(torch.stack(threads.each(total_kl, batches[::3])).sum(0).argmin())]
+
+
+def _gradient(
+    trials: Trials, parts: list[Rows], candidates: Int[Tensor, " candidate"], gates: Gates
+) -> Gates:
+    """As if of the log of the KL, so that a few bad samples do not drown the others."""
+
+    def of_part(part: tuple[Rows, Gates]) -> tuple[Tensor, Gates]:
+        batch, weights = trials.masked(part[0]), torch.zeros(len(part[0]), len(trials.graph))
+        weights[:, candidates] = part[1]
+        kl, gradient = batch.gradient(weights, partial(batch.answers.kl, whole=batch.whole))
+        return kl, gradient[:, candidates]
+
+    found = threads.each(of_part, zip(parts, gates.split([*map(len, parts)]), strict=True))
+    kl, gradient = map(torch.cat, zip(*found, strict=True))
+    return (gradient / (kl + kl.mean() / 2).clamp(min=1e-9)[:, None] / len(kl)).float()
 
 
 def _shuffled(batches: list[Rows], generator: torch.Generator) -> Iterator[Rows]:

@@ -3,7 +3,7 @@
 import time
 from bisect import bisect_left
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -26,7 +26,7 @@ ENOUGH = 0.01
 
 _EXACT_WORK, _EXACT_EDGES, _EXACT_PAIRS = 5e11, 600, (64, 256)
 _GRADIENT_WORK, _GRADIENT_PAIRS = 2e11, (16, 2048)
-_STEP_WORK, _STEP_PAIRS = 5e9, (2, 32)
+_BATCH_WORK, _BATCH_PAIRS = 3.2e9, (2, 16)
 _LEARNING_STEPS, _INTEGRATION_STEPS = 200, 5
 _PASSES_PER_GRADIENT = 2.5
 
@@ -150,7 +150,7 @@ def _for_gradients(trials: Trials, seed: int) -> tuple[Trials, list[Rows], int]:
     """The pairs, their batches, and as many steps of integration as the budget allows."""
     trials = trials.within(_GRADIENT_WORK, *_GRADIENT_PAIRS, seed)
     work, width = float(trials.work.mean()), float(trials.widths.double().mean())
-    size = min(max(round(_STEP_WORK / work), _STEP_PAIRS[0]), _STEP_PAIRS[1])
+    size = min(max(round(_BATCH_WORK / work), _BATCH_PAIRS[0]), _BATCH_PAIRS[1])
     steps = min(max(1, int(_GRADIENT_WORK / trials.work.sum())), _INTEGRATION_STEPS)
     return trials, trials.batches(round(size * width)), steps
 
@@ -173,13 +173,14 @@ def _attributed(
 
 def _learned(trials: Trials, edges: int, steps: int, seed: int) -> tuple[Trials, Ranking, Ranking]:
     trials, batches, points = _for_gradients(trials, seed)
-    _announce(trials, batches[0], "Learning a mask", steps + (1 + 1.5 * points) * len(batches))
+    gradients = steps * learning.BATCHES_IN_STEP + (2 + 1.5 * points) * len(batches)
+    _announce(trials, batches[0], "Learning a mask", gradients)
     start = attribution.rank(trials, batches, points, seed)
-    order = learning.learn(trials, batches, start, edges, steps, seed)
-    kept = replace(start, order=order).top(edges).mask
+    learned = learning.learn(trials, batches, start, edges, steps, seed)
+    order, kept = learned.order, learned.top(edges).mask
 
     # A learned logit says whether an edge is kept, and little about how much it does.
-    scores = attribution.integrate(trials, batches[::2], points, seed, kept)
+    scores = attribution.integrate(trials, batches[::3], points, seed, kept)
     inside = order[kept[order]]
     inside = inside[scores[inside].abs().argsort(descending=True, stable=True)]
     order = torch.cat([inside, order[~kept[order]]])

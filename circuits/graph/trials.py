@@ -1,6 +1,6 @@
 """Try masks on some pairs: by the masked pass where it applies, and otherwise through `run`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +8,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from circuits import threads
 from circuits.dense.checking import network_for_now
 from circuits.errors import CircuitsError
 from circuits.graph.answers import Answers, Figures
@@ -103,12 +104,7 @@ class Trials:
         if self.network is None:
             found = self._through_run(masks)
         else:
-            found = torch.empty(len(masks), len(self.pairs), 3, dtype=torch.float64)
-            total, shown = len(masks) * len(self.pairs), doing is not None
-            with progress(doing or "", total, shown, unit=" passes") as bar:
-                for index, rows, figures in self._by_masked_pass(masks):
-                    found[index, rows] = figures
-                    bar.update(len(rows))
+            found = self._by_masked_pass(masks, doing)
         if not all_finite(found):
             raise CircuitsError("The model's logits are NaN or infinite on these inputs.")
         return Figures(*found.unbind(2))
@@ -118,13 +114,27 @@ class Trials:
 
     @cached_property
     def _whole_batches(self) -> list[Rows]:
-        return self.batches()
+        """Of one size, and in pairs, for threads to share."""
+        count = len(found := self.batches())
+        cells = int(self.widths.sum()) // (count + 1) + int(self.widths.max())
+        return self.batches(cells) if count > 1 and count % 2 else found
 
-    def _by_masked_pass(self, masks: Sequence[Mask]) -> Iterator[tuple[int, Rows, Tensor]]:
-        for rows in self._whole_batches:
+    def _by_masked_pass(
+        self, masks: Sequence[Mask], doing: str | None
+    ) -> Float[Tensor, "mask n 3"]:
+        found = torch.empty(len(masks), len(self.pairs), 3, dtype=torch.float64)
+
+        def fill(rows: Rows) -> None:
             batch = self.masked(rows)
             for index, logits in enumerate(batch.each(masks)):
-                yield index, rows, batch.answers.figures(logits, batch.whole)
+                found[index, rows] = batch.answers.figures(logits, batch.whole)
+                bar.update(len(rows))
+
+        with progress(
+            doing or "", len(masks) * len(self.pairs), bool(doing), unit=" passes"
+        ) as bar:
+            threads.each(fill, self._whole_batches)
+        return found
 
     def _through_run(self, masks: Sequence[Mask]) -> Float[Tensor, "mask n 3"]:
         def figures(out: Result, whole: Result) -> Tensor:

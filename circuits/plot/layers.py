@@ -47,7 +47,7 @@ def layers(circuit: Diagram, title: str = "The circuit") -> Figure:
         shown = {"prefix": "Showing the strongest ", "suffix": f" of {len(flows):,} edges"}
         slider = {"active": start, "steps": steps, "currentvalue": shown | {"font_size": 13}}
         figure.update_layout(sliders=[slider | {"len": 0.5, "y": 0, "pad": {"t": 10}}])
-    rows = {y: _row_name(name) for name, (_, y) in places.items()}
+    rows = {int(y): _row_name(name) for name, (_, y) in places.items()}
     top = max(rows, default=0)
     figure.update_xaxes(visible=False, range=[0, 1])
     figure.update_yaxes(tickvals=list(rows), ticktext=list(rows.values()), zeroline=False)

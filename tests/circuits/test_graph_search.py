@@ -196,9 +196,9 @@ def test_attributions_add_up_to_the_whole_change(noisy):
         table["empty", "KL"], rel=0.02
     )
     gap = table["whole", "logit difference"] - table["empty", "logit difference"]
-    assert float(graph.attribute(model, pairs, of="score", steps=100).scores.sum()) == pytest.approx(
-        gap, rel=0.02
-    )
+    assert float(
+        graph.attribute(model, pairs, of="score", steps=100).scores.sum()
+    ) == pytest.approx(gap, rel=0.02)
 
 
 def test_a_mask_improves_on_a_bad_start_and_leaves_the_caller_alone(noisy, monkeypatch):
