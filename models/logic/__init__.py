@@ -18,6 +18,7 @@ from models.logic.syntax import (
     if_else,
     maximum,
     minimum,
+    position_is,
     symbol,
 )
 
@@ -40,6 +41,7 @@ __all__ = [
     "maximum",
     "minimum",
     "parse",
+    "position_is",
     "symbol",
     "trace",
 ]

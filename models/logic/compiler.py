@@ -33,8 +33,8 @@ def compile(
     """A model whose logits at each position say whether the prefix is accepted.
 
     `dtype` defaults to float32 where that is certain up to `max_length`, and else to float64.
-    A `normalised` model's weights do not depend on `max_length`. With `next_token`, a formula
-    for each symbol and for EOS, the logits say instead which of those may come next.
+    In a `normalised` model, `max_length` only sizes the position table. With `next_token`, a
+    formula for each symbol and for EOS, the logits say instead which of those may come next.
 
     >>> built = compile("#a > #b", "ab", max_length=10)
     >>> built.accepts("aab"), built.accepts("abb")

@@ -18,6 +18,7 @@ AN_BN_CN = Example(
 )
 DYCK = Example("depth := #'(' - #')'\n#[depth < 0] = 0 and depth = 0", "()")
 HELLO = Example("#[true] = 5 and o and #[l and #[e and #h = 1] = 1] = 2", "ehlo")
+EVEN_AS = Example("#b = 0 and position % 2 = 0", "ab")
 
 DYCK_NEXT = {"(": "true", ")": "depth > 0", "EOS": "depth = 0"}
 """With `DYCK`, the predicates of a language model."""
@@ -37,4 +38,5 @@ ALL = {
     "dyck-1": DYCK,
     "hello": HELLO,
     "three-distinct": at_least_distinct(3, "abcd"),
+    "(aa)*": EVEN_AS,
 }

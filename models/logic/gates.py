@@ -13,16 +13,18 @@ from models.logic.interpreter import evaluate
 from models.logic.syntax import Formula, Node, ordered
 
 Sum = tuple[tuple["Gate", int], ...]
-BITS = ("one", "token", "positive", "all")
+EMBEDDED = ("one", "token", "position")
+BITS = (*EMBEDDED, "positive", "all")
 
 
 @dataclass(frozen=True, eq=False)
 class Gate:
     """`count` adds up `bits` over the prefix; `positive` is [terms ≥ 1]; `all` is [bits ≥ 1],
     for a sum that is at most 1; `relu` is max(terms, 0); `select` is bits × terms.
+    The embeddings give `token` and `position`, whose `source` is a name and a modular predicate.
     """
 
-    kind: Literal["one", "token", "count", "positive", "all", "relu", "select"]
+    kind: Literal["one", "token", "position", "count", "positive", "all", "relu", "select"]
     index: int
     bits: Sum = ()
     terms: Sum = ()
@@ -70,7 +72,7 @@ class Circuit:
         self.reading |= {n: s for n, s in self.exact.items() if all(g in live for g, _ in s)}
 
     def _gate(self, kind: str, bits: Sum = (), terms: Sum = (), source: object = None) -> Sum:
-        key = kind, bits, terms, source if kind == "token" else None
+        key = kind, bits, terms, source if kind in EMBEDDED else None
         new = Gate(kind, len(self._gates), bits, terms, source)  # type: ignore[arg-type]
         return ((self._gates.setdefault(key, new), 1),)
 
@@ -101,6 +103,8 @@ class Circuit:
     def _literal(self, node: Formula) -> Sum:
         if node.op == "symbol":
             return self._gate("token", source=node.value)
+        if node.op == "position":
+            return self._gate("position", source=node)
         if not node.args:
             return self.one if node.op == "true" else ()
         x, y = (self.exact[arg] for arg in node.args)

@@ -33,6 +33,9 @@ def evaluate(roots: Iterable[Node], word: Sequence[str]) -> dict[Node, list[Any]
         args = [values[arg] for arg in node.args]
         if node.op == "symbol":
             values[node] = [False, *(each == node.value for each in word)]
+        elif node.op == "position":
+            remainder, modulus = node.value
+            values[node] = [i % modulus == remainder for i in range(len(word) + 1)]
         elif node.op == "#":
             values[node] = list(accumulate(args[0][1:], initial=0))
         elif node.op == "*":

@@ -8,7 +8,17 @@ import lark
 
 from circuits.errors import CircuitsError
 from models.logic.program import KEYWORDS, Program
-from models.logic.syntax import FALSE, TRUE, Formula, Node, constant, make, negative, symbol
+from models.logic.syntax import (
+    FALSE,
+    TRUE,
+    Formula,
+    Node,
+    constant,
+    make,
+    negative,
+    position_is,
+    symbol,
+)
 
 MAX_CHARACTERS = 100_000
 
@@ -18,6 +28,7 @@ definition: NAME ":=" expression
 ?expression: conjunction (_OR conjunction)* -> either
 conjunction: negation (_AND negation)*
 ?negation: _NOT negation -> negate | sum COMPARE sum -> compare | sum
+     | NAME "%" NUMBER COMPARE NUMBER -> modular
 sum: product (SIGN product)*
 ?product: signed | product "*" signed -> multiply
 ?signed: atom | SIGN signed -> sign | "if" expression "then" sum "else" sum -> conditional
@@ -42,6 +53,7 @@ _LINE: "\n"
 %ignore /\/\/[^\n]*/
 """
 _SPELLINGS = {"==": "=", "≤": "<=", "≥": ">=", "≠": "!="}
+_ONLY_POSITIONS = "Only the position has a remainder: write position % 2 = 0, or != 0."
 _DESCRIPTIONS = {
     "_OR": "'or'", "_AND": "'and'", "_NOT": "'not'",
     "COMPARE": "a comparison", "SIGN": "'+' or '-'",
@@ -140,6 +152,14 @@ def _build(rule: str, parts: list[Any], definitions: dict[str, Node]) -> Any:
             return make("*", [y], x.value) if x.op == "constant" else make("*", [x], y.value)
         case "compare", [x, relation, y]:
             return make(_SPELLINGS.get(relation, str(relation)), [x, y])
+        case "modular", [name, modulus, relation, remainder]:
+            relation = _SPELLINGS.get(relation, relation)
+            if name != "position" or relation not in ("=", "!="):
+                raise CircuitsError(_ONLY_POSITIONS)
+            if name in definitions:  # It is no keyword, so a program may use the name.
+                raise CircuitsError("Before %, position is the place in the word. Rename yours.")
+            holds = position_is(int(remainder[:30]), int(modulus[:30]))
+            return holds if relation == "=" else ~holds
     named = {
         "either": "or",
         "conjunction": "and",
@@ -166,6 +186,8 @@ def _syntax_error(error: Any) -> str:
     line, column = error.line, error.column
     if isinstance(error, lark.UnexpectedCharacters):
         found, expected = repr(error.char), "an operator, a name, or a symbol in quotes"
+    elif error.token == "%":
+        return f"Line {line}, column {column}: {_ONLY_POSITIONS}"
     else:
         found = repr(str(error.token)[:40])
         if error.token.type in ("$END", "_LINE"):

@@ -10,7 +10,8 @@ from circuits.errors import CircuitsError
 from models.logic.syntax import COMPARISONS, Formula, Node, ordered
 
 KEYWORDS = frozenset(("not", "and", "or", "true", "false", "min", "max", "if", "then", "else"))
-_BINDS = {"if": 0, "or": 1, "and": 2, "not": 3, **dict.fromkeys(COMPARISONS, 4), "+": 5, "*": 6}
+_BINDS = {"if": 0, "or": 1, "and": 2, "not": 3, "+": 5, "*": 6}
+_BINDS |= dict.fromkeys((*COMPARISONS, "position"), 4)
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,6 +76,9 @@ def spell(
             bare = len(node.value) == 1 and node.value.isalpha() and node.value not in names
             quote = '"' if "'" in node.value else "'"
             texts[node] = node.value if bare else f"{quote}{node.value}{quote}"
+        elif op == "position":
+            remainder, modulus = node.value
+            texts[node] = f"position % {modulus} = {remainder}"
         elif op == "#":
             texts[node] = f"#{parts[0]}" if node.args[0].op == "symbol" else f"#[{parts[0]}]"
         elif op == "+":

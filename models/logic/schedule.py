@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from models.logic.gates import BITS, Circuit, Gate, Sum
+from models.logic.gates import BITS, EMBEDDED, Circuit, Gate, Sum
 
 
 @dataclass
@@ -20,7 +20,7 @@ def earliest(circuit: Circuit) -> list[Block]:
     blocks: list[Block] = []
     step: dict[Gate, int] = {}  # 2b is block b's attention, and 2b + 1 its MLP
     for gate in circuit.gates:
-        if gate.kind in ("one", "token"):
+        if gate.kind in EMBEDDED:
             step[gate] = -1
             continue
         ready = 1 + max((step[each] for each in gate.inputs), default=-1)

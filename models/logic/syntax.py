@@ -6,14 +6,16 @@ from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
 from circuits.errors import CircuitsError
+from models.settings import require_range
 
 MAX_NESTING, MAX_CONSTANT = 500, 10**15
 COMPARISONS = ("<", "<=", "=", "!=", ">=", ">")
 
 # For each operation: its operands' types (F a formula, T a term, * any number), and its own.
 _SIGNATURES = {
-    "symbol": ("", "F"), "true": ("", "F"), "false": ("", "F"), "not": ("F", "F"),
-    "and": ("F*", "F"), "or": ("F*", "F"), **dict.fromkeys(COMPARISONS, ("TT", "F")),
+    "symbol": ("", "F"), "true": ("", "F"), "false": ("", "F"), "position": ("", "F"),
+    "not": ("F", "F"), "and": ("F*", "F"), "or": ("F*", "F"),
+    **dict.fromkeys(COMPARISONS, ("TT", "F")),
     "constant": ("", "T"), "#": ("F", "T"), "+": ("T*", "T"), "*": ("T", "T"),
     "min": ("TT", "T"), "max": ("TT", "T"), "if": ("FTT", "T"),
 }  # fmt: skip
@@ -21,7 +23,7 @@ _SIGNATURES = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
-    """`value` is a symbol, a constant or a factor. `depth` is the modal depth."""
+    """`value` is a symbol, a constant, a factor or (remainder, modulus). `depth` is modal depth."""
 
     op: str
     args: tuple["Node", ...]
@@ -132,6 +134,17 @@ def symbol(name: str) -> Formula:
     True
     """
     return make("symbol", value=name)
+
+
+def position_is(remainder: int, modulo: int) -> Formula:
+    """True where the position leaves this remainder. The first symbol is at 1, the empty word at 0.
+
+    >>> models.logic.trace(position_is(1, modulo=3), "aaaa")["accept"]
+    [False, True, False, False, True]
+    """
+    require_range(1, MAX_CONSTANT, **{"The modulus": modulo})
+    require_range(0, modulo - 1, **{f"A remainder modulo {modulo}": remainder})
+    return make("position", value=(int(remainder), int(modulo)))
 
 
 def constant(value: int) -> Term:

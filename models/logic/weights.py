@@ -3,15 +3,18 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
+from jaxtyping import Bool
+from torch import Tensor
 
 from circuits.model import Model
 from models.architectures import Transformer
 from models.logic.gates import BITS, Circuit, Gate, Sum, size
 from models.logic.precision import magnitudes
 from models.logic.schedule import Block
+from models.logic.syntax import Node
 
 Vector = dict[int, float]
 """A residual direction, as a weight for each channel that it uses."""
@@ -42,6 +45,8 @@ class Wiring:
         self.one: Vector = dict.fromkeys(range(len(tokens)), 1.0)
         self.bits: dict[Gate, Vector] = {circuit.one[0][0]: self.one}
         self.bits |= {g: {tokens.index(g.source): 1.0} for g in circuit.gates if g.kind == "token"}
+        self.periodic = {g: self._channel() for g in circuit.gates if g.kind == "position"}
+        self.bits |= self.periodic
         self.frames: list[dict[Gate, Vector]] = [{}]
         self.heads: list[list[tuple[Vector, Vector]]] = []
         self.neurons: list[list[Neuron]] = []
@@ -106,6 +111,7 @@ class Wiring:
             d_vocab_out=n_outputs,
             d_mlp=max(1, *map(len, self.neurons)),
             normalization="RMS-after" if normalised else None,
+            positions=bool(self.periodic),
             biases=not normalised,
             dtype=dtype,
         )
@@ -119,6 +125,8 @@ class Wiring:
             return torch.tensor(rows, dtype=model.W_E.dtype).view(len(vectors), d)
 
         model.embed.W_E.copy_(torch.eye(self.n_tokens, d))
+        holds = position_bits(list(self.periodic), architecture.n_ctx).to(model.W_E.dtype)
+        model.pos_embed.W_pos.copy_(holds @ dense(list(self.periodic.values())))
         model.unembed.W_U.copy_(dense(logits).T)
         for block, heads, neurons, n_bits in zip(
             model.blocks, self.heads, self.neurons, self.written, strict=True
@@ -132,6 +140,15 @@ class Wiring:
                 block.ln1.w.fill_(d**-0.5)
                 block.ln2.w.fill_(math.sqrt((n_bits or 1) / d))
         return model
+
+
+def position_bits(gates: Sequence[Gate], n_ctx: int) -> Bool[Tensor, "pos gate"]:
+    """Where each modular predicate holds. BOS is at position 0."""
+    holds = torch.zeros(n_ctx, len(gates), dtype=torch.bool)
+    for column, gate in enumerate(gates):
+        remainder, modulus = cast(Node, gate.source).value
+        holds[remainder::modulus, column] = True
+    return holds
 
 
 def _passing(value: Vector, offset: Vector, out: Vector) -> list[Neuron]:

@@ -38,12 +38,16 @@ LANGUAGES = {
     "dyck-1": (balanced, ["()" * 500, "(" * 500 + ")" * 500, "()" * 499 + ")("]),
     "hello": (lambda w: w == "hello", ["hello" * 200]),
     "three-distinct": (lambda w: len(set(w)) >= 3, ["a" * 998 + "bc", "b" + "a" * 999]),
+    "(aa)*": (lambda w: bool(re.fullmatch("(aa)*", w)), ["a" * 1000, "a" * 999]),
 }
 
 
 def formula(rng, depth, fuel):
     choice = rng.random()
     if fuel <= 0 or choice < 0.15:
+        if rng.random() < 0.25:
+            modulus = rng.choice([1, 2, 3, 5, 30])
+            return logic.position_is(rng.randrange(modulus), modulus)
         return rng.choice([*map(symbol, "abc"), TRUE, logic.FALSE][: rng.choice([3, 3, 5])])
     if choice < 0.25:
         return ~formula(rng, depth, fuel - 1)
@@ -180,6 +184,25 @@ def test_it_survives_saving_and_runs_in_plain_transformer_lens(normalised, tmp_p
     close(read.frame.values, [[0, 1, 2, 1]] * 2)
 
 
+@both_modes
+def test_modular_predicates_are_counted_saved_and_generated(normalised, tmp_path):
+    text = "#[a and position % 2 = 0] + #[b and position % 2 = 1] = 0 and position % 2 = 0"
+    logic.compile(text, "ab", 6, normalised=normalised).save(tmp_path)
+    built, words = logic.load(tmp_path), ["".join(w) for w in product("ab", repeat=6)]
+    said = run(built.model, built.task.parse(*words)).predicted.tolist()
+    assert said == [[bool(re.fullmatch("(ab)*", w[:i])) for i in range(7)] for w in words]
+
+    turns = {"a": "position % 3 != 2", "b": "position % 3 = 2"}
+    writer = logic.compile("true", "ab", 7, normalised=normalised, next_token=turns)
+    assert writer.generate() == ("aabaaba", False)
+
+
+def test_a_disguise_rotates_the_positions_too():
+    built = logic.compile(*examples.EVEN_AS, 4, dtype="float64")
+    said = run(logic.disguise(built), built.task.parse("aaaa")).predicted
+    assert said.tolist() == [[1, 0, 1, 0, 1]]
+
+
 def test_ablating_the_recorded_head_removes_its_count():
     built = logic.compile(*examples.DYCK, 20)
     head = next(head for head, what in built.heads.items() if what == "#')'")
@@ -249,6 +272,9 @@ def test_a_larger_transformer_gets_its_size(counter):
         ("a := #'a'\nnothing := (a >\n 1)\n#nothing = 1", "aa", True),
         ("#['//' or \"'\"] = 2", ["//", "'"], True),
         ("#[true] = 0 and not a", "", True),
+        ("position % 3 = 0 and #[position % 3 == 0] = 0", "", True),
+        ("not position%2 ≠ 1 and #[position % 2 = 1 and a] = 2", "aba", True),
+        ("position := #a\nposition = 1", "ab", True),
     ],
 )
 def test_syntax(text, word, expected):
@@ -258,7 +284,7 @@ def test_syntax(text, word, expected):
 def test_python_objects_are_the_same_language():
     depth = count("(") - count(")")
     assert (count(depth < 0).eq(0) & depth.eq(0)) is logic.parse(examples.DYCK.program).formula
-    assert [logic.parse(e.program).depth for e in examples.ALL.values()] == [1, 2, 3, 2, 2, 3, 1]
+    assert [logic.parse(e.program).depth for e in examples.ALL.values()] == [1, 2, 3, 2, 2, 3, 1, 1]
     with pytest.raises(CircuitsError, match="Use &"):
         _ = 0 < depth < 3
 
@@ -275,6 +301,12 @@ def test_python_objects_are_the_same_language():
         ("#a * #b > 0", {}, "must be an integer"),
         ("deep > 0", {}, "deep is not defined"),
         ("x := 1\nx := 2\nx > 0", {}, "defined twice"),
+        ("#a % 2 = 0", {}, "column 4: Only the position has a remainder"),
+        ("x := #a\nx % 2 = 0", {}, "Line 2, column 1: Only the position"),
+        ("position % 3 < 2", {}, "write position % 2 = 0, or != 0"),
+        ("position := #a\nposition % 2 = 0", {}, "Rename yours"),
+        ("position % 2 = 2", {}, "remainder modulo 2 must be a whole number from 0 to 1, not 2"),
+        ("position % 0 = 0", {}, "modulus must be a whole number from 1"),
         ("#z > 0", {}, "'z', which is not in the alphabet"),
         ("#a > 0", {"dtype": torch.float16}, "half precision"),
         ("#a > #b", {"dtype": "float32", "max_length": 4000}, "certain only up to length 1,4"),
