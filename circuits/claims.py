@@ -104,6 +104,8 @@ class Claim:
     statement: str
     expect: Expectation
     source: str = ""
+    reference: bool = False
+    """Whether the expectation is an earlier measurement of your own, and not a published value."""
 
     def check(
         self, measured: Any, method: Mapping[str, Any] | str = "", note: str = ""
@@ -167,6 +169,7 @@ class Verdict:
             "statement": claim.statement,
             "tolerance": claim.expect.tolerance,
             "source": claim.source,
+            "reference": claim.reference,
             "method": self.method,
             "note": self.note,
         }

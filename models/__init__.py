@@ -1,7 +1,15 @@
 """What is studied: tasks, architectures, training, checkpoints and hand-built models."""
 
 from models import logic
-from models.architectures import MIXERS, VARIANTS, Mixer, Positional, Transformer, count_parameters
+from models.architectures import (
+    MIXERS,
+    VARIANTS,
+    Mixer,
+    Positional,
+    PostNorm,
+    Transformer,
+    count_parameters,
+)
 from models.built import histogram as constructions
 from models.built import pcoc
 from models.built.planted import planted
@@ -30,6 +38,7 @@ __all__ = [
     "MaxOfList",
     "Mixer",
     "Positional",
+    "PostNorm",
     "Prices",
     "Recipe",
     "Reply",

@@ -20,6 +20,9 @@ def compile(
         str | None, Option(help="Default: float32 if it is enough, else float64.")
     ] = None,
     as_json: shared.Json = False,
+    post_norm: Annotated[
+        bool, Option("--post-norm", help="The paper's own wiring, LayerNorm(x + f(x)).")
+    ] = False,
 ) -> None:
     """Compile a counting program into a transformer whose circuit is known."""
     from models import logic
@@ -27,13 +30,20 @@ def compile(
     with shared.new_folder(out) as folder:
         with shared.quiet_stdout():
             parsed = _parse(program)
-            built = logic.compile(parsed, alphabet, max_length, normalised=normalised, dtype=dtype)
+            built = logic.compile(
+                parsed,
+                alphabet,
+                max_length,
+                normalised=normalised,
+                post_norm=post_norm,
+                dtype=dtype,
+            )
         cfg = built.model.cfg
         results = {
             "layers": cfg.n_layers,
             "d_model": cfg.d_model,
             "depth": parsed.depth,
-            "dtype": str(cfg.dtype).removeprefix("torch."),
+            "dtype": built.dtype,
             "heads": built.heads,
         }
         heads = [f"{head} counts {what}" for head, what in built.heads.items()]

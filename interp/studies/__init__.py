@@ -1,7 +1,8 @@
 """A paper as a list of claims, each measured and given a verdict."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from circuits import CircuitsError
 from circuits.claims import show
@@ -53,18 +54,22 @@ def report(study: Study) -> Report:
     """
     outcome = study.measure()
     claims = [verdict.to_json() for verdict in outcome.verdicts]
-    tally = Counter(claim["verdict"] for claim in claims)
-    summary = f"Of {len(claims)} claims, {tally['holds']} hold and {tally['fails']} fail"
+    published = [claim for claim in claims if not claim["reference"]]
+    tally = Counter(claim["verdict"] for claim in published)
+    summary = f"Of {len(published)} claims, {tally['holds']} hold and {tally['fails']} fail"
     summary += f"; {tally['not-applicable']} do not apply." if tally["not-applicable"] else "."
+    if ours := [claim for claim in claims if claim["reference"]]:
+        held = sum(claim["verdict"] == "holds" for claim in ours)
+        summary += f" Apart from those, {held} of our own {len(ours)} reference measurements hold."
     failures = [
         f"{c['id']} fails: {c['statement']}. Published {show(c['published'])}; "
         f"measured {show(c['measured'])}."
-        for c in claims
+        for c in published
         if c["verdict"] == "fails"
     ]
     rows = [
         {"claim": c["id"], **{key: show(c[key]) for key in ("published", "measured", "verdict")}}
-        for c in claims
+        for c in published
     ]
     details = [
         {
@@ -75,7 +80,7 @@ def report(study: Study) -> Report:
         }
         for c in claims
     ]
-    sources = "; ".join(dict.fromkeys(claim["source"] for claim in claims))
+    sources = "; ".join(dict.fromkeys(claim["source"] for claim in published))
     reasons = dict.fromkeys(c["note"] for c in claims if c["verdict"] == "not-applicable")
     return Report.of(
         study.title,
@@ -84,7 +89,25 @@ def report(study: Study) -> Report:
         [*study.notices, summary, *failures, *(f"Not applicable: {reason}" for reason in reasons)],
         [
             section("Verdicts", f"Source: {sources}.", table(rows, brief=True)),
+            *_references(ours),
             *outcome.sections,
             section("How each claim was measured", table(details)),
         ],
     )
+
+
+def _references(claims: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """A section for our own earlier measurements, if the study repeats any."""
+    rows = [
+        {
+            "reference": c["id"],
+            "expected": show(c["published"]),
+            "measured": show(c["measured"]),
+            "verdict": c["verdict"],
+        }
+        for c in claims
+    ]
+    text = (
+        "These repeat measurements of ours. They are not the paper's claims, and are not counted."
+    )
+    return [section("Our own references", text, table(rows, brief=True))] if rows else []

@@ -1,5 +1,6 @@
 """Yang and Chiang, "Counting Like Transformers" (arXiv 2404.04393)."""
 
+import copy
 import random
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 
 from circuits import CircuitsError, run
-from circuits.claims import Claim, Verdict, at_most, equals, near
+from circuits.claims import Claim, Verdict, at_least, at_most, equals, near
 from circuits.model import Model
 from interp.report import figure, section, table
 from interp.studies.study import Outcome, Request, Study
@@ -17,35 +18,40 @@ from models import Transformer, logic
 from models.loading import check_device
 from models.logic import examples
 from models.logic.reverse import log10_width
+from models.logic.task import Language
 
 _PAPER = "arXiv 2404.04393, its rebuttal and its authors' compiler"
 _REFERENCE = "our reference measurements of each wiring"
 _LENGTHS = [2**k for k in range(4, 12)]
 _HARD = "four hard Dyck-1 words at each length 16, 32, …, 2,048, in float32"
+_MODES: dict[str, dict[str, Any]] = {
+    "bounded": {},
+    "normalised": {"normalised": True},
+    "post-norm": {"post_norm": True},
+}
 _CLAIMS = {
-    name: Claim(name, statement, expect, source)
-    for name, statement, expect, source in [
-        ("depths", "modal depths of the six examples", equals([1, 2, 3, 2, 2, 3]), _PAPER),
-        ("compiles", "every example compiles exactly, in both modes", near(1.0), _PAPER),
-        ("blocks", "the examples' blocks for each level of depth", at_most(4), _PAPER),
-        ("generation", "masked samples of Dyck-1 that end are balanced", near(1.0), _PAPER),
-        ("reverse", "a fixed-precision transformer has an equivalent formula", near(1.0), _PAPER),
+    name: Claim(name, statement, expect, _PAPER)
+    for name, statement, expect in [
+        ("depths", "modal depths of the six examples", equals([1, 2, 3, 2, 2, 3])),
+        ("compiles", "every example compiles exactly, in all three modes", near(1.0)),
+        ("blocks", "the examples' blocks for each level of depth", at_most(4)),
         (
-            "reverse-size",
-            "log₁₀ of that formula's width for 4-bit GPT-2",
-            near(928.26, 0.05),
-            _PAPER,
+            "post-norm",
+            "longest right length, with the paper's post-norm",
+            at_least(_LENGTHS[-1], published="any length"),
         ),
-        ("bounded-2048", "longest right length, built for 2,048", equals(2048), _REFERENCE),
-        ("bounded-64", "longest right length, built for 64", equals(128), _REFERENCE),
-        ("normalised", "longest right length, normalised with ε = 1e-30", equals(2048), _REFERENCE),
-        (
-            "default-epsilon",
-            "longest right length, normalised with ε = 1e-5",
-            equals(16),
-            _REFERENCE,
-        ),
-        ("post-norm", "longest right length, with the paper's post-norm", equals(2048), _REFERENCE),
+        ("generation", "masked samples of Dyck-1 that end are balanced", near(1.0)),
+        ("reverse", "a fixed-precision transformer has an equivalent formula", near(1.0)),
+        ("reverse-size", "log₁₀ of that formula's width for 4-bit GPT-2", near(928.26, 0.05)),
+    ]
+}
+_REFERENCES = {
+    name: Claim(name, f"longest right length, {how}", equals(length), _REFERENCE, reference=True)
+    for name, how, length in [
+        ("bounded-2048", "built for 2,048", 2048),
+        ("bounded-64", "built for 64", 128),
+        ("normalised", "normalised with ε = 1e-30", 2048),
+        ("default-epsilon", "normalised with ε = 1e-5", 16),
     ]
 }
 
@@ -60,11 +66,11 @@ def prepare(request: Request) -> Study:
 
 def _measure(seed: int) -> Outcome:
     built = {
-        (name, normalised): logic.compile(*example, normalised=normalised)
+        (name, mode): logic.compile(*example, **options)
         for name, example in examples.ALL.items()
-        for normalised in (False, True)
+        for mode, options in _MODES.items()
     }
-    depths = [built[name, False].task.parsed.depth for name in examples.ALL][:6]
+    depths = [built[name, "bounded"].task.parsed.depth for name in examples.ALL][:6]
     blocks = max(each.model.cfg.n_layers / each.task.parsed.depth for each in built.values())
     verdicts = [
         _CLAIMS["depths"].check(depths, "majority, a*b*, a*b*a*, aⁿbⁿcⁿ, Dyck-1, hello"),
@@ -73,14 +79,14 @@ def _measure(seed: int) -> Outcome:
             "against the interpreter, on all words to length 6 and one random word of 1,000",
         ),
         _CLAIMS["blocks"].check(blocks, "the most, over examples and modes"),
+        _post_norm(),
         *_generation_and_reverse(seed),
-        *_wirings(),
+        *_references(),
     ]
     rows = [
-        {"program": name, "mode": "normalised" if normalised else "bounded", "model": repr(each)}
-        for (name, normalised), each in built.items()
+        {"program": name, "mode": mode, "model": repr(each)} for (name, mode), each in built.items()
     ]
-    dyck = built["dyck-1", False]
+    dyck = built["dyck-1", "bounded"]
     traces = [figure("lines", dyck.read(each, "(()())))((")) for each in ("depth", "depth < 0")]
     return Outcome(
         verdicts, [section("The models", table(rows)), section("Dyck-1's directions", *traces)]
@@ -113,38 +119,48 @@ def _generation_and_reverse(seed: int) -> Iterator[Verdict]:
     yield _CLAIMS["reverse-size"].check(log10_width(4, 768), "arithmetic")
 
 
-def _wirings() -> Iterator[Verdict]:
-    def dyck(length: int, **options: Any) -> logic.Compiled:
-        return logic.compile(
-            *examples.DYCK, length, dtype="float32", check_precision=False, **options
+def _dyck(length: int, **options: Any) -> Model:
+    options |= {"dtype": "float32", "check_precision": False}
+    return logic.compile(*examples.DYCK, length, **options).model
+
+
+def _longest(model: Model) -> int:
+    """The last length before the first at which a hard word is answered wrongly."""
+    task = Language(examples.DYCK.program, tuple(examples.DYCK.alphabet), _LENGTHS[-1])
+    for n in _LENGTHS:
+        h = n // 2
+        data = task.parse(
+            "(" * h + ")" * h, "()" * h, "()" * (h - 1) + ")(", "(" * (h + 1) + ")" * (h - 1)
         )
+        if not torch.equal(run(model, data).predicted[:, -1], data.truth[:, -1]):
+            return n // 2
+    return n
 
-    bounded, small, normalised = dyck(2048), dyck(64).model, dyck(2048, normalised=True).model
 
-    def longest(model: Model) -> int:
-        for n in _LENGTHS:
-            h = n // 2
-            words = (
-                "(" * h + ")" * h,
-                "()" * h,
-                "()" * (h - 1) + ")(",
-                "(" * (h + 1) + ")" * (h - 1),
-            )
-            data = bounded.task.parse(*words)
-            if not torch.equal(run(model, data).predicted[:, -1], data.truth[:, -1]):
-                return n // 2
-        return n
+def _with_usual_epsilon(model: Model) -> Model:
+    model = copy.deepcopy(model)
+    for part in model.modules():
+        if hasattr(part, "eps"):
+            part.eps = 1e-5
+    return model
 
+
+def _post_norm() -> Verdict:
+    model = _dyck(2048, post_norm=True)
+    usual = _longest(_with_usual_epsilon(model))
+    note = f"With ε = 1e-5, which the authors' compiler keeps, the longest is {usual:,}"
+    return _CLAIMS["post-norm"].check(_longest(model), f"{_HARD}, with ε = 1e-30", note)
+
+
+def _references() -> list[Verdict]:
+    small, normalised = _dyck(64), _dyck(2048, normalised=True)
     stretched = replace(Transformer.of(small), n_ctx=2049).build()
     weights = {name: w for name, w in small.state_dict().items() if "W_pos" not in name}
     stretched.load_state_dict(weights, strict=False)
-    yield _CLAIMS["bounded-2048"].check(longest(bounded.model), _HARD)
-    yield _CLAIMS["bounded-64"].check(longest(stretched), _HARD)
-    yield _CLAIMS["normalised"].check(longest(normalised), _HARD)
-    for part in normalised.modules():
-        if hasattr(part, "eps"):
-            part.eps = 1e-5
-    yield _CLAIMS["default-epsilon"].check(longest(normalised), _HARD)
-    yield _CLAIMS["post-norm"].not_applicable(
-        "the paper's post-norm needs permanent hooks, and we compile only to stock models."
-    )
+    wirings = {
+        "bounded-2048": _dyck(2048),
+        "bounded-64": stretched,
+        "normalised": normalised,
+        "default-epsilon": _with_usual_epsilon(normalised),
+    }
+    return [_REFERENCES[name].check(_longest(model), _HARD) for name, model in wirings.items()]

@@ -6,9 +6,12 @@ from circuits.model.backend import lens_class
 from models.architectures.base import Architecture, count_parameters, trainable
 from models.architectures.mixer import MIXERS, Mixer
 from models.architectures.positional import VARIANTS, Positional
+from models.architectures.post_norm import PostNorm
 from models.architectures.transformer import Transformer
 
-ARCHITECTURES: dict[str, type[Architecture]] = {a.kind: a for a in (Transformer, Mixer, Positional)}
+ARCHITECTURES: dict[str, type[Architecture]] = {
+    a.kind: a for a in (Transformer, Mixer, Positional, PostNorm)
+}
 
 __all__ = [
     "ARCHITECTURES",
@@ -17,6 +20,7 @@ __all__ = [
     "Architecture",
     "Mixer",
     "Positional",
+    "PostNorm",
     "Transformer",
     "architecture_of",
     "count_parameters",

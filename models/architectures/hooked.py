@@ -35,6 +35,12 @@ def observed(*points: nn.Module) -> bool:
     return any(point._forward_hooks or point._forward_pre_hooks for point in points)
 
 
+def per_head(x: Tensor, weight: Tensor, bias: Tensor) -> Float[Tensor, "n pos head d"]:
+    """Queries, keys or values, from weights of shape [head, d_in, d]."""
+    flat = nn.functional.linear(x, weight.transpose(0, 1).flatten(1).T, bias.flatten())
+    return flat.unflatten(2, bias.shape)
+
+
 class MLP(nn.Module):
     def __init__(self, d_in: int, d_hidden: int, d_out: int) -> None:
         super().__init__()

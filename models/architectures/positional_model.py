@@ -9,7 +9,7 @@ from transformer_lens import HookedRootModule
 from transformer_lens.hook_points import HookPoint
 
 from circuits.errors import CircuitsError
-from models.architectures.hooked import MLP, Config, blank, observed
+from models.architectures.hooked import MLP, Config, blank, observed, per_head
 
 Stream = Float[Tensor, "batch pos d_model"]
 Codes = Float[Tensor, "pos code"]
@@ -27,11 +27,6 @@ def position_codes(kind: str, n: int) -> Codes:
 
 def _angles(n: int, width: int) -> Float[Tensor, "pos pair"]:
     return torch.arange(n)[:, None] * 10_000 ** (-torch.arange(0, width, 2) / width)
-
-
-def _per_head(x: Tensor, weight: Tensor, bias: Tensor) -> Float[Tensor, "n pos head d"]:
-    flat = nn.functional.linear(x, weight.transpose(0, 1).flatten(1).T, bias.flatten())
-    return flat.unflatten(2, bias.shape)
 
 
 class _Attention(nn.Module):
@@ -53,11 +48,11 @@ class _Attention(nn.Module):
             seen = x if self.sees == "X" else torch.cat([x, seen], -1)
         elif not observed(self.hook_q, self.hook_k):
             seen = seen[:1]  # The same for every input, so computed once.
-        q = self._rotate(self.hook_q(_per_head(seen, self.W_Q, self.b_Q)))
-        k = self._rotate(self.hook_k(_per_head(seen, self.W_K, self.b_K)))
+        q = self._rotate(self.hook_q(per_head(seen, self.W_Q, self.b_Q)))
+        k = self._rotate(self.hook_k(per_head(seen, self.W_K, self.b_K)))
         pattern = (q.transpose(1, 2) @ k.permute(0, 2, 3, 1) / self.attn_scale).softmax(-1)
         pattern = self.hook_pattern(pattern.expand(len(x), -1, -1, -1))
-        values = self.hook_v(_per_head(x, self.W_V, self.b_V))
+        values = self.hook_v(per_head(x, self.W_V, self.b_V))
         z = self.hook_z((pattern @ values.transpose(1, 2)).transpose(1, 2))
         return nn.functional.linear(z.flatten(2), self.W_O.flatten(0, 1).T, self.b_O)
 

@@ -33,8 +33,13 @@ class Compiled:
         """What each head in use counts. Counting BOS gives 1/(n+1), the unit of every count."""
         return self.record["heads"]
 
+    @property
+    def dtype(self) -> str:
+        """`float32` or `float64`."""
+        return str(self.model.W_E.dtype).removeprefix("torch.")
+
     def __repr__(self) -> str:
-        cfg, dtype = self.model.cfg, str(self.model.cfg.dtype).removeprefix("torch.")
+        cfg, dtype = self.model.cfg, self.dtype
         return (
             f"{cfg.n_layers} blocks of {cfg.n_heads} heads, d_model {cfg.d_model}, {dtype}, for "
             f"words of up to {self.task.max_length:,} symbols; modal depth {self.task.parsed.depth}"
@@ -51,17 +56,16 @@ class Compiled:
             raise CircuitsError("This is a language model. Use generate or allowed.")
         return self.task.decode(run(self.model, self.task.parse(word)).predicted[0])
 
+    def site(self, expression: str) -> str:
+        """Where its `direction` applies: the final stream, unless post-norm erases it earlier."""
+        final = f"L{self.model.cfg.n_layers - 1}.resid_post"
+        return self.record.get("sites", {}).get(self._recorded(expression), final)
+
     def direction(self, expression: str) -> Float[Tensor, "part d_model"]:
-        """For a formula, one row: it holds where the final stream's projection is above ½.
+        """For a formula, one row: it holds where the stream's projection is above ½ at its `site`.
         For a term, two: its value is the ratio of the two projections.
         """
-        roots = [*self.task.parsed.definitions.values(), *self.task.formulas]
-        text = spell(self.task.parsed.definitions, roots)[1].get(self._node(expression))
-        if text not in self.record["directions"]:
-            raise CircuitsError(
-                f"The model does not hold {expression!r}. Define it in the program to read it."
-            )
-        parts = self.record["directions"][text]
+        parts = self.record["directions"][self._recorded(expression)]
         rows = torch.zeros(len(parts), self.model.cfg.d_model, dtype=torch.float64)
         for row, part in zip(rows, parts, strict=True):
             for channel, weight in part:
@@ -71,7 +75,7 @@ class Compiled:
     def read(self, expression: str, word: str, *interventions: Intervention) -> Table:
         """A name or a subformula at each position, from the stream and by the interpreter."""
         data, node = self.task.parse(word), self._node(expression)
-        site = f"L{self.model.cfg.n_layers - 1}.resid_post"
+        site = self.site(expression)
         out = run(self.model, data, list(interventions), read=site)
         found = self.direction(expression) @ out.activations[site][0].double().T
         value = found[0] / found[1] if len(found) == 2 else found[0].clamp(0, 1)
@@ -79,6 +83,16 @@ class Compiled:
         rows = ("", ["residual stream", "interpreter"])
         columns = ("position", attention.position_labels(data))
         return Table.of(expression, [value.tolist(), truth], rows, columns, out.method)
+
+    def _recorded(self, expression: str) -> str:
+        """The expression as the record spells it."""
+        roots = [*self.task.parsed.definitions.values(), *self.task.formulas]
+        text = spell(self.task.parsed.definitions, roots)[1].get(self._node(expression), "")
+        if text not in self.record["directions"]:
+            raise CircuitsError(
+                f"The model does not hold {expression!r}. Define it in the program to read it."
+            )
+        return text
 
     def _node(self, expression: str) -> Node:
         return parse_expression(expression, self.task.parsed.definitions)

@@ -1,4 +1,4 @@
-"""From a program to a HookedTransformer, with a record of what is where."""
+"""From a program to a transformer, with a record of what is where."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,13 +7,15 @@ import torch
 
 from circuits.errors import CircuitsError
 from models.logic import precision, schedule
+from models.logic.channels import Channels, mix
 from models.logic.compiled import Compiled
 from models.logic.gates import Circuit
 from models.logic.parser import as_program
+from models.logic.post_norm import PostNormWiring
 from models.logic.program import Program, spell
 from models.logic.syntax import Formula, Node, Term, ordered
 from models.logic.task import Language, split_alphabet
-from models.logic.weights import Wiring, mix
+from models.logic.weights import Wiring
 
 MAX_OPERATIONS, MAX_BLOCKS = 2000, 128
 _CONFIDENCE = 20
@@ -26,6 +28,7 @@ def compile(
     max_length: int = 1000,
     *,
     normalised: bool = False,
+    post_norm: bool = False,
     dtype: str | torch.dtype | None = None,
     next_token: Mapping[str, str] | None = None,
     check_precision: bool = True,
@@ -33,14 +36,17 @@ def compile(
     """A model whose logits at each position say whether the prefix is accepted.
 
     `dtype` defaults to float32 where that is certain up to `max_length`, and else to float64.
-    In a `normalised` model, `max_length` only sizes the position table. With `next_token`, a
-    formula for each symbol and for EOS, the logits say instead which of those may come next.
+    In a `normalised` model, and in the paper's `post_norm`, `max_length` only sizes the position
+    table. With `next_token`, a formula for each symbol and for EOS, the logits say instead which
+    of those may come next.
 
     >>> built = compile("#a > #b", "ab", max_length=10)
     >>> built.accepts("aab"), built.accepts("abb")
     (True, False)
     """
-    program = as_program(program)
+    if normalised and post_norm:
+        raise CircuitsError("Normalised and post-norm are two different wirings. Choose one.")
+    program, bounded = as_program(program), not (normalised or post_norm)
     _check_size(program.nodes)
     task = Language(repr(program), split_alphabet(alphabet), max_length, dict(next_token or {}))
     program, outputs = task.parsed, task.formulas
@@ -48,17 +54,20 @@ def compile(
     _check_size(ordered(roots))
     circuit = Circuit(roots, exactly=outputs if task.next_token else ())
     named = [circuit.exact[node] for node in program.definitions.values() if isinstance(node, Term)]
-    blocks = schedule.in_rounds(circuit, named) if normalised else schedule.earliest(circuit)
+    blocks = schedule.earliest(circuit) if bounded else schedule.in_rounds(circuit, named)
     if len(blocks) > MAX_BLOCKS:
         raise CircuitsError(f"This program needs {len(blocks)} blocks; the limit is {MAX_BLOCKS}.")
+    exact_bits = bounded and len(circuit.gates) + len(task.alphabet) <= _NARROW
     limits = {
-        name: precision.longest_word(
-            circuit, name, not normalised and len(circuit.gates) + len(task.alphabet) <= _NARROW
-        )
+        name: precision.longest_word(circuit, name, exact_bits, post_norm)
         for name in precision.ROUNDOFF
     }
     dtype = _choose_dtype(dtype, limits, max_length if check_precision else -1)
-    wiring = Wiring(circuit, blocks, task.vocab.tokens, None if normalised else max_length)
+    wiring: Channels = (
+        PostNormWiring(circuit, blocks, task.vocab.tokens)
+        if post_norm
+        else Wiring(circuit, blocks, task.vocab.tokens, max_length if bounded else None)
+    )
 
     leads = [mix((1, wiring.read(circuit.reading[each])), (-0.5, wiring.one)) for each in outputs]
     if task.next_token:  # Ties go to the earliest output, so that greedy decoding is definite.
@@ -67,12 +76,11 @@ def compile(
         ]
     else:
         leads = [mix((-1, leads[0])), leads[0]]
-    architecture = wiring.architecture(max_length + 1, len(leads), dtype)
+    architecture: Any = wiring.architecture(max_length + 1, len(leads), dtype)
     model = wiring.build(architecture, [mix((_CONFIDENCE, lead)) for lead in leads])
     record = _record(circuit, blocks, wiring, program.definitions, roots)
-    return Compiled(
-        model, task, record | {"normalised": normalised, "certain_up_to": limits[dtype]}
-    )
+    record |= {"normalised": normalised, "post_norm": post_norm, "certain_up_to": limits[dtype]}
+    return Compiled(model, task, record)
 
 
 def _check_size(nodes: Sequence[Node]) -> None:
@@ -102,20 +110,25 @@ def _choose_dtype(dtype: str | torch.dtype | None, limits: Mapping[str, int], le
 def _record(
     circuit: Circuit,
     blocks: Sequence[schedule.Block],
-    wiring: Wiring,
+    wiring: Channels,
     definitions: Mapping[str, Node],
     roots: Sequence[Node],
 ) -> dict[str, Any]:
-    """What each head counts, and the direction of each expression, as plain JSON."""
-    texts, directions = spell(definitions, roots)[1], {}
+    """What each head counts, and the direction and site of each expression, as plain JSON."""
+    texts, directions, sites = spell(definitions, roots)[1], {}, {}
     for node, total in circuit.reading.items():
         sums = [total] if isinstance(node, Formula) else [total, circuit.unit]
         needed = {gate for each in sums[1:] for gate, _ in total + each}
-        if (frame := next((f for f in wiring.frames if needed <= set(f)), None)) is not None:
-            directions[texts[node]] = [[*map(list, wiring.read(s, frame).items())] for s in sums]
+        for index, frame in enumerate(wiring.frames):
+            if needed <= frame.keys():
+                text = texts[node]
+                directions[text] = [[*map(list, wiring.read(s, frame).items())] for s in sums]
+                if needed and (site := wiring.site(index)):
+                    sites[text] = site
+                break
     heads = {
         f"L{layer}H{head}": texts[gate.source] if isinstance(gate.source, Node) else "BOS"
         for layer, block in enumerate(blocks)
         for head, gate in enumerate(block.counts)
     }
-    return {"heads": heads, "directions": directions}
+    return {"heads": heads, "directions": directions, "sites": sites}

@@ -24,6 +24,8 @@ def disguise(built: Compiled, seed: int = 0) -> Model:
     """
     if built.record["normalised"]:
         raise CircuitsError("A normalised model cannot be rotated. Compile without `normalised`.")
+    if built.record.get("post_norm"):
+        raise CircuitsError("A post-norm model cannot be rotated. Compile without `post_norm`.")
     model, generator = copy.deepcopy(built.model), torch.Generator().manual_seed(seed)
     width = model.cfg.d_model
     rotation = torch.linalg.qr(

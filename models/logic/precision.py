@@ -19,11 +19,12 @@ def magnitudes(circuit: Circuit) -> dict[Gate, float]:
     return bound
 
 
-def longest_word(circuit: Circuit, dtype: str, exact_bits: bool) -> int:
+def longest_word(circuit: Circuit, dtype: str, exact_bits: bool, post_norm: bool = False) -> int:
     """A first-order worst case; -1 if even the empty word is in doubt.
 
     A bit is the difference of two large activations. Without `exact_bits` those may be rounded
-    differently, and the next count adds up that noise.
+    differently, and the next count adds up that noise. With `post_norm` every bit is such a
+    difference, even the unit's, and the noise also enters through the norm's scale.
     """
     bound = magnitudes(circuit)
     largest = max(size(gate.terms + gate.bits, bound) for gate in circuit.gates)
@@ -31,14 +32,17 @@ def longest_word(circuit: Circuit, dtype: str, exact_bits: bool) -> int:
 
     def worst(n: int) -> float:
         noise = 0.0 if exact_bits else 8 * (n + 1) * largest
+        if post_norm:  # The two norms of each block round three times each.
+            noise = 2 * noise + 6 * len(circuit.gates)
         error: dict[Gate, float] = {}
         found = 0.0
         for gate in circuit.gates:
             total = size(gate.terms, error) + 4 * size(gate.terms, bound)
             if gate.kind in BITS:
-                error[gate], found = noise * bool(gate.inputs), max(found, total)
+                error[gate], found = noise * (post_norm or bool(gate.inputs)), max(found, total)
             elif gate.kind == "count":
-                error[gate] = 0 if gate is unit else n + 4 + size(gate.bits, error)
+                exact = gate is unit and not post_norm
+                error[gate] = 0 if exact else n + 4 + size(gate.bits, error)
             else:
                 leak = size(gate.bits, error) + 4 * size(gate.bits, bound)
                 error[gate] = min(

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from circuits.errors import CircuitsError
 from circuits.model import Model
-from models.architectures import Transformer
+from models.architectures import Transformer, architecture_of
 from models.logic.program import Program
 from models.logic.syntax import FALSE, TRUE, Formula, count, make, symbol
 from models.logic.task import split_alphabet
@@ -45,9 +45,11 @@ class FixedPoint:
                 f"{cfg.n_layers} layers. The limit is one layer and {MAX_CASES:,} cases: "
                 "tokens × 2^(bits × heads × d_head)."
             )
-        spec = Transformer.of(model)
-        if spec.normalization or spec.positions:
-            raise CircuitsError("The model must have no normalisation and no positions.")
+        spec = architecture_of(model)
+        if not isinstance(spec, Transformer) or spec.normalization or spec.positions:
+            raise CircuitsError(
+                "The model must be a HookedTransformer with no normalisation and no positions."
+            )
         if (cfg.d_vocab, cfg.d_vocab_out) != (len(self.alphabet) + 1, 2):
             raise CircuitsError("The model needs a token for each symbol and BOS, and two outputs.")
         self.w = {

@@ -1,35 +1,30 @@
 """Write scheduled gates into the weights of a stock HookedTransformer."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import torch
-from jaxtyping import Bool
-from torch import Tensor
 
 from circuits.model import Model
 from models.architectures import Transformer
-from models.logic.gates import BITS, Circuit, Gate, Sum, size
+from models.logic.channels import (
+    Channels,
+    Head,
+    Neuron,
+    Vector,
+    dense,
+    fill,
+    mix,
+    passing,
+    position_bits,
+)
+from models.logic.gates import BITS, Circuit, Gate, size
 from models.logic.precision import magnitudes
 from models.logic.schedule import Block
-from models.logic.syntax import Node
-
-Vector = dict[int, float]
-"""A residual direction, as a weight for each channel that it uses."""
-Neuron = tuple[Vector, float, Vector]  # what it reads, its bias, and what it writes
 
 
-def mix(*parts: tuple[float | int, Vector]) -> Vector:
-    total: Any = Counter()
-    for factor, part in parts:
-        for channel, weight in part.items():
-            total[channel] += float(factor * weight)
-    return {channel: weight for channel, weight in total.items() if weight}
-
-
-class Wiring:
+class Wiring(Channels):
     """Gives each gate's output a fresh channel, so nothing is ever overwritten.
 
     Without normalisation a bit is 0 or 1, and a count C is C/(n+1). With it a bit is ±1, and
@@ -48,7 +43,7 @@ class Wiring:
         self.periodic = {g: self._channel() for g in circuit.gates if g.kind == "position"}
         self.bits |= self.periodic
         self.frames: list[dict[Gate, Vector]] = [{}]
-        self.heads: list[list[tuple[Vector, Vector]]] = []
+        self.heads: list[list[Head]] = []
         self.neurons: list[list[Neuron]] = []
         self.written: list[int] = []  # how many bits each MLP writes
         for block in blocks:
@@ -58,14 +53,10 @@ class Wiring:
             outputs = {gate: self._channel() for gate in block.gates + block.carried}
             neurons = [n for gate in block.gates for n in self._neurons(gate, outputs[gate])]
             for gate in block.carried:
-                neurons += _passing(self.frames[-1][gate], {}, outputs[gate])
+                neurons += passing(self.frames[-1][gate], {}, outputs[gate])
             self.neurons.append(neurons)
             self.written.append(sum(gate.kind in BITS for gate in block.gates))
             self._store(outputs)
-
-    def read(self, total: Sum, frame: Mapping[Gate, Vector] | None = None) -> Vector:
-        terms = self.frames[-1] if frame is None else frame
-        return mix(*((w, (self.bits if g.kind in BITS else terms)[g]) for g, w in total))
 
     def _channel(self) -> Vector:
         self.width += 1
@@ -89,14 +80,11 @@ class Wiring:
             reach = size(
                 gate.terms, dict.fromkeys(gate.inputs, 1) if self.length is None else self.bound
             )
-            return _passing(terms, mix((2 * reach, bits), (-2 * reach, self.one)), out)
+            return self._select(gate, reach, out)
         if self.length is not None:
             ramp = mix((2 * (self.length + 1), terms), (-(self.length + 1) / 2, unit))
             return [(ramp, 0.0, out), (ramp, -1.0, mix((-1, out)))]
-        # With no bias, this is ± unit/4 on any scale.
-        z = terms if gate.kind == "positive" else mix((2, bits), (-1, self.one))
-        ramps = (mix((1, z), (-0.25, unit)), 1), (mix((1, z), (-0.75, unit)), -1), (unit, -0.25)
-        return [(read, 0.0, mix((weight, out))) for read, weight in ramps]
+        return self._sign(gate, out)
 
     def architecture(self, n_ctx: int, n_outputs: int, dtype: Any) -> Transformer:
         n_heads, normalised = max(map(len, self.heads)), self.length is None
@@ -120,37 +108,15 @@ class Wiring:
     def build(self, architecture: Transformer, logits: Sequence[Vector]) -> Model:
         model, d = architecture.build(), architecture.d_model
 
-        def dense(vectors: Sequence[Vector]) -> torch.Tensor:
-            rows = [[vector.get(channel, 0.0) for channel in range(d)] for vector in vectors]
-            return torch.tensor(rows, dtype=model.W_E.dtype).view(len(vectors), d)
-
         model.embed.W_E.copy_(torch.eye(self.n_tokens, d))
-        holds = position_bits(list(self.periodic), architecture.n_ctx).to(model.W_E.dtype)
-        model.pos_embed.W_pos.copy_(holds @ dense(list(self.periodic.values())))
-        model.unembed.W_U.copy_(dense(logits).T)
+        holds = position_bits(list(self.periodic), architecture.n_ctx).double()
+        model.pos_embed.W_pos.copy_(holds @ dense(list(self.periodic.values()), d))
+        model.unembed.W_U.copy_(dense(logits, d).T)
         for block, heads, neurons, n_bits in zip(
             model.blocks, self.heads, self.neurons, self.written, strict=True
         ):
-            block.attn.W_V[: len(heads), :, 0] = dense([read for read, _ in heads])
-            block.attn.W_O[: len(heads), 0] = dense([write for _, write in heads])
-            block.mlp.W_in[:, : len(neurons)] = dense([read for read, _, _ in neurons]).T
-            block.mlp.b_in[: len(neurons)] = torch.tensor([bias for _, bias, _ in neurons])
-            block.mlp.W_out[: len(neurons)] = dense([write for _, _, write in neurons])
+            fill(block, heads, neurons)
             if self.length is None:
                 block.ln1.w.fill_(d**-0.5)
                 block.ln2.w.fill_(math.sqrt((n_bits or 1) / d))
         return model
-
-
-def position_bits(gates: Sequence[Gate], n_ctx: int) -> Bool[Tensor, "pos gate"]:
-    """Where each modular predicate holds. BOS is at position 0."""
-    holds = torch.zeros(n_ctx, len(gates), dtype=torch.bool)
-    for column, gate in enumerate(gates):
-        remainder, modulus = cast(Node, gate.source).value
-        holds[remainder::modulus, column] = True
-    return holds
-
-
-def _passing(value: Vector, offset: Vector, out: Vector) -> list[Neuron]:
-    """Writes `value` where `offset` is zero, and nothing where it is very negative."""
-    return [(mix((sign, value), (1, offset)), 0.0, mix((sign, out))) for sign in (1, -1)]

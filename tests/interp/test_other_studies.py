@@ -1,15 +1,36 @@
 import pytest
 
 import models
-from interp import scaling
+from circuits.claims import Claim, equals
+from interp import scaling, studies
 from interp.studies.positional import training
+from interp.studies.study import Outcome, Study
 
 
 @pytest.mark.slow
 def test_counting_logic(cli):
     claims = cli("reproduce", "counting-logic", "--json").json["claims"]
+    assert "not-applicable" not in {claim["verdict"] for claim in claims}
+    ours = {claim["id"] for claim in claims if claim["reference"]}
+    assert ours == {"bounded-2048", "bounded-64", "normalised", "default-epsilon"}
     held = {claim["id"] for claim in claims if claim["verdict"] == "holds"}
     assert held >= {"depths", "compiles", "generation", "reverse", "bounded-2048", "normalised"}
+    assert "post-norm" in held
+
+
+def test_references_are_shown_apart_and_not_counted():
+    theirs = Claim("theirs", "", equals(1), "a paper").check(1)
+    ours = Claim("ours", "", equals(1), "our notes", reference=True).check(2)
+    report = studies.report(Study("", {}, [], lambda: Outcome([theirs, ours])))
+    assert [(c["id"], c["reference"]) for c in report["claims"]] == [
+        ("theirs", False),
+        ("ours", True),
+    ]
+    (summary,) = report["findings"]
+    assert "Of 1 claims, 1 hold and 0 fail. Apart from those, 0 of our own 1 " in summary
+    verdicts, references = (str(section) for section in report["sections"][:2])
+    assert "our" not in verdicts.replace("Source", "")
+    assert "'ours'" in references and "'fails'" in references and "theirs" not in references
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ from itertools import product
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import models
@@ -16,7 +16,8 @@ from models.logic.program import spell
 from models.logic.syntax import COMPARISONS, make
 from tests.reference import close
 
-both_modes = pytest.mark.parametrize("normalised", [False, True])
+MODES = {"bounded": {}, "normalised": {"normalised": True}, "post-norm": {"post_norm": True}}
+every_mode = pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
 
 
 def balanced(word):
@@ -81,11 +82,11 @@ def random_program(seed, depth=4):
 
 
 @pytest.mark.slow
-@both_modes
+@every_mode
 @given(st.integers(0, 10**6))
-def test_random_programs_agree_with_the_interpreter_at_every_position(normalised, seed):
+def test_random_programs_agree_with_the_interpreter_at_every_position(mode, seed):
     program = random_program(seed)
-    built = logic.compile(program, "abc", 24, normalised=normalised)
+    built = logic.compile(program, "abc", 24, **mode)
     words = [
         "".join(random.Random(seed + i).choices("abc", [1, 1 + i, 1 + i % 3], k=24))
         for i in range(12)
@@ -102,11 +103,11 @@ def test_random_programs_agree_with_the_interpreter_at_every_position(normalised
 
 
 @pytest.mark.slow
-@both_modes
+@every_mode
 @pytest.mark.parametrize("seed", range(3))
-def test_deep_random_programs_at_length_1000(normalised, seed):
+def test_deep_random_programs_at_length_1000(mode, seed):
     program = next(p for s in range(100 * seed, 10**4) if (p := random_program(s, 5)).depth == 5)
-    built = logic.compile(program, "abc", 1000, normalised=normalised)
+    built = logic.compile(program, "abc", 1000, **mode)
     word = "".join(random.Random(seed).choices("abc", k=1000))
     assert (
         run(built.model, built.task.parse(word)).predicted[0].tolist()
@@ -121,11 +122,11 @@ def test_text_parses_back_to_the_same_objects(seed):
 
 
 @pytest.mark.slow
-@both_modes
+@every_mode
 @pytest.mark.parametrize("name", examples.ALL)
-def test_examples_agree_with_membership_tests(name, normalised):
+def test_examples_agree_with_membership_tests(name, mode):
     (member, hard), (text, alphabet) = LANGUAGES[name], examples.ALL[name]
-    built, rng = logic.compile(text, alphabet, 1000, normalised=normalised), random.Random(0)
+    built, rng = logic.compile(text, alphabet, 1000, **mode), random.Random(0)
     short = ["".join(w) for w in product(alphabet, repeat={2: 10, 3: 7, 4: 6}[len(alphabet)])]
     said = run(built.model, built.task.parse(*short)).predicted.tolist()
     assert said == [[member(w[:i]) for i in range(len(w) + 1)] for w in short]
@@ -138,21 +139,23 @@ def test_examples_agree_with_membership_tests(name, normalised):
             assert built.accepts(each) == member(each)
 
 
-@both_modes
-def test_dyck_fits_two_blocks_and_shares_its_counts(normalised):
-    built = logic.compile(*examples.DYCK, normalised=normalised)
+@every_mode
+def test_dyck_fits_two_blocks_and_shares_its_counts(mode):
+    built = logic.compile(*examples.DYCK, **mode)
     assert built.model.cfg.n_layers == 2
     assert sorted(what for head, what in built.heads.items() if head.startswith("L0")) == [
         "#'('",
         "#')'",
         "BOS",
     ]
-    assert not built.model.W_Q.any() and not built.model.W_pos.any()
+    weights = built.model.named_parameters()
+    assert not any(weight.any() for name, weight in weights if name.endswith(("W_Q", "W_pos")))
 
 
-def test_normalised_weights_do_not_depend_on_length():
+@pytest.mark.parametrize("mode", ["normalised", "post-norm"])
+def test_normalised_weights_do_not_depend_on_length(mode):
     short, long = (
-        logic.compile(*examples.AN_BN_CN, n, normalised=True, dtype="float64").model
+        logic.compile(*examples.AN_BN_CN, n, dtype="float64", **MODES[mode]).model
         for n in (5, 2000)
     )
     for (name, a), b in zip(short.named_parameters(), long.parameters(), strict=True):
@@ -172,11 +175,31 @@ def test_float32_is_right_on_ties_at_its_stated_limit():
     assert [built.accepts(word) for word in words] == [True, True, False, False]
 
 
-@both_modes
-def test_it_survives_saving_and_runs_in_plain_transformer_lens(normalised, tmp_path):
-    logic.compile(*examples.DYCK, 20, normalised=normalised).save(tmp_path / "dyck")
+@pytest.mark.slow
+@given(st.integers(0, 10**6))
+def test_post_norm_in_float32_is_right_up_to_its_stated_limit(seed):
+    program = random_program(seed, 2)
+    limit = logic.compile(program, "abc", 1, post_norm=True).record["certain_up_to"]
+    assume(limit < 1000)  # Else even one symbol needed float64.
+    built = logic.compile(program, "abc", limit, post_norm=True, dtype="float32")
+    words = ["".join(random.Random(seed).choices("abc", k=limit)), ("ab" * limit)[:limit]]
+    said = run(built.model, built.task.parse(*words)).predicted.tolist()
+    assert said == [logic.trace(program, word)["accept"] for word in words]
+
+
+def test_post_norm_leaves_only_bits_of_size_one_after_a_round():
+    built = logic.compile(*examples.DYCK, 20, post_norm=True, dtype="float64")
+    site, data = "L0.resid_post", built.task.parse("(()())))((")
+    stream = run(built.model, data, read=site).activations[site]
+    assert set(stream.double().round(decimals=6).unique().tolist()) == {-1, 0, 1}
+    assert (built.site("depth"), built.site("depth < 0")) == ("L0.resid_mid", "L1.resid_post")
+
+
+@every_mode
+def test_it_survives_saving_and_runs_without_hooks(mode, tmp_path):
+    logic.compile(*examples.DYCK, 20, **mode).save(tmp_path / "dyck")
     model, task = models.load(tmp_path / "dyck")
-    assert type(model).__module__.startswith("transformer_lens")
+    assert type(model).__module__.startswith("transformer_lens") != ("post_norm" in mode)
     assert not any(part._forward_hooks for part in model.modules())
     assert model(torch.tensor([[2, 0, 1, 1, 0]])).argmax(-1).tolist() == [[1, 0, 1, 0, 0]]
     assert run(model, task.sample(100)).accuracy == 1
@@ -184,16 +207,16 @@ def test_it_survives_saving_and_runs_in_plain_transformer_lens(normalised, tmp_p
     close(read.frame.values, [[0, 1, 2, 1]] * 2)
 
 
-@both_modes
-def test_modular_predicates_are_counted_saved_and_generated(normalised, tmp_path):
+@every_mode
+def test_modular_predicates_are_counted_saved_and_generated(mode, tmp_path):
     text = "#[a and position % 2 = 0] + #[b and position % 2 = 1] = 0 and position % 2 = 0"
-    logic.compile(text, "ab", 6, normalised=normalised).save(tmp_path)
+    logic.compile(text, "ab", 6, **mode).save(tmp_path)
     built, words = logic.load(tmp_path), ["".join(w) for w in product("ab", repeat=6)]
     said = run(built.model, built.task.parse(*words)).predicted.tolist()
     assert said == [[bool(re.fullmatch("(ab)*", w[:i])) for i in range(7)] for w in words]
 
     turns = {"a": "position % 3 != 2", "b": "position % 3 = 2"}
-    writer = logic.compile("true", "ab", 7, normalised=normalised, next_token=turns)
+    writer = logic.compile("true", "ab", 7, next_token=turns, **mode)
     assert writer.generate() == ("aabaaba", False)
 
 
@@ -203,15 +226,16 @@ def test_a_disguise_rotates_the_positions_too():
     assert said.tolist() == [[1, 0, 1, 0, 1]]
 
 
-def test_ablating_the_recorded_head_removes_its_count():
-    built = logic.compile(*examples.DYCK, 20)
+@every_mode
+def test_ablating_the_recorded_head_removes_its_count(mode):
+    built = logic.compile(*examples.DYCK, 20, **mode)
     head = next(head for head, what in built.heads.items() if what == "#')'")
     close(built.read("depth", "(())", ablate.zero(head)).frame.values[0], [0, 1, 2, 2, 2])
 
 
-@both_modes
-def test_the_dyck_language_model(normalised):
-    built = logic.compile(*examples.DYCK, 60, normalised=normalised, next_token=examples.DYCK_NEXT)
+@every_mode
+def test_the_dyck_language_model(mode):
+    built = logic.compile(*examples.DYCK, 60, next_token=examples.DYCK_NEXT, **mode)
     assert [built.allowed(p) for p in ("", "(", "()")] == [["EOS", "("], ["(", ")"], ["EOS", "("]]
     samples = [built.generate("(", seed, limit=20) for seed in range(12)]
     assert all(balanced(word) if ended else len(word) == 20 for word, ended in samples)
@@ -310,6 +334,8 @@ def test_python_objects_are_the_same_language():
         ("#z > 0", {}, "'z', which is not in the alphabet"),
         ("#a > 0", {"dtype": torch.float16}, "half precision"),
         ("#a > #b", {"dtype": "float32", "max_length": 4000}, "certain only up to length 1,4"),
+        ("#a > 0", {"normalised": True, "post_norm": True}, "Choose one"),
+        ("#a > #b", {"dtype": "float32", "post_norm": True}, "certain only up to length 1\\d\\d,"),
         ("#a > 0", {"max_length": 10**9}, "from 1 to 8,192"),
         ("#a > " + "9" * 5000, {}, "at most 10\\^15"),
         ("not " * 600 + "a", {}, "limit of 500"),
@@ -342,5 +368,8 @@ def test_the_commands(cli, tmp_path):
     assert "missing" in cli("compile", "typo.kt", *options, "--out", "n").err
     assert cli("compile", "#'(' > 0 // text", *options, "--normalised", "--out", "n").code == 0
     assert "0 wrong of 256 inputs of 8 symbols." in cli("verify", "m").out
-    for folder in "mn":
+    even = "#[#'(' > 1] = 0 or position % 2 = 0"
+    assert cli("compile", even, *options, "--post-norm", "--out", "p").code == 0
+    assert "0 wrong of 256 inputs" in cli("verify", "p").out
+    for folder in "mnp":
         assert cli("explain", folder, "--samples", 500, "--json").json["accuracy"] == 1
