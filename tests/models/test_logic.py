@@ -233,6 +233,7 @@ def test_ablating_the_recorded_head_removes_its_count(mode):
     close(built.read("depth", "(())", ablate.zero(head)).frame.values[0], [0, 1, 2, 2, 2])
 
 
+@pytest.mark.slow
 @every_mode
 def test_the_dyck_language_model(mode):
     built = logic.compile(*examples.DYCK, 60, next_token=examples.DYCK_NEXT, **mode)
