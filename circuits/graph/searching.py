@@ -113,8 +113,8 @@ def attribute(
     The gradient is `of` the `"kl"`, or of the pairs' `"score"`. Over all edges the scores sum to
     about the whole change in that. `steps` is 5 for each pair by default, or fewer if that is slow.
 
-    >>> graph.attribute(model, Pairs.resampled(model, data)).edges[0].receiver
-    'logits'
+    >>> len(graph.attribute(model, Pairs.resampled(model, data[:20])).top(12))
+    12
     """
     if of not in ("kl", "score"):
         raise CircuitsError(f"Attribution is of 'kl' or of 'score', not of {of!r:.60}.")

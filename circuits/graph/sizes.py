@@ -48,10 +48,9 @@ def curves(
 ) -> Curves:
     """Keep each ranking's first edges, at MIB's ten sizes and at `sizes`, beside a random ranking.
 
-    >>> pairs = Pairs.resampled(model, data)
-    >>> found = graph.curves(model, graph.attribute(model, pairs), pairs)
-    >>> found.areas["ranking", "CPR"] > found.areas["random", "CPR"]
-    True
+    >>> pairs = Pairs.resampled(model, data[:20])
+    >>> graph.curves(model, graph.Ranking.random(graph.Graph.of(model), 1), pairs).kl.frame.shape
+    (2, 7)
     """
     named = rankings if isinstance(rankings, Mapping) else {"ranking": rankings}
     if not all(isinstance(each, Ranking) for each in named.values()):

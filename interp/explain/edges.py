@@ -1,4 +1,4 @@
-"""The fewest edges that keep the model's answers, when all the others are cut at once."""
+"""Few edges that keep the model's answers, when all the others are cut at once."""
 
 from circuits import CircuitsError, Pairs, graph
 from circuits.graph.trials import Trials
@@ -6,7 +6,7 @@ from interp.circuit import attention, sections, sentences
 from interp.explain.stage import Evidence, Experiment, Stage, on_transformer
 from interp.report import section, table
 
-_TITLE = "The fewest edges"
+_TITLE = "Edges that suffice"
 _WORK, _FEWEST, _MOST = 6e9, 40, 160  # as in Experiment.forward_work; pairs
 _MOST_EXACT, _EXACT_PASSES, _GRADIENT_PASSES = 120, 6, 40
 _HOW = (
