@@ -149,10 +149,10 @@ def _exact(trials: Trials, seed: int) -> tuple[Trials, Ranking]:
 def _for_gradients(trials: Trials, seed: int) -> tuple[Trials, list[Rows], int]:
     """The pairs, their batches, and as many steps of integration as the budget allows."""
     trials = trials.within(_GRADIENT_WORK, *_GRADIENT_PAIRS, seed)
-    work, width = float(trials.work.mean()), float(trials.widths.double().mean())
-    size = min(max(round(_BATCH_WORK / work), _BATCH_PAIRS[0]), _BATCH_PAIRS[1])
+    size = round(_BATCH_WORK / float(trials.work.mean()))
+    size = min(max(size, _BATCH_PAIRS[0]), _BATCH_PAIRS[1])
     steps = min(max(1, int(_GRADIENT_WORK / trials.work.sum())), _INTEGRATION_STEPS)
-    return trials, trials.batches(round(size * width)), steps
+    return trials, trials.batches(size), steps
 
 
 def _announce(trials: Trials, rows: Rows, what: str, gradients: float) -> None:

@@ -1,5 +1,6 @@
 """Try masks on some pairs: by the masked pass where it applies, and otherwise through `run`."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -70,22 +71,27 @@ class Trials:
         cell = weights + d_model * (len(self.graph) + _PER_NUMBER * self._receivers)
         return (cell * self.widths + d_model * self.adapter.n_outputs * answers).double()
 
-    def batches(self, cells: int | None = None) -> list[Rows]:
-        """Pairs of like width together, about so many cells at a time."""
+    def batches(self, most: int | None = None) -> list[Rows]:
+        """Pairs of like width together, as many as there is room for, or at `most`."""
         per_cell = len(self.graph.nodes) * self.model.cfg.d_model
-        most = min(cells or _MOST_CELLS, _MOST_CELLS, _IN_BATCH // per_cell)
-        answers, found = self.pairs.clean.answer_positions.sum(1), list[list[int]]()
+        room, found = min(_MOST_CELLS, _IN_BATCH // per_cell), list[list[int]]()
         # A long common start, or many logits, also take room.
-        sizes = self.widths.maximum(self.pairs.clean.lengths // 8)
-        sizes = sizes.maximum(answers * self.adapter.n_outputs // per_cell)
+        sizes = self.widths.maximum(self._numbers // per_cell)
         # A file may be in order of template, and a batch for learning should be mixed.
         mixed = torch.randperm(len(sizes), generator=torch.Generator().manual_seed(0))
         order = mixed[sizes[mixed].argsort(stable=True)]
         for size, row in zip(sizes[order].tolist(), order.tolist(), strict=True):
-            if not found or (len(found[-1]) + 1) * size > most:
+            if not found or len(found[-1]) == most or (len(found[-1]) + 1) * size > room:
                 found.append([])
             found[-1].append(row)
         return [torch.tensor(rows) for rows in found]
+
+    @cached_property
+    def _numbers(self) -> Int[Tensor, " n"]:
+        """About how many a masked pass keeps for each pair."""
+        cfg, data = self.model.cfg, self.pairs.clean
+        layer = 2 * cfg.n_heads * cfg.d_head * data.lengths + 4 * cfg.d_model * self.widths
+        return cfg.n_layers * layer + self.adapter.n_outputs * data.answer_positions.sum(1)
 
     def masked(self, rows: Rows) -> Masked:
         if self.network is None:
@@ -114,10 +120,11 @@ class Trials:
 
     @cached_property
     def _whole_batches(self) -> list[Rows]:
-        """Of one size, and in pairs, for threads to share."""
+        """An even number of them, for threads to share."""
         count = len(found := self.batches())
-        cells = int(self.widths.sum()) // (count + 1) + int(self.widths.max())
-        return self.batches(cells) if count > 1 and count % 2 else found
+        if count == 1 or count % 2 == 0:
+            return found
+        return self.batches(math.ceil(len(self.pairs) / (count + 1)))
 
     def _by_masked_pass(
         self, masks: Sequence[Mask], doing: str | None
@@ -130,9 +137,8 @@ class Trials:
                 found[index, rows] = batch.answers.figures(logits, batch.whole)
                 bar.update(len(rows))
 
-        with progress(
-            doing or "", len(masks) * len(self.pairs), bool(doing), unit=" passes"
-        ) as bar:
+        passes = len(masks) * len(self.pairs)
+        with progress(doing or "", passes, bool(doing), unit=" passes") as bar:
             threads.each(fill, self._whole_batches)
         return found
 
@@ -145,8 +151,9 @@ class Trials:
         return torch.stack([*measure(self.model, self.pairs.clean, variants, figures).values()])
 
     def within(self, work: float, least: int, most: int, seed: int) -> "Trials":
-        """These trials; or, if a pass takes more than that `work`, those of a random sample."""
-        count = min(most, max(least, int(work / float(self.work.mean()))))
+        """These trials; or those of a random sample that takes that `work`, and can be kept."""
+        affordable = min(work / self.work.mean(), _KEPT / self._numbers.double().mean())
+        count = min(most, max(least, int(affordable)))
         if count >= len(self.pairs):
             return self
         ranks = torch.randperm(len(self.pairs), generator=torch.Generator().manual_seed(seed))

@@ -13,8 +13,8 @@ from interp.report.document import Block
 
 _LISTED = 30
 _LEGEND = (
-    "A wider line is an edge with a larger score. Hover over a node for its attention and its "
-    "strongest edges. Dots are nodes whose edges are all folded away"
+    "The strongest edges that join up are shown, and a wider line has a larger score. Hover over a "
+    "node for its attention and its edges. Dots are nodes whose edges are all folded away"
 )
 _KEEPING = (
     "Each clean input is run with only some edges kept. Every other edge carries what its sender "

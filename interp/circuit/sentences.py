@@ -85,13 +85,13 @@ def _faithfulness(table: Table, score: str) -> str:
 
 
 def _nodes(nodes: Table) -> str:
-    clear = nodes.frame[nodes.frame["95% low"] > _NOTHING]
+    clear, every = nodes.frame[nodes.frame["95% low"] > _NOTHING], len(nodes.frame)
     if clear.empty:
-        return "Taking out no single head or MLP clearly raises the KL."
+        return "For no single node does the KL clearly rise when it is taken out."
     named = [f"{name} (+{number(rise)})" for name, rise in clear["KL rise"][:_NAMED].items()]
     return (
-        f"The KL clearly rises without any one of {len(clear)} of its {len(nodes.frame)} heads and "
-        f"MLPs, and most without {listing(named)}."
+        f"Taking out one node clearly raises the KL for {len(clear)} of its {every}"
+        f"{', most for' if len(clear) > _NAMED else ':'} {listing(named)}."
     )
 
 
