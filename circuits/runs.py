@@ -1,7 +1,8 @@
 """Run a model on inputs, under any mix of interventions."""
 
+import inspect
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import torch
@@ -96,8 +97,7 @@ def measure(
     >>> found["L1H3"].shape
     torch.Size([200])
     """
-    if not callable(metric):
-        raise CircuitsError(f"A metric is a function such as metrics.kl, not {metric!r}.")
+    check_metric(metric)
     listed = _each_listed({_CLEAN: []}) | _each_listed(variants)
     job = Job(model, as_data(inputs), listed, (), batch_size, fast, kept=False)
     methods, found = {key: job.method(key) for key in listed}, dict[Key, Tensor]()
@@ -126,6 +126,19 @@ def measure(
                 )
             found[key] = _store(found.get(key), values, batch.rows, len(job.data))
     return {key: found[key] for key in variants}
+
+
+def check_metric(metric: Any) -> None:
+    if not callable(metric):
+        raise CircuitsError(f"A metric is a function such as metrics.kl, not {metric!r}.")
+    try:
+        with suppress(ValueError):  # Some callables have no signature.
+            inspect.signature(metric).bind(None, None)
+    except TypeError:
+        raise CircuitsError(
+            "A metric takes two results, the edited and the clean one, as metrics.kl does. Wrap "
+            "another function, as in lambda out, clean: metrics.loss(out)."
+        ) from None
 
 
 @contextmanager

@@ -50,5 +50,5 @@ def rank(
     order = scores.abs().argsort(descending=True, stable=True)[: int(scores.count_nonzero())]
     what = f"rise in the {trials.pairs.score_name}" if of_score else "fall in KL"
     how = {"ranked by": "the size of integrated gradients", "steps": steps}
-    how["score"] = f"its share of the {what} from no edge to all"
+    how["score"] = f"the amount of the {what}, from no edge to all, that is attributed to it"
     return Ranking(trials.graph, order, scores[order], trials.pairs.method | how)

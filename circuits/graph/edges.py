@@ -1,6 +1,6 @@
 """A model's graph: every sender feeds every later receiver, at all positions together."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -165,6 +165,8 @@ class Graph:
     def edge(self, given: object) -> Edge:
         """From a sender and a receiver, or a text such as `"L0H1 -> L1H3.q"`."""
         ends = given.replace("→", "->").split("->") if isinstance(given, str) else given
+        if isinstance(given, Mapping) and {"from", "to"} <= set(given):  # as in a report
+            ends = given["from"], given["to"]
         if not isinstance(ends, tuple | list) or len(ends) != 2:
             raise CircuitsError(f"An edge is like ('L0H1', 'L1H3.q'), not {given!r:.60}.")
         if (edge := Edge(*map(_spelt, ends))) not in self.places:

@@ -14,7 +14,7 @@ from circuits.graph.trials import Trials
 from circuits.progress import progress
 
 PASSES_PER_EDGE = 6
-_NO_EFFECT = 1e-7  # of the empty circuit's KL
+NO_EFFECT = 1e-7  # of the empty circuit's KL
 _STALE = 0.7  # All costs are measured afresh when this share of the edges is left.
 
 
@@ -23,7 +23,7 @@ def eliminate(trials: Trials) -> Ranking:
     mask, now, (empty,) = ~graph.mask(), 0.0, trials.kl([graph.mask()])
     gone: list[tuple[int, float]] = []
     costs: list[tuple[float, int]] = []
-    measured_at, tiny = float("inf"), _NO_EFFECT * empty / len(graph)
+    measured_at, tiny = float("inf"), NO_EFFECT * empty / len(graph)
     with progress("patching", len(graph), unit=" edges") as bar:
         while left := int(mask.sum()):
             if left < _STALE * measured_at:
@@ -32,7 +32,7 @@ def eliminate(trials: Trials) -> Ranking:
                 # Edges that do nothing go all at once, unless they back each other up.
                 idle = [place for cost, place in costs if abs(cost) <= tiny]
                 rest = graph.connected(_without(mask, *idle))
-                if idle and not gone and (kl := trials.kl([rest])[0]) <= _NO_EFFECT * empty:
+                if idle and not gone and (kl := trials.kl([rest])[0]) <= NO_EFFECT * empty:
                     mask, now = rest, kl
                     bar.update(left - int(mask.sum()))
                     continue
@@ -46,7 +46,7 @@ def eliminate(trials: Trials) -> Ranking:
                 continue
             smaller = graph.connected(_without(mask, place))
             lost = (mask & ~smaller).nonzero()[:, 0].tolist()
-            if gone or kl > _NO_EFFECT * empty:
+            if gone or kl > NO_EFFECT * empty:
                 gone += [(each, kl - now) for each in lost]
             mask, now = smaller, kl
             bar.update(len(lost))

@@ -3,30 +3,32 @@
 import math
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.threads import spans
 
 _RESAMPLES = 2000
+_FEWEST = 5  # An interval from fewer different inputs would be far too narrow.
 
 EachPair = Float[Tensor, " n"]
 
 
 class Resampled:
-    """Every figure is resampled in the same way, so that differences are paired."""
+    """Rows with one number in `groups` are drawn together. Every figure gets the same draws."""
 
-    def __init__(self, n: int, seed: int) -> None:
-        self.n, self.seed = n, seed
+    def __init__(self, groups: Int[Tensor, " n"], seed: int) -> None:
+        self.groups, self.sizes, self.seed = groups, groups.bincount(), seed
 
     def _means(self, values: EachPair) -> Float[Tensor, " resample"]:
-        generator = torch.Generator().manual_seed(self.seed)
-        counts = [rows.stop - rows.start for rows in spans(_RESAMPLES, 1 + 2**22 // self.n)]
-        draws = (torch.randint(self.n, (count, self.n), generator=generator) for count in counts)
-        return torch.cat([values[each].mean(1) for each in draws])
+        generator, n = torch.Generator().manual_seed(self.seed), len(self.sizes)
+        counts = [rows.stop - rows.start for rows in spans(_RESAMPLES, 1 + 2**22 // n)]
+        draws = (torch.randint(n, (count, n), generator=generator) for count in counts)
+        totals = self.groups.bincount(values)
+        return torch.cat([totals[each].sum(1) / self.sizes[each].sum(1) for each in draws])
 
     def _ends(self, resampled: Float[Tensor, " resample"]) -> list[float]:
-        if self.n < 2:
+        if len(self.sizes) < _FEWEST:
             return [math.nan, math.nan]
         return resampled.quantile(resampled.new_tensor([0.025, 0.975])).tolist()
 

@@ -20,7 +20,7 @@ class Judgement:
     `whole` model. `nodes` has the rise in KL when each head or MLP is taken out of the circuit.
 
     A faithfulness is NaN if the whole model and the empty circuit have the same score. Its
-    interval is NaN if chance could make it so.
+    interval is NaN if chance could make it so, and so is every interval on under five inputs.
     """
 
     table: Table
@@ -82,7 +82,7 @@ def judged(trials: Trials, circuit: Circuit, nodes: bool, seed: int) -> Judgemen
     names = circuit.nodes[::-1] if nodes else []
     without = [mask & (graph.ends[0] != graph.nodes.index(name)) for name in names]
     kl, score, same = trials.figures([*rows.values(), *without], "judging")
-    gain, means = score - score[1], Resampled(len(pairs), seed)
+    gain, means = score - score[1], Resampled(pairs.distinct, seed)
 
     values = [
         [

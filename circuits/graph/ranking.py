@@ -74,11 +74,26 @@ class Ranking:
         # One more edge may complete a path of several, so the count can jump past n.
         count = bisect_left(range(most + 1), True, key=lambda k: int(joined(k).sum()) > n) - 1
         mask = joined(count)
-        touched = torch.zeros(len(graph.nodes), dtype=torch.bool)
-        touched[torch.cat([ends[mask] for ends in graph.ends])] = touched[0] = touched[-1] = True
-        spare = ~mask & touched[graph.ends[0]] & touched[graph.ends[1]]
-        mask[self.order[spare[self.order]][: n - int(mask.sum())]] = True
+        while (room := n - int(mask.sum())) and (more := self._joining(mask, room)):
+            mask[more] = True
         return Circuit.from_mask(graph, mask)
+
+    def _joining(self, mask: Mask, room: int) -> list[int]:
+        """The first edges between the nodes of `mask`; else the first two through another node."""
+        inside = torch.zeros(len(self.graph.nodes), dtype=torch.bool)
+        inside[torch.cat([ends[mask] for ends in self.graph.ends])] = inside[0] = inside[-1] = True
+        left = self.order[~mask[self.order]]
+        starts, ends = (each[left] for each in self.graph.ends)
+        if (between := left[inside[starts] & inside[ends]]).numel() or room < 2:
+            return between[:room].tolist()
+        halves: dict[int, dict[bool, int]] = {}
+        for place, start, end in zip(left.tolist(), starts.tolist(), ends.tolist(), strict=True):
+            if (enters := bool(inside[start])) or inside[end]:
+                found = halves.setdefault(end if enters else start, {})
+                found.setdefault(enters, place)
+                if len(found) == 2:
+                    return list(found.values())
+        return []
 
     def table(self, n: int = 20) -> Table:
         """The first edges, with their scores."""

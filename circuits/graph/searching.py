@@ -29,6 +29,7 @@ _GRADIENT_WORK, _GRADIENT_PAIRS = 2e11, (16, 2048)
 _BATCH_WORK, _BATCH_PAIRS = 3.2e9, (2, 16)
 _LEARNING_STEPS, _INTEGRATION_STEPS = 200, 5
 _PASSES_PER_GRADIENT = 2.5
+_SIZES_TRIED = 100
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,8 +66,8 @@ def search(
 ) -> Found:
     """A circuit of at most `edges` edges, whose KL from the whole model is low on these pairs.
 
-    It has fewer if the others have no effect. Without `edges`, it is the ranking's smallest with 1%
-    of the empty circuit's KL. The `method` is `exact` patching, `attribution` by integrated
+    It has fewer if more would not help. Without `edges`, it is the ranking's smallest with 1% of
+    the empty circuit's KL. The `method` is `exact` patching, `attribution` by integrated
     gradients, or a learned `mask` of so many `steps`. `auto` is the first where that is quick, and
     otherwise the last that applies. Judge the result on other pairs.
 
@@ -93,7 +94,10 @@ def search(
     else:
         assert edges is not None
         trials, start, ranking = _learned(trials, edges, steps or _LEARNING_STEPS, seed)
-    circuit = ranking.top(_enough(trials, ranking) if edges is None else edges)
+    if edges is None:
+        circuit = ranking.top(_enough(trials, ranking))
+    else:
+        circuit = _best(trials, ranking, edges) if method == "exact" else ranking.top(edges)
     how, places = {**ranking.method, "search": method}, circuit.mask.nonzero()[:, 0].tolist()
     if method == "exact":
         by_place = exact.losses(trials, circuit.mask)
@@ -185,9 +189,19 @@ def _learned(trials: Trials, edges: int, steps: int, seed: int) -> tuple[Trials,
     inside = inside[scores[inside].abs().argsort(descending=True, stable=True)]
     order = torch.cat([inside, order[~kept[order]]])
     how = {"ranked by": f"a mask learned for {edges:,} edges", "steps": steps}
-    how["score"] = "its share of the circuit's fall in KL, by integrated gradients; 0 outside it"
+    how["score"] = "the nats of the circuit's fall in KL that are attributed to it"
     scores = scores.where(kept, 0)[order]
     return trials, start, Ranking(trials.graph, order, scores, trials.pairs.method | how)
+
+
+def _best(trials: Trials, ranking: Ranking, most: int) -> Circuit:
+    """More edges can do worse, where some of them need others that do not fit."""
+    sizes = range(1, min(most, len(ranking.order)) + 1)[-_SIZES_TRIED:]
+    if not (circuits := [each for each in dict.fromkeys(map(ranking.top, sizes)) if each]):
+        return ranking.top(0)
+    empty, *found = trials.kl([trials.graph.mask(), *(each.mask for each in circuits)])
+    as_good = min(found) + exact.NO_EFFECT * empty
+    return next(each for each, kl in zip(circuits, found, strict=True) if kl <= as_good)
 
 
 def _enough(trials: Trials, ranking: Ranking) -> int:

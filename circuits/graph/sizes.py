@@ -43,7 +43,7 @@ def curves(
     pairs: Pairs,
     against: str = "pairs",
     *,
-    sizes: Iterable[int] = (),
+    sizes: Iterable[int] | int = (),
     seed: int = 0,
 ) -> Curves:
     """Keep each ranking's first edges, at MIB's ten sizes and at `sizes`, beside a random ranking.
@@ -58,6 +58,7 @@ def curves(
     trials = Trials(model, pairs, against, seed)
     for each in named.values():
         each.graph.check_same(trials.graph)
+    sizes = sizes if isinstance(sizes, Iterable) else [sizes]
     return traced(trials, named, [require_count(size, "A size", 0) for size in sizes], seed)
 
 

@@ -18,7 +18,7 @@ from circuits.graph.keeping import keep, replacement
 from circuits.graph.masked import Masked, widths
 from circuits.model import Adapter, Model
 from circuits.model.checks import all_finite
-from circuits.pairs import Pairs, require_pairs
+from circuits.pairs.pairs import Pairs, require_pairs
 from circuits.progress import progress
 from circuits.result import Result
 from circuits.runs import measure

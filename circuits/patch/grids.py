@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 
 from circuits import where
-from circuits.data import Data
 from circuits.errors import CircuitsError
 from circuits.model import Adapter
+from circuits.pairs import Pairs
 from circuits.paths import EMBED, Receiver, check_path, path_sites, precedes
 from circuits.sites import Site, Sites, heads, mlps
 from circuits.where import At, Where
@@ -61,10 +61,17 @@ def _named(over: Sites) -> list[Site]:
     return found
 
 
-def each_position(data: Data) -> tuple[Columns, str]:
+def each_position(pairs: Pairs) -> tuple[Columns, str]:
     """Columns that are labelled with tokens, and a note on how to read the labels."""
+    data = pairs.clean
     shortest, from_end = int(data.lengths.min()), len(data.lengths.unique()) > 1
     starts = data.last + 1 - shortest
+    if (pairs.differing.byte().argmax(1) < starts).any():
+        raise CircuitsError(
+            f"These inputs have only their last {shortest} positions in common, and some pairs "
+            "differ earlier. Choose one length with pairs.where, or name positions, as in "
+            "at={'changed': pairs.differing, 'answer': where.ANSWER}."
+        )
     tokens, columns = data.tokens.gather(1, starts[:, None] + torch.arange(shortest)), {}
     for index, ids in enumerate(tokens.T):
         position = index - shortest * from_end

@@ -5,17 +5,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from circuits.errors import CircuitsError
 from circuits.intervention import Intervention
 from circuits.model import Adapter, Model
-from circuits.pairs import Pairs, require_pairs
+from circuits.pairs.pairs import Pairs, require_pairs
 from circuits.patch import grids
 from circuits.patch.patches import activation, path
 from circuits.paths import EMBED, path_sites
 from circuits.result import Result
-from circuits.runs import measure, run
+from circuits.runs import check_metric, measure, run
 from circuits.sites import Site, Sites
 from circuits.table import Table, number
 from circuits.where import At, as_where
@@ -45,7 +46,7 @@ def sweep(
 
     A cell is the share of the way from the unpatched run's mean metric to the other run's: 0 is no
     effect, and 1 that of the whole other input. `relative=False` gives the mean itself.
-    `metric(out, clean)` is as in `measure`; the default is `pairs.score`.
+    `metric(out, clean)` is as in `measure`; the default is `pairs.score(out)`.
 
     >>> pairs = Pairs.of(model, *patch.twins(task, data, "a"))
     >>> round(patch.sweep(model, pairs, "heads")["L1", "H3"], 1)
@@ -66,7 +67,7 @@ def sweep(
     elif by_position or (by_position is None and at is None and kind == "stream"):
         if at is not None:
             raise CircuitsError("Give `at` or `by_position`, not both. A dict names positions.")
-        columns, method["positions"] = grids.each_position(pairs.clean)
+        columns, method["positions"] = grids.each_position(pairs)
         grid = grids.Grid.by_position(sites, columns, embed)
     else:
         method["at"] = str(as_where(at))
@@ -85,7 +86,8 @@ def sweep(
 
     variants: dict[object, list[Intervention]] = {"none": [], "all": [activation(EMBED, source)]}
     variants |= {cell: [patch(*place)] for cell, place in grid.cells.items()}
-    means = _means(model, pairs, variants, metric, denoise)
+    by_input = _measured(model, pairs, variants, metric, denoise)
+    means = {key: float(values.mean()) for key, values in by_input.items()}
     start, end = means.pop("none"), means.pop("all")
     if relative:
         if math.isclose(start, end, rel_tol=1e-6, abs_tol=1e-9):
@@ -98,6 +100,9 @@ def sweep(
     clean, corrupt = (end, start) if denoise else (start, end)
     method[name] = f"{number(clean)} clean, {number(corrupt)} corrupt"
     what = f"share of the change in the {name}" if relative else f"mean {name}"
+    gaps = by_input["all"] - by_input["none"]
+    if relative and len(gaps) > 1 and abs(gaps.mean()) < 2 * gaps.std() / len(gaps) ** 0.5:
+        what += ", which may be chance: use relative=False"
     title = f"{'Denoising' if denoise else 'Noising'} {kind}{f' into {receiver}' if into else ''}"
     rows, columns_ = (list(dict.fromkeys(labels)) for labels in zip(*grid.cells, strict=True))
     values = [[means.get((row, column), math.nan) for column in columns_] for row in rows]
@@ -105,16 +110,16 @@ def sweep(
     return Table.of(f"{title}: {what}", values, next(axes), next(axes), method)
 
 
-def _means(
+def _measured(
     model: Model,
     pairs: Pairs,
     variants: Mapping[object, list[Intervention]],
     metric: Metric | None,
     denoise: bool,
-) -> dict[object, float]:
-    """Over each input's answers, and then over the inputs."""
-    if metric is not None and not callable(metric):
-        raise CircuitsError(f"A metric is a function such as metrics.kl, not {metric!r}.")
+) -> dict[object, Float[Tensor, " n"]]:
+    """The mean over each input's answers."""
+    if metric is not None:
+        check_metric(metric)
     clean_logits = run(model, pairs.clean).logits if denoise and metric else None
 
     def measured(out: Result, unpatched: Result) -> Tensor:
@@ -132,5 +137,5 @@ def _means(
     for key, values in found.items():
         if values.shape == scored.shape:
             values = values.double().masked_fill(~scored, math.nan)
-        means[key] = float(values.double().reshape(len(values), -1).nanmean(1).mean())
+        means[key] = values.double().reshape(len(values), -1).nanmean(1)
     return means

@@ -1,5 +1,6 @@
 """The circuit as a graph of heads."""
 
+from circuits.errors import CircuitsError
 from circuits.graph import Circuit, Found
 from circuits.plot.diagram import Diagram, Flow
 from circuits.plot.layers import layers
@@ -28,8 +29,13 @@ def circuit(edges: Table | Circuit | Found, threshold: float = 0.05) -> Figure:
     """
     import plotly.graph_objects as go
 
-    if not isinstance(edges, Table):
+    if isinstance(edges, Circuit | Found):
         return layers(Diagram(flows(edges)))
+    if not isinstance(edges, Table):
+        raise CircuitsError(
+            f"Cannot draw a {type(edges).__name__}. Give a Circuit, such as a ranking's .top(n), a "
+            "search's result, or the table of wiring.edges."
+        )
     figure, frame = go.Figure(), edges.frame
     for colour, (part, (label, offset)) in zip(COLOURS, _PORTS.items(), strict=False):
         legend = {"name": f"into the {label}", "legendgroup": part, "mode": "lines"}

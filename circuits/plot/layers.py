@@ -1,5 +1,6 @@
 """A large circuit by layer, with its weak edges folded away."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -98,7 +99,11 @@ def _lines(
     for flow in flows:
         width = round(_WIDTHS * (abs(flow.strength) / strongest) ** 0.5)
         (x0, y0), (x1, y1) = places[flow.sender], places[flow.target]
-        x1 += _OFFSETS[flow.port] * 8 / _PIXELS
+        # Edges into one head's query, key and value run side by side.
+        dx, dy = (x1 - x0) * _PIXELS, (y1 - y0) * _ROW
+        aside = _OFFSETS[flow.port] * 4 / math.hypot(dx, dy)
+        x0, x1 = (x + aside * dy / _PIXELS for x in (x0, x1))
+        y0, y1 = (y - aside * dx / _ROW for y in (y0, y1))
         # An edge bows a little, so that it does not seem to touch the nodes that it passes.
         bow = 0.012 * min(y1 - y0 - 1, 6) * (y1 - y0 > 1.5) * max(0, 1 - 4 * abs(x1 - x0))
         bow *= 1 if x0 + x1 < 1 else -1

@@ -7,13 +7,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from circuits import CircuitsError, Pairs, files, graph, run
+from circuits import CircuitsError, Pairs, files, graph
 from circuits.graph.judging import judged
 from circuits.graph.sizes import traced
 from circuits.graph.trials import Trials
 from circuits.model import Model
-from circuits.table import percent
-from interp.circuit import sections, sentences
+from interp.circuit import inputs, sections, sentences
 from interp.circuit.attention import captions
 from interp.report import Report, fingerprint
 from interp.report.folder import RESULT
@@ -24,7 +23,6 @@ __all__ = ["Settings", "circuit"]
 
 FILE = "circuit.json"
 _DRAWN, _HELD_SHARE, _HELD_WORK, _HELD_PAIRS = 1000, 0.2, 3.5e10, (24, 1000)
-_WORKS = 0.9
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,7 @@ def circuit(
     >>> report["edges"][0], round(report["faithfulness"], 3)
     ({'from': 'L1H1', 'to': 'logits'}, 1.0)
     """
-    settings, notes = settings or Settings(), caveats(about or {})
+    settings = settings or Settings()
     seed, identity = settings.seed, subject(model, pairs, test, settings)
     searched, held = _held_out(model, pairs, seed) if test is None else (pairs, test)
     trials = Trials(model, held)  # Pairs that cannot be judged are refused before the search.
@@ -75,16 +73,9 @@ def circuit(
     curves = traced(trials, rankings, sections.sizes(found), seed)
     described = captions(model, searched, found.circuit, seed)
 
-    if (right := run(model, held.clean).input_accuracy) < _WORKS:
-        notes.append(
-            f"The model's own answer is the right one on only {percent(right, 0)} of the clean "
-            "test inputs. The circuit is fitted to what the model does, right or wrong."
-        )
-    if shared := len(set(_inputs(held)) & set(_inputs(searched))):
-        notes.append(
-            f"{shared:,} of the test's clean inputs are in the search's too, so these figures "
-            "may be better than on new inputs."
-        )
+    alone = trials.kl([found.start.top(len(found.circuit)).mask])[0] if found.start else None
+    said = sentences.findings(found, judgement, curves, held, settings.edges, alone)
+    said += [*inputs.findings(model, searched, held), *caveats(about or {})]
     name = name.removeprefix("bundled:")
     results = {
         "model": name,
@@ -106,7 +97,7 @@ def circuit(
         f"Circuit of {name}",
         identity,
         results,
-        [*sentences.findings(found, judgement, curves, held, settings.edges), *notes],
+        said,
         sections.sections(found, judgement, curves, described),
     )
 
@@ -121,11 +112,6 @@ def _held_out(model: Model, pairs: Pairs, seed: int) -> tuple[Pairs, Pairs]:
     return pairs.split(min(_HELD_SHARE, count / len(pairs)), seed)
 
 
-def _inputs(pairs: Pairs) -> list[tuple[int, ...]]:
-    rows = zip(pairs.clean.tokens, pairs.clean.unpadded, strict=True)
-    return [tuple(tokens[real].tolist()) for tokens, real in rows]
-
-
 def _known(value: float) -> float | None:
     return None if math.isnan(value) else value
 
@@ -133,6 +119,7 @@ def _known(value: float) -> float | None:
 def subject(model: Model, pairs: Pairs, test: Pairs | None, settings: Settings) -> dict[str, Any]:
     digest = hashlib.sha256()
     for each in (pairs,) if test is None else (pairs, test):
+        digest.update(repr(each.clean.target).encode())
         for x in (each.clean.tokens, each.corrupt.tokens, each.clean.truth, each.wrong):
             digest.update(b"" if x is None else x.numpy().tobytes())
     identity = {"weights": fingerprint(model), "data": digest.hexdigest()[:16]}

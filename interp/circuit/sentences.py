@@ -9,32 +9,42 @@ from circuits.table import Table, number, percent
 from interp.report.wording import listing
 
 METHODS = {"exact": "exact patching", "attribution": "attribution", "mask": "a learned mask"}
-_NAMED, _FEW_PAIRS, _POOR, _NOTHING = 6, 20, 0.5, 1e-6
+_NAMED, _FEW_PAIRS = 6, 20
+_NOTHING = 1e-4  # nats
+_POOR, _CLEAR = 0.5, 0.001  # of the empty circuit's KL
+_BETTER = 0.8
 
 
 def findings(
-    found: Found, judgement: Judgement, curves: Curves, test: Pairs, asked: int | None
+    found: Found,
+    judgement: Judgement,
+    curves: Curves,
+    test: Pairs,
+    asked: int | None,
+    by_attribution: float | None,
 ) -> list[str]:
-    table, n = judgement.table, len(test)
-    said = [size(found, asked)]
+    table, said, distinct = judgement.table, [size(found, asked)], int(test.distinct.max()) + 1
+    pairs = _count(len(test), "test pair")
+    pairs += f" of {_count(distinct, 'different input')}" if distinct < len(test) else ""
     if table["empty", "KL"] < _NOTHING:
         return [
             *said,
-            f"On the {n:,} test pairs the model answers the clean and the corrupt inputs alike, so "
+            f"On {pairs}, the model answers the clean and the corrupt inputs all but alike, so "
             "there is nothing for a circuit to explain. Give pairs that change its answer.",
         ]
-    said.append(f"On {n:,} test pairs, {closeness(table)}")
+    said.append(f"On {pairs}, {closeness(table)}")
     if judgement.kl > _POOR * table["empty", "KL"]:
         said.append("So these edges do not explain the difference. Try more of them.")
-    if found.start is not None:
-        alone = curves.kl["attribution alone", str(len(found.circuit))]
-        said.append(f"As many edges by attribution alone have a KL of {number(alone)}.")
+    curve = curves.kl.frame.iloc[0]
+    smaller = curve[[0 < int(size) < len(found.circuit) for size in curve.index]]
+    if not smaller.empty and smaller.min() < _BETTER * judgement.kl - _NOTHING:
+        said.append(f"Its first {smaller.idxmin()} edges do better, at {number(smaller.min())}.")
+    if by_attribution is not None:
+        said.append(f"A circuit of its size by attribution alone has {number(by_attribution)}.")
     said.append(_faithfulness(table, test.score_name))
-    if judgement.nodes is not None:
-        said.append(_nodes(judgement.nodes))
-    if n < _FEW_PAIRS:
-        said.append("So few test pairs make every figure, and its interval, rough. Give more.")
-    return said
+    if distinct < _FEW_PAIRS:
+        return [*said, "So few different test inputs make every figure rough. Give more."]
+    return said + ([_nodes(judgement.nodes, table["empty", "KL"])] if judgement.nodes else [])
 
 
 def size(found: Found, asked: int | None) -> str:
@@ -44,7 +54,7 @@ def size(found: Found, asked: int | None) -> str:
     through += f" and {_count(mlps, 'MLP')}" if circuit.graph.mlps else ""
     said = (
         f"The circuit has {len(circuit):,} of the model's {len(circuit.graph):,} edges, through "
-        f"{through}. It was found by {method} on {found.method['n']:,} pairs."
+        f"{through}. It was found by {method} on {_count(found.method['n'], 'pair')}."
     )
     if asked is None:
         return (
@@ -55,17 +65,17 @@ def size(found: Found, asked: int | None) -> str:
         return said
     if len(circuit) == len(found.ranking.order):
         return f"{said} The other edges had no effect there."
-    return f"{said} Within {asked:,}, no further edge joins a path from the input to the logits."
+    return f"{said} It found no more, within {asked:,}, that join up and help."
 
 
 def closeness(table: Table) -> str:
     kl, empty = table["circuit", "KL"], table["empty", "KL"]
     return (
         f"its KL from the whole model is {number(kl)}{_interval(table, 'KL')}, which is "
-        f"{percent(kl / empty)} of the empty circuit's {number(empty)}. A random circuit of its "
-        f"size has {number(table['random', 'KL'])}. It gives the whole model's answer "
-        f"{percent(table['circuit', 'same answer'])} of the time, and the empty circuit "
-        f"{percent(table['empty', 'same answer'])}."
+        f"{percent(kl / empty)} of the empty circuit's {number(empty)}. It gives the whole model's "
+        f"answer {percent(table['circuit', 'same answer'])} of the time, and the empty circuit "
+        f"{percent(table['empty', 'same answer'])}. A random circuit of its size has a KL of "
+        f"{number(table['random', 'KL'])}."
     )
 
 
@@ -78,14 +88,14 @@ def _faithfulness(table: Table, score: str) -> str:
         f"{score} is {circuit}, where the empty circuit has {empty} and the whole model {whole}."
     )
     if math.isnan(table["circuit", "faithfulness low"]):
-        return f"{said} Those two may differ by chance, so do not rely on this figure."
+        return f"{said} Those two might differ by chance, so do not rely on this figure."
     if table["circuit", "faithfulness low"] > 1.01:
         return f"{said} Above 1, it leaves out parts that work against the right answer."
     return said
 
 
-def _nodes(nodes: Table) -> str:
-    clear, every = nodes.frame[nodes.frame["95% low"] > _NOTHING], len(nodes.frame)
+def _nodes(nodes: Table, empty: float) -> str:
+    clear, every = nodes.frame[nodes.frame["95% low"] > _CLEAR * empty], len(nodes.frame)
     if clear.empty:
         return "For no single node does the KL clearly rise when it is taken out."
     named = [f"{name} (+{number(rise)})" for name, rise in clear["KL rise"][:_NAMED].items()]
@@ -101,4 +111,4 @@ def _interval(table: Table, column: str, digits: int = 3) -> str:
 
 
 def _count(n: int, noun: str) -> str:
-    return f"{n} {noun}{'s' * (n != 1)}"
+    return f"{n:,} {noun}{'s' * (n != 1)}"

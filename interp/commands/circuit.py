@@ -31,6 +31,8 @@ def circuit(
     device: shared.Device = "cpu",
     overwrite: shared.Overwrite = False,
     as_json: shared.Json = False,
+    answers_at: shared.AnswersAt = None,
+    sets: shared.Sets = None,
 ) -> None:
     """Find the edges that matter, and judge that circuit on inputs that the search never saw."""
     import interp.circuit
@@ -42,11 +44,13 @@ def circuit(
         source = locate(model)
         loaded, task = models.load(source, device, task_file)
         Graph.of(loaded)  # A model that has none is refused before its file is read.
+        reading = seed, answers_at, sets
         if data is None:
+            shared.refuse_reading(answers_at, sets)
             pairs = interp.circuit.drawn(loaded, task, seed)
         else:
-            pairs = models.read_pairs(data, loaded, task, seed)
-        held = None if test is None else models.read_pairs(test, loaded, task, seed)
+            pairs = models.read_pairs(data, loaded, task, *reading)
+        held = None if test is None else models.read_pairs(test, loaded, task, *reading)
         settings = interp.circuit.Settings(edges, method, steps, seed)
         subject = interp.circuit.subject(loaded, pairs, held, settings)
     with shared.report_folder(out, model, subject, overwrite) as folder:

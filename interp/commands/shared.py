@@ -53,17 +53,24 @@ def load(
 ) -> tuple[Any, Any]:
     """The model and a task that has inputs: its own, or the rows of `data`."""
     import models
-    from circuits import CircuitsError
     from models.tasks.unknown import UnknownTask
 
-    if data is None and (answers_at or sets):
-        raise CircuitsError("--answers-at and --sets say how to read a file. Give it with --data.")
+    if data is None:
+        refuse_reading(answers_at, sets)
     model, task = models.load(source, device, task_file)
     if data is not None:
         return model, models.read_task(data, model, task, answers_at, sets)
     if isinstance(task, UnknownTask):
         task.refuse()
     return model, task
+
+
+def refuse_reading(answers_at: str | None, sets: str | None) -> None:
+    """For a command that has no file."""
+    from circuits import CircuitsError
+
+    if answers_at or sets:
+        raise CircuitsError("--answers-at and --sets say how to read a file. Give it with --data.")
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from interp.circuit import attention, sections, sentences
 from interp.explain.stage import Evidence, Experiment, Stage, on_transformer
 from interp.report import section, table
 
-_TITLE = "Edges that suffice"
+_TITLE = "A circuit of edges"
 _WORK, _FEWEST, _MOST = 6e9, 40, 160  # as in Experiment.forward_work; pairs
 _MOST_EXACT, _EXACT_PASSES, _GRADIENT_PASSES = 120, 6, 40
 _HOW = (

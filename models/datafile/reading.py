@@ -38,16 +38,32 @@ def read_task(
     >>> run(model, read_task("rows.csv", model, task).rows).accuracy
     1.0
     """
-    if isinstance(task, NumericTask):
-        raise CircuitsError("A file of inputs holds tokens, and this model reads real numbers.")
-    if answers_at not in (None, "last", "every") or sets not in (None, *_SETS):
-        raise CircuitsError("answers_at is last or every, and sets is positive, likely or any.")
+    check_options(task, answers_at, sets)
     path = Path(path).expanduser()
     records = read_records(path, INPUT_FIELDS)
     decoder, examples = Decoder(task, model.cfg.n_ctx, cells_are_ids(records, task)), []
     for record in records:
         with record.blamed():
             examples.append(decoder.example(record))
+    return task_of(records, examples, model, task, answers_at, sets)
+
+
+def check_options(task: Task, answers_at: str | None, sets: str | None) -> None:
+    if isinstance(task, NumericTask):
+        raise CircuitsError("A file of inputs holds tokens, and this model reads real numbers.")
+    if answers_at not in (None, "last", "every") or sets not in (None, *_SETS):
+        raise CircuitsError("answers_at is last or every, and sets is positive, likely or any.")
+
+
+def task_of(
+    records: list[Record],
+    examples: list[Example],
+    model: Model,
+    task: Task,
+    answers_at: str | None,
+    sets: str | None,
+) -> FileTask:
+    path = records[0].path
     lines, is_text = [record.line for record in records], all(e.is_text for e in examples)
     target = _SETS[sets] if sets else task.set_target
 

@@ -115,6 +115,32 @@ def test_the_top_of_a_ranking_joins_up(seed):
         assert len(top) == min(n, len(shape))
 
 
+def test_a_budget_too_small_for_the_first_path_gets_a_shorter_one():
+    ranked = [*PATH, "L1H0 -> logits", "L0H0 -> L1H1.q", "embed -> L1H0.k"]
+    ranking = Ranking.of(SMALL, {edge: -float(rank) for rank, edge in enumerate(ranked)})
+    assert not ranking.top(1) and ranking.top(2) == Circuit.of(SMALL, ranked[3::2])
+    assert ranking.top(4) == Circuit.of(SMALL, PATH) and len(ranking.top(9)) == 5
+
+
+@pytest.mark.slow
+def test_a_larger_budget_never_does_worse(counter):
+    model, task = counter
+    pairs = Pairs.resampled(model, task.sample(20))
+    masks = [graph.search(model, pairs, n).circuit.mask for n in (4, 8, 12)]
+    assert all(b <= a + 1e-4 for a, b in itertools.pairwise(Trials(model, pairs).kl(masks)))
+
+
+def test_copies_of_a_pair_do_not_narrow_an_interval(noisy):
+    model, pairs = noisy
+    once, often, few = (
+        graph.judge(model, Circuit.of(model), pairs[rows], nodes=False).table.frame.loc["circuit"]
+        for rows in ([*range(6)], [*range(6)] * 5, [0, 1] * 15)
+    )
+    assert often["KL high"] == pytest.approx(once["KL high"], abs=1e-5) and math.isnan(
+        few["KL high"]
+    )
+
+
 def planted(seed):
     rng = random.Random(seed)
     symbols, heads = rng.sample("abcd", 4), [f"L1H{h}" for h in rng.sample(range(3), 2)]
@@ -136,13 +162,20 @@ def test_the_search_returns_the_planted_edges(seed):
     assert found.ranking.top(len(true)) == true
 
 
+def lookups(model, n):
+    """Five symbols and then one of them again. Where that one stands differs within a pair."""
+    words = [random.Random(i).sample(range(copier.SYMBOLS), 5) for i in range(n)]
+    rows = [[copier.BOS, *word, word[i % 4]] for i, word in enumerate(words)]
+    return Pairs.resampled(model, rows)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["exact", "attribution", "mask"])
 def test_each_method_finds_induction(method):
     model = copier.model()
     # Positions are the same in a pair, so L0H0's query and key carry nothing.
     true = ["embed -> L0H0.v", "L0H0 -> L1H0.k", "embed -> L1H0.q", "embed -> L1H0.v"]
-    pairs = Pairs.resampled(model, copier.inputs(80))
+    pairs = lookups(model, 80)
     found = graph.search(model, pairs, 5, method=method, steps=40 if method == "mask" else None)
     assert found.circuit == Circuit.of(model, [*true, "L1H0 -> logits"])
     assert graph.judge(model, found.circuit, pairs).kl < 1e-6
@@ -184,7 +217,7 @@ def test_exact_patching_keeps_one_of_two_edges_that_back_each_other_up():
     for weight in (attention.W_Q, attention.W_K, attention.W_V, attention.W_O):
         weight.data[1] = weight.data[0]
     attention.W_O.data[1] *= 0.5  # L0H0 outvotes a corrupt L0H1.
-    pairs = Pairs.resampled(model, copier.inputs(20))
+    pairs = lookups(model, 20)
     assert graph.search(model, pairs, 5, method="exact").circuit.nodes == ["L0H0", "L1H0"]
 
 

@@ -1,10 +1,11 @@
 """Pairs, sweeps, the logit lens and attribution to a difference, against TransformerLens."""
 
+import pandas as pd
 import pytest
 import torch
 from torch.testing import assert_close
 
-from circuits import CircuitsError, Data, Pairs, decompose, metrics, patch, run, where
+from circuits import CircuitsError, Data, Pairs, decompose, graph, metrics, patch, run, where
 from tests import copier, lens, split_inputs
 from tests.lens import OTHER, ROWS, TOKENS
 
@@ -70,10 +71,8 @@ def test_any_metric_compares_with_the_clean_run(model, pairs, denoise):
 
 @pytest.mark.parametrize(("into", "count"), [("L1H2.q", 6), ("L1.mlp", 10), ("logits", 11)])
 def test_every_sender_into_a_receiver(model, pairs, into, count):
-    from circuits.graph import Graph
-
     table = patch.sweep(model, pairs, "senders", into=into, relative=False)
-    edges, reference = Graph.of(model).edges, split_inputs.sender_outputs(model, OTHER)
+    edges, reference = graph.Graph.of(model).edges, split_inputs.sender_outputs(model, OTHER)
     assert table.frame.count().sum() == count
     for sender, cell in {
         "embed": ("embed", "embed"),
@@ -99,6 +98,8 @@ def test_inputs_of_several_lengths_line_up_from_the_end(model):
     assert [label.split(":")[0] for label in table.frame] == ["-3", "-2", "-1"]
     assert table.frame.iloc[0].tolist() == pytest.approx([0, 1, 0], abs=1e-4)
     assert "since lengths differ" in repr(table)
+    with pytest.raises(CircuitsError, match="some pairs differ earlier"):
+        patch.sweep(model, Pairs.of(model, ROWS, [[0, *row[1:]] for row in ROWS]), "stream")
     named = patch.sweep(
         model, pairs, "stream", at={"changed": pairs.differing, "end": where.ANSWER}
     )
@@ -120,6 +121,7 @@ def test_a_sweep_with_many_answers_finds_the_copiers_heads():
         ("stream", {"into": "logits"}, "Expected a head"),
         ("heads", {"into": "L1H0"}, "A path ends in"),
         ("heads", {"into": "L5H0.q"}, "has no L5H0.q"),
+        ("heads", {"metric": metrics.loss}, "A metric takes two results"),
         ("heads", {"at": 1, "by_position": True}, "not both"),
         ("heads", {"metric": lambda out, _: out.logits[:, 0] * 0}, "no share of a difference"),
     ],
@@ -159,6 +161,31 @@ def test_resampled_pairs_differ_and_split_apart(model):
     assert len(held) == 3 and not (searched.clean.tokens[:, None] == held.clean.tokens).all(2).any()
     with pytest.raises(CircuitsError, match="none can be paired"):
         Pairs.resampled(model, ROWS[:3])
+
+
+def test_no_input_is_on_both_sides_of_a_split(counter):
+    model, task = counter
+    sides = Pairs.resampled(model, task.sample(101)).split()
+    searched, held = ({*each.clean.texts(), *each.corrupt.texts()} for each in sides)
+    assert not searched & held and len(held) in (20, 21)
+
+
+def test_a_set_of_right_answers_leaves_the_kl_as_it_is():
+    model = lens.with_tokenizer(lens.tiny())
+    texts = pd.DataFrame({"clean": ["w3 w4"], "corrupt": ["w3 w5"]})
+    found = [
+        graph.judge(
+            model, graph.Circuit.of(model), Pairs.of(model, texts.clean, texts.corrupt, right)
+        ).kl
+        for right in ([" w6"], [{" w6", " w7"}], [{6, 7}])
+    ]
+    assert found[0] > 0.01 and found[1:] == pytest.approx([found[0]] * 2)
+
+
+def test_shares_of_a_difference_that_may_be_chance_say_so(model):
+    both_ways = Pairs.of(model, TOKENS[[0, 1, 0]], TOKENS[[1, 0, 2]], right=1, wrong=2)
+    assert "may be chance" in patch.sweep(model, both_ways, "mlps").title
+    assert "may be chance" not in patch.sweep(model, both_ways[[0, 0]], "mlps").title
 
 
 def test_attribution_to_a_logit_difference(model):

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import models
-from circuits import CircuitsError, Pairs, graph, metrics, run
+from circuits import CircuitsError, Data, Pairs, Vocab, graph, metrics, run, targets
+from interp.circuit import inputs
 from interp.explain import explain
 from interp.report import Report
 from models.tasks.unknown import UnknownTask
@@ -75,7 +76,7 @@ def test_the_figures_are_those_of_the_test_file(cli, counter, method):
 @pytest.mark.slow
 def test_a_test_that_repeats_the_search_is_said_to(cli, planted):
     done = cli("circuit", "planted", "--data", "pairs.csv", "--test", "pairs.csv", "--json")
-    assert any("are in the search's too" in each for each in done.json["findings"])
+    assert any("are in the search's pairs too" in each for each in done.json["findings"])
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,9 @@ def test_a_test_that_repeats_the_search_is_said_to(cli, planted):
         ({"wrong": " w6"}, "The right and the wrong answer are the same"),
         ({"wrong": None}, "There is no wrong"),
         ({"corrupt": ""}, "There is no corrupt"),
-        ({"right": ["w6", "w8"]}, "The right answer must be one token"),
+        ({"right": ["w6", "w8"]}, "A logit difference needs one right and one wrong"),
+        ({"right": 6}, "The answer 6 may be a text or an id"),
+        ({"wrong_id": 20}, "20 is not an id from 0 to 19"),
         ({"clean": "w3 " * 20}, "The input has 21 tokens"),
     ],
 )
@@ -103,6 +106,7 @@ def test_a_bad_row_is_reported_with_its_line(reader, tmp_path, change, message):
         'clean,corrupt,right,wrong\nw3 w4,w3 w5," w6"," w7"\n',
         "\ufeffPairs\r\nWrong;Clean;Corrupted;Correct;note\r\n w7;w3 w4;w3 w5; w6;x\r\n;;;;\r\n",
         '{"clean": [1, 3, 4], "corrupt": [1, 3, 5], "right": 6, "wrong": 7}',
+        "clean,corrupted,correct_idx,incorrect_idx\nw3 w4,w3 w5,6,7",
     ],
 )
 def test_files_of_other_forms_read_alike(reader, tmp_path, text):
@@ -110,6 +114,31 @@ def test_files_of_other_forms_read_alike(reader, tmp_path, text):
     pairs = reader(tmp_path / "p")
     found = pairs.clean.tokens, pairs.corrupt.tokens, pairs.clean.answers, pairs.wrong
     assert [each.tolist() for each in found] == [[[1, 3, 4]], [[1, 3, 5]], [6], [7]]
+
+
+def test_sets_and_answers_by_position_keep_their_meaning(reader, tmp_path, capsys):
+    row = {"clean": "w3 w4", "corrupt": "w3 w5"}
+    sets = reader(tmp_path / "p.jsonl", row | {"right": ["w6", "w7"], "label": 1})
+    assert sets.clean.target == targets.ANY_OF and sets.clean.truth[0].nonzero().tolist() == [
+        [6],
+        [7],
+    ]
+    assert "label is not read" in capsys.readouterr().err
+    several = reader(tmp_path / "p.jsonl", row | {"answers": [None, "w8", "w9"]})
+    assert several.clean.truth.tolist() == [[-100, 8, 9]]
+    with pytest.raises(CircuitsError, match="has wrong. Give right"):
+        reader(tmp_path / "p.jsonl", row | {"wrong": "w6"})
+
+
+def test_the_report_shows_how_the_pairs_were_read():
+    model = lens.tiny()
+    vocab = Vocab((*(f"w{i}" for i in range(18)), "is", " is"), symbols=(), joiner="")
+    model.unembed.b_U.data[19] = 50
+    pairs = Pairs.of(model, Data(lens.TOKENS % 18, vocab=vocab), lens.OTHER % 18, right="is")
+    said = " ".join(inputs.findings(model, pairs[:4], Pairs.of(model, pairs.corrupt, pairs.clean)))
+    assert "The right answer is 'is'" in said
+    assert "4 of the 6 test inputs are in the search's pairs too" in said
+    assert "lack a leading space" in " ".join(inputs.findings(model, pairs[:2], pairs[2:]))
 
 
 def test_a_model_without_a_graph_is_refused(cli):
