@@ -1,13 +1,16 @@
 """Describe a counter's circuit in terms that do not depend on the names of symbols and heads."""
 
+import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from circuits import attention, heads, partition, patch, rules, run, where
+from circuits import attention, heads, partition, patch, routes, rules, run, where
 from circuits.conditions import Symbols, Tokens
 from circuits.force.content import BySize, Match, Preference
 from circuits.force.nodes import Pick, Priority, Rule
 from circuits.model import Model
 from circuits.sites import parse_head
+from interp.explain.routes import EXPLAINS
 from models import UniqueCount
 
 ATTENDS = 0.9
@@ -32,6 +35,26 @@ def signature(model: Model, task: UniqueCount, n: int = 2000) -> dict[str, str]:
         "mechanisms": ", ".join(f"{size} {kind}" for size, kind in sorted(kinds)),
         "rules": "; ".join(sorted(shapes)),
     }
+
+
+def symbol_routes(model: Model, task: UniqueCount, n: int = 2000) -> dict[str, Any]:
+    """For each symbol, the edges of its route, their score and the route's kind."""
+    found = routes.of_symbols(model, task, n=n)
+    columns: dict[str, Any] = {}
+    for symbol in task.vocab.symbols:
+        route = found.get(symbol)
+        traced = route if route and route.edges else None
+        columns[f"route.{symbol}"] = traced and "; ".join(map(repr, traced.edges))
+        columns[f"route_score.{symbol}"] = traced and traced.score
+        columns[f"route_kind.{symbol}"] = route_kind(traced) if traced else "none"
+    return columns
+
+
+def route_kind(route: routes.Route) -> str:
+    """The edges without their heads' numbers, as in `L0 at ANS → L1.q`; `weak` for a low score."""
+    if route.score < EXPLAINS:
+        return "weak"
+    return " + ".join(sorted({re.sub(r"(L\d+)H\d+", r"\1", repr(edge)) for edge in route.edges}))
 
 
 def _mechanism(

@@ -7,7 +7,10 @@ from interp.commands import shared
 
 
 def sweep(
-    spec: Annotated[Path, Argument(help="A TOML file that describes the grid.")],
+    spec: Annotated[
+        Path,
+        Argument(help="A TOML file that describes the grid. A task file that it names is run."),
+    ],
     out: Annotated[
         Path | None, Option(help="The sweep's folder. A rerun adds what is missing.")
     ] = None,
@@ -28,8 +31,9 @@ def sweep(
         if dry_run:
             found = {"done": 0, "failed": 0} | interp.sweep.estimate(cells, out)
             text = (
-                f"{found['cells']:,} cells, {found['skipped']:,} of them done. "
-                f"The rest: {found['core_seconds'] / 60:,.1f} core-minutes."
+                f"{found['cells']:,} cells, {found['skipped']:,} of them done and "
+                f"{found['trained']:,} trained but not analysed. "
+                f"Training the rest: {found['core_seconds'] / 60:,.1f} core-minutes."
             )
         elif out is None:
             raise CircuitsError("Give the sweep's folder with --out.")

@@ -44,8 +44,11 @@ def decompile(
     minutes: float | int = 2,
     seed: int = 0,
     about: Mapping[str, Any] | None = None,
+    threads: int | None = None,
 ) -> Report:
     """Decompile on a file's rows or a task's samples. `about` is the checkpoint's record.
+
+    The exact count of disagreements takes `threads`: by default, one for each core.
 
     >>> model, task = models.planted({"L1H0": "a", "L1H1": "bc"}, models.UniqueCount(3, 5), 2)
     >>> report = decompile(model, task)
@@ -56,7 +59,7 @@ def decompile(
     drawn = min(_MOST_DRAWN, max(_FEWEST_DRAWN, _DRAWN_TOKENS // task.n_positions))
     data = task.rows if isinstance(task, FileTask) else task.sample(drawn, seed)
     found = program.decompile(model, data, minutes=minutes, seed=seed)
-    counted = exact.count(model, task, found.program, hurried=found.out_of_time)
+    counted = exact.count(model, task, found.program, hurried=found.out_of_time, threads=threads)
 
     notes = caveats(about or {})
     if not task.own_answers and (right := run(model, data[:_FEWEST_DRAWN]).input_accuracy) < _WORKS:

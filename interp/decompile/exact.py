@@ -19,7 +19,9 @@ _QUICK_TOKENS = 20_000_000  # of all inputs together, to run the model on each
 _FEW_TOKENS = 1_000_000
 
 
-def count(model: Model, task: Task, program: Program, hurried: bool) -> dict[str, Any] | str:
+def count(
+    model: Model, task: Task, program: Program, hurried: bool, threads: int | None = None
+) -> dict[str, Any] | str:
     """Over every input of the task; or why there is no such count."""
     if isinstance(task, FileTask):
         return "a file does not say which other inputs there are"
@@ -31,7 +33,7 @@ def count(model: Model, task: Task, program: Program, hurried: bool) -> dict[str
             return "there are too many inputs to list, and bounds need answers that ignore order"
         if hurried:
             return "the time ran out"
-        found = verify.exhaustive(model, labelled, bounds=tokens > _FEW_TOKENS)
+        found = verify.exhaustive(model, labelled, threads=threads, bounds=tokens > _FEW_TOKENS)
     except CircuitsError as error:
         return str(error).split(" A search can")[0].rstrip(".")
     examples = [

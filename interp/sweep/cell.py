@@ -1,42 +1,49 @@
-"""One cell of a sweep, and the work that a worker does on a group of them."""
+"""One cell of a sweep, and what has been found for it so far."""
 
 import dataclasses
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import torch
-
 import models
-from circuits import files
-from interp.sweep.analyses import ANALYSES, Emergence
+from interp.sweep import own_task, record
+from interp.sweep.own_task import OwnTask
+from interp.sweep.record import RESULT, UNFINISHED
 from models import checkpoint
 from models.architectures import Architecture
 from models.training import Trained
-from models.training.stack import train_stack
 
-FORMAT_VERSION = 1
-RESULT = "cell.json"
+TASK_COPY = "task.py"
 Files = dict[str, bytes]
+Columns = dict[str, Any]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Cell:
     """One model to train, and the analyses to run on it."""
 
-    task: models.Task
+    task: models.Task | OwnTask
     architecture: Architecture
     recipe: models.Recipe
     seed: int
     analyses: tuple[str, ...]
 
+    def make_task(self) -> models.Task:
+        """For a user's task, this runs its file."""
+        return own_task.make(self.task) if isinstance(self.task, OwnTask) else self.task
+
     @property
     def settings(self) -> dict[str, Any]:
         """Defaults included, so that a changed default never reuses a stale cell."""
+        if isinstance(self.task, OwnTask):
+            task = self.task.settings
+        else:
+            task = {"task": checkpoint.describe(self.task)}
         return {
-            "task": checkpoint.describe(self.task),
+            **task,
             "architecture": checkpoint.describe(self.architecture),
             "recipe": dataclasses.asdict(self.recipe),
             "seed": self.seed,
@@ -46,59 +53,75 @@ class Cell:
     @cached_property
     def key(self) -> str:
         """The name of the cell's folder."""
-        return hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode()).hexdigest()[:20]
+        return _hash(self.settings)
 
     def failed(self, error: BaseException) -> Files:
         """The files of a cell that has no model."""
-        return self._files({}, f"{type(error).__name__}: {error}")
+        return Draft(self).failed(Draft.TRAINING, error).files()
 
-    def finished(self, trained: Trained, results: dict[str, Any], error: str | None) -> Files:
-        """The files of a trained cell. `error` is that of its analyses."""
-        scores = {"accuracy": trained.accuracy, "steps": trained.steps, **trained.scores}
-        about = {name: self.settings[name] for name in ("seed", "recipe")} | scores
-        saved = checkpoint.encode(trained.model, self.task, about | {"method": trained.method})
-        return saved | self._files(scores | results, error)
-
-    def _files(self, results: dict[str, Any], error: str | None) -> Files:
-        content = {"settings": self.settings, "results": results, "error": error}
-        return {RESULT: files.to_json({"format_version": FORMAT_VERSION, **content})}
+    def finished(self, trained: Trained, results: Columns, error: str | None) -> Files:
+        """The files of a cell that the caller trained and analysed. `error` is the analyses'."""
+        draft, columns = Draft.of(self, trained), record.infer_columns(self.analyses, results)
+        measured = {name: {key: results[key] for key in its} for name, its in columns.items()}
+        stored = record.encode(self.settings, draft.scores | results, measured, error)
+        return draft.unsaved | {RESULT: stored}
 
 
 def work(group: Sequence[Cell]) -> list[Files]:
-    """Train and analyse cells that differ in their seed alone. Nothing is written to disk."""
-    first, threads = group[0], torch.get_num_threads()
-    watchers = [Emergence(first.task)] if "emergence" in first.analyses else []
-    torch.set_num_threads(1)  # Rounding must not depend on the machine's core count.
-    try:
-        if len(group) > 1:
-            seeds = [cell.seed for cell in group]
-            trained = train_stack(first.task, seeds, first.recipe, first.architecture)
-        else:
-            trained = [
-                models.train(
-                    first.task,
-                    seed=first.seed,
-                    recipe=first.recipe,
-                    architecture=first.architecture,
-                    checkpoint_every=max(1, first.recipe.steps // Emergence.CHECKPOINTS),
-                    on_checkpoint=next(iter(watchers), None),
-                )
-            ]
-        return [_analyse(cell, each, watchers) for cell, each in zip(group, trained, strict=True)]
-    except Exception as error:  # One cell's failure must not end the sweep.
-        return [cell.failed(error) for cell in group]
-    finally:
-        torch.set_num_threads(threads)
+    """Train and analyse cells that differ in their seed alone, here, and give their files."""
+    from interp.sweep.workers import locally  # It imports this module.
+
+    ((_, contents),) = locally([group], 1)
+    return contents
 
 
-def _analyse(cell: Cell, trained: Trained | Exception, watchers: Sequence[Emergence]) -> Files:
-    if isinstance(trained, Exception):
-        return cell.failed(trained)
-    results: dict[str, Any] = {}
-    errors = []
-    for name in cell.analyses:
-        try:
-            results |= (ANALYSES[name].measure or watchers[0].summary)(trained.model, cell.task)
-        except Exception as error:  # The model and the other analyses are still worth keeping.
-            errors.append(f"{name}: {type(error).__name__}: {error}")
-    return cell.finished(trained, results, "; ".join(errors) or None)
+def model_key(settings: Mapping[str, Any]) -> str:
+    """The same for cells that differ only in their analyses."""
+    return _hash({**settings, "analyses": []})
+
+
+def _hash(settings: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:20]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A cell on its way. It has a model once it has `scores`.
+
+    `measured` and `errors` are by analysis, or under `TRAINING`. `unsaved` are files to store.
+    """
+
+    TRAINING = ""
+
+    cell: Cell
+    scores: Columns = field(default_factory=dict)
+    weights: bytes = b""
+    measured: dict[str, Columns] = field(default_factory=dict)
+    errors: dict[str, str] = field(default_factory=dict)
+    unsaved: Files = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, cell: Cell, trained: Trained) -> "Draft":
+        scores = {"accuracy": trained.accuracy, "steps": trained.steps, **trained.scores}
+        about = {name: cell.settings[name] for name in ("seed", "recipe")} | scores
+        about["method"] = trained.method
+        saved = checkpoint.encode(trained.model, cell.make_task(), about)
+        if isinstance(cell.task, OwnTask):
+            saved[TASK_COPY] = cell.task.file.source
+        return cls(cell, scores, saved[checkpoint.WEIGHTS], unsaved=saved)
+
+    def files(self) -> Files:
+        """What is to be stored now."""
+        error = "; ".join(message for _, message in sorted(self.errors.items())) or None
+        stored = record.encode(self.cell.settings, self.scores, self.measured, error)
+        return self.unsaved | {UNFINISHED if self.pending else RESULT: stored}
+
+    @property
+    def pending(self) -> list[str]:
+        """The analyses that can still be tried."""
+        tried = self.measured.keys() | self.errors.keys()
+        return [name for name in self.cell.analyses if self.scores and name not in tried]
+
+    def failed(self, step: str, error: BaseException) -> "Draft":
+        message = f"{type(error).__name__}: {error}"
+        return replace(self, errors=self.errors | {step: f"{step}: {message}" if step else message})

@@ -3,7 +3,8 @@
 import difflib
 import math
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from typing import Any
 from circuits import CircuitsError, files
 from interp.sweep.analyses import ANALYSES
 from interp.sweep.cell import Cell
+from interp.sweep.own_task import OwnTask, TaskFile
+from models import Task
 from models.settings import require_range
 from models.tasks import find_task
 from models.training import setup
@@ -18,10 +21,13 @@ from models.training import setup
 FORMAT_VERSION = 1
 MAX_CELLS = 20_000
 _TABLES = ("task", "architecture", "recipe")
+Named = tuple[Task, TaskFile | None]
 
 
 def read(path: files.PathLike) -> list[Cell]:
     r"""Every list is an axis of the grid. Each of `cases` overrides some settings together.
+
+    If the spec names a Python file as its task, that file is run.
 
     >>> _ = Path("grid.toml").write_text('seeds = 3\ntask = {name = "histogram", length = [4, 5]}')
     >>> len(read("grid.toml"))
@@ -34,12 +40,12 @@ def read(path: files.PathLike) -> list[Cell]:
         raise CircuitsError(f"{path} is not valid TOML: {error}.") from None
     files.check_version({"format_version": FORMAT_VERSION} | spec, FORMAT_VERSION, path)
     try:
-        return _cells(spec)
+        return _cells(spec, path.parent)
     except CircuitsError as error:
         raise CircuitsError(f"{path}: {error}") from None
 
 
-def _cells(spec: Mapping[str, Any]) -> list[Cell]:
+def _cells(spec: Mapping[str, Any], folder: Path) -> list[Cell]:
     _known(spec, (*_TABLES, "seeds", "analyses", "cases", "format_version"), "key")
     seeds, analyses = spec.get("seeds", 1), spec.get("analyses", [])
     if not isinstance(seeds, list):
@@ -67,7 +73,8 @@ def _cells(spec: Mapping[str, Any]) -> list[Cell]:
     points = (
         dict(zip(grid, values, strict=True)) for grid in grids for values in product(*grid.values())
     )
-    cells = (cell for point in points for cell in _at(point, seeds, tuple(sorted({*analyses}))))
+    named, names = cache(partial(_named, folder)), tuple(sorted({*analyses}))
+    cells = (cell for point in points for cell in _at(point, named, seeds, names))
     return list({cell.key: cell for cell in cells}.values())
 
 
@@ -89,20 +96,30 @@ def _axis(key: str, value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
+def _named(folder: Path, name: str) -> Named:
+    if not (name.endswith(".py") or ".py:" in name):
+        return find_task(name), None
+    file = TaskFile.read(name, folder)
+    return file.run(), file
+
+
 def _at(
-    point: Mapping[tuple[str, str], Any], seeds: list[int], analyses: tuple[str, ...]
+    point: Mapping[tuple[str, str], Any],
+    named: Callable[[str], Named],
+    seeds: list[int],
+    analyses: tuple[str, ...],
 ) -> list[Cell]:
     task, *rest = ({k: v for (table, k), v in point.items() if table == name} for name in _TABLES)
     if not isinstance(name := task.pop("name", None), str):
         raise CircuitsError(
             'task must name a task, as in task = "histogram", or name = … in [task].'
         )
-    if ".py" in name:
-        raise CircuitsError("task: a spec runs no code, so it takes built-in tasks only.")
-    chosen, architecture, recipe = setup(find_task(name), task, *rest)
-    if wrong := [each for each in analyses if not isinstance(chosen, ANALYSES[each].tasks)]:
+    default, file = named(name)
+    chosen, architecture, recipe = setup(default, task, *rest)
+    if wrong := [each for each in analyses if not ANALYSES[each].applies(chosen)]:
         raise CircuitsError(f"analyses: {wrong[0]} does not apply to the task {name}.")
-    return [Cell(chosen, architecture, recipe, seed, analyses) for seed in seeds]
+    source = OwnTask.of(file, chosen) if file else chosen
+    return [Cell(source, architecture, recipe, seed, analyses) for seed in seeds]
 
 
 def _known(names: Collection[str], known: Collection[str], what: str) -> None:

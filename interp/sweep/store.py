@@ -9,7 +9,9 @@ from typing import Any
 import pandas as pd
 
 from circuits import CircuitsError, files, staging
-from interp.sweep.cell import FORMAT_VERSION, RESULT, Cell, Files
+from interp.sweep import record
+from interp.sweep.cell import Cell, Files
+from interp.sweep.record import FORMAT_VERSION, RESULT, UNFINISHED
 
 MANIFEST, TABLE = "sweep.json", "results.csv"
 
@@ -58,9 +60,12 @@ def is_done(folder: Path, cell: Cell) -> bool:
 
 
 def save(folder: Path, cell: Cell, content: Files) -> None:
-    """The result file goes last, so a cell that has it is whole."""
-    ordered = dict(sorted(content.items(), key=lambda item: item[0] == RESULT))
-    files.save_result(lambda place: files.write_files(place, ordered), folder / "cells" / cell.key)
+    """The record goes last, so a cell that has it is whole. Only a final one enters the table."""
+    place = folder / "cells" / cell.key
+    ordered = dict(sorted(content.items(), key=lambda item: item[0] in (RESULT, UNFINISHED)))
+    files.save_result(lambda where: files.write_files(where, ordered), place)
+    with suppress(OSError):
+        (place / (RESULT if UNFINISHED in content else UNFINISHED)).unlink()
 
 
 def errors(folder: Path, cells: Sequence[Cell]) -> list[str]:
@@ -81,11 +86,10 @@ def load(folder: files.PathLike) -> pd.DataFrame:
     for key in _keys(folder):
         if stored := _read(folder, key):
             settings = {k: v for k, v in stored["settings"].items() if k != "analyses"}
+            settings.get("task", {}).pop("custom", None)  # A whole vocabulary suits no column.
             rows.append({"key": key, **settings, **stored["results"], "error": stored["error"]})
     frame = pd.json_normalize(rows)
-    first = [
-        name for name in frame if name.startswith(("key", "task.", "architecture.", "recipe."))
-    ]
+    first = [name for name in frame if name.startswith(("key", "task", "architecture.", "recipe."))]
     return frame[first + [name for name in frame if name not in first]]
 
 
@@ -113,11 +117,4 @@ def _keys(folder: Path) -> list[str]:
 
 
 def _read(folder: Path, key: str) -> dict[str, Any] | None:
-    path = folder / "cells" / key / RESULT
-    if not path.exists():
-        return None
-    stored = files.read_json(path)
-    files.check_version(stored, FORMAT_VERSION, path)
-    if not {"settings", "results", "error"} <= set(stored):
-        raise CircuitsError(f"{path} is not a cell's result. Remove it to train that cell again.")
-    return stored
+    return record.read(folder / "cells" / key / RESULT)

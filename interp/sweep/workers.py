@@ -1,43 +1,87 @@
-"""Where groups of cells run. Both ways give each group with its files, as they finish."""
+"""Where jobs run. Both ways give drafts as they come, and take up jobs added meanwhile."""
 
 import multiprocessing
 import os
 import signal
+import sys
 import threading
-from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 from circuits import CircuitsError
-from interp.sweep.cell import Cell, Files, work
+from interp.sweep.cell import Cell, Draft, Files
+from interp.sweep.jobs import Job, Measuring, Training, work
 
+Drafts = Generator[Draft, None, None]
 Results = Generator[tuple[Sequence[Cell], list[Files]], None, None]
-_LIVES = 3  # A group that was running this often when a worker died is taken to be the cause.
+_LIVES = 3  # A job that was running this often when a worker died is taken to be the cause.
+_MOST_SUBMITTED = 2048  # jobs on a cluster at once, since each may hold a model
 
 
-def locally(groups: Sequence[Sequence[Cell]], processes: int) -> Results:
+class Backlog:
+    """Jobs that are made only when taken. Those that are added go first."""
+
+    def __init__(self, jobs: Iterable[Job]) -> None:
+        self._jobs, self._added = iter(jobs), deque[Job]()
+
+    def add(self, job: Job) -> None:
+        self._added.append(job)
+
+    def take(self) -> Job | None:
+        return self._added.popleft() if self._added else next(self._jobs, None)
+
+
+def run_locally(backlog: Backlog, processes: int) -> Drafts:
     """On this machine's cores. The work of a process that dies is run again."""
-    if min(processes, len(groups)) <= 1:
-        yield from ((group, work(group)) for group in groups)
+    if processes <= 1:
+        while job := backlog.take():
+            yield from work(job)
         return
-    left, deaths = dict(enumerate(groups)), [0] * len(groups)
-    while left:
-        # A death breaks the whole pool, so those that keep being there at one then run alone.
-        suspects = [index for index in left if deaths[index] >= _LIVES - 1]
+    interrupted: list[tuple[Job, int]] = []  # with the deaths that each has seen
+    while True:
+        running: dict[Future[list[Draft]], tuple[Job, int]] = {}
         try:
             with _pool(processes) as pool:
-                futures = {pool.submit(work, left[i]): i for i in suspects[:1] or left}
-                for future in as_completed(futures):
-                    contents = future.result()
-                    yield left.pop(futures[future]), contents
+                yield from _drain(pool, processes, backlog, interrupted, running)
+            return
         except BrokenProcessPool as error:
-            for index in suspects[:1] or list(left)[:processes]:
-                deaths[index] += 1
-                if deaths[index] == _LIVES:
-                    group = left.pop(index)
-                    yield group, [cell.failed(error) for cell in group]
+            for job, deaths in running.values():
+                if deaths + 1 < _LIVES:
+                    interrupted.append((job, deaths + 1))
+                else:
+                    yield from job.failed(error)
+
+
+def _drain(
+    pool: ProcessPoolExecutor,
+    processes: int,
+    backlog: Backlog,
+    waiting: list[tuple[Job, int]],
+    running: dict[Future[list[Draft]], tuple[Job, int]],
+) -> Drafts:
+    """If the pool breaks, each unfinished job is in `waiting` or `running`."""
+    while True:
+        while len(running) < processes:
+            if not waiting and (job := backlog.take()):
+                waiting.append((job, 0))
+            if not waiting:
+                break
+            # A death breaks the whole pool, so a job on its last life runs alone.
+            if running and max(n for _, n in (waiting[0], *running.values())) == _LIVES - 1:
+                break
+            future = pool.submit(work, waiting[0][0])
+            running[future] = waiting.pop(0)
+        if not running:
+            return
+        done = wait(running, return_when=FIRST_COMPLETED).done
+        for future in sorted(done, key=lambda each: each.exception() is not None):
+            drafts = future.result()
+            del running[future]
+            yield from drafts
 
 
 @contextmanager
@@ -59,12 +103,13 @@ def _pool(processes: int) -> Iterator[ProcessPoolExecutor]:
 def _follow_client(line: Any) -> None:
     """End this worker when the client hangs up, or is killed."""
 
-    def wait() -> None:
+    def watch() -> None:
         line.poll(None)
         os._exit(1)
 
+    sys.stdout = sys.stderr  # A user's task may print, and stdout is for the result.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=wait, daemon=True).start()
+    threading.Thread(target=watch, daemon=True).start()
 
 
 @contextmanager
@@ -85,24 +130,57 @@ def connect(scheduler: str | None) -> Iterator[Any]:
         yield client
 
 
-def on_dask(client: Any, groups: Sequence[Sequence[Cell]]) -> Results:
-    """Dask reruns the work of a worker that dies, and gives up on a group that kills several."""
+def run_on_dask(client: Any, backlog: Backlog) -> Drafts:
+    """Dask reruns the work of a worker that dies, and gives up on a job that kills several."""
     import distributed
 
-    futures = {client.submit(work, group, pure=False): group for group in groups}
+    running: dict[Any, Job] = {}
+    finishing = distributed.as_completed(loop=client.loop)
     # `work` reports a cell's own errors, so whatever is raised here is the cluster's.
-    errors = []
-    for future in distributed.as_completed(list(futures), loop=client.loop):
-        group = futures.pop(future)
+    errors, any_ran = [], False
+    while True:
+        while len(running) < _MOST_SUBMITTED and (job := backlog.take()):
+            # Analyses go first, so that the table fills while other cells still wait.
+            future = client.submit(work, job, pure=False, priority=int(isinstance(job, Measuring)))
+            running[future] = job
+            finishing.add(future)
+        if not running:
+            break
+        future = next(finishing)
+        job = running.pop(future)
         try:
-            contents = future.result()
+            drafts, any_ran = future.result(), True
         except Exception as error:
             errors.append(error)
-            contents = [cell.failed(error) for cell in group]
-        yield group, contents
-    if errors and len(errors) == len(groups):
+            drafts = job.failed(error)
+        yield from drafts
+    if errors and not any_ran:
         cause = errors[0].__cause__ or errors[0]
         raise CircuitsError(
             f"The cluster ran no cell ({type(cause).__name__}: {' '.join(str(cause).split())}). "
             "The scheduler and every worker need this version of interp-circuits."
         )
+
+
+def locally(groups: Sequence[Sequence[Cell]], processes: int) -> Results:
+    """Each group with its files, once it is trained and analysed. Nothing is stored."""
+    return _whole(groups, lambda backlog: run_locally(backlog, min(processes, len(groups))))
+
+
+def on_dask(client: Any, groups: Sequence[Sequence[Cell]]) -> Results:
+    """Like `locally`, on a cluster."""
+    return _whole(groups, lambda backlog: run_on_dask(client, backlog))
+
+
+def _whole(groups: Sequence[Sequence[Cell]], run: Callable[[Backlog], Drafts]) -> Results:
+    backlog = Backlog(Training(group, frozenset(cell.key for cell in group)) for group in groups)
+    group_of = {cell.key: group for group in groups for cell in group}
+    finished: dict[str, Files] = {}
+    with closing(run(backlog)) as drafts:
+        for draft in drafts:
+            if draft.pending:
+                backlog.add(Measuring(draft))
+                continue
+            finished[draft.cell.key], group = draft.files(), group_of[draft.cell.key]
+            if all(cell.key in finished for cell in group):
+                yield group, [finished.pop(cell.key) for cell in group]

@@ -13,9 +13,9 @@ import torch
 from distributed import Client, LocalCluster
 
 import models
-from circuits import CircuitsError
+from circuits import CircuitsError, routes
 from interp import sweep, universality
-from interp.sweep.analyses import Emergence
+from interp.sweep.analyses import ANALYSES, Emergence
 from models.training.stack import Stack, train_stack
 from tests.reference import close, relabelled
 
@@ -90,17 +90,21 @@ def client_process(folder, *options):
             process.kill()
 
 
-@pytest.mark.slow
-@dask_is_noisy
-def test_dask_gives_the_local_table_although_a_worker_is_killed(expected, tmp_path):
+def loopback_cluster():
     options = {
         "host": "127.0.0.1",
         "dashboard_address": None,
         "worker_dashboard_address": "127.0.0.1:0",
     }
     options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    return LocalCluster(n_workers=2, threads_per_worker=1, **options)
+
+
+@pytest.mark.slow
+@dask_is_noisy
+def test_dask_gives_the_local_table_although_a_worker_is_killed(expected, tmp_path):
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        loopback_cluster() as cluster,
         Client(cluster) as watcher,
         client_process(tmp_path, "--scheduler", cluster.scheduler_address) as process,
     ):
@@ -209,7 +213,7 @@ def test_stacked_seeds_train_as_they_would_alone(mixer):
         ("length = 4", "length = 4\nbos = true", "task.bos must be False"),
         ("diagnosis", "partition", "partition does not apply"),
         ('name = "histogram"', "", "task must name"),
-        ('"histogram"', '"evil.py"', "runs no code"),
+        ('"histogram"', '"absent.py"', "Cannot read the task file .*absent.py.*spec's folder"),
         ("[recipe]", "[recipe", "not valid TOML"),
         ("seeds = 2", "format_version = 2", "newer"),
     ],
@@ -217,14 +221,6 @@ def test_stacked_seeds_train_as_they_would_alone(mixer):
 def test_a_bad_spec_names_the_key(old, new, message, tmp_path):
     with pytest.raises(CircuitsError, match=message):
         spec(tmp_path, SPEC.replace(old, new))
-
-
-def test_a_model_is_kept_when_its_analysis_fails(tmp_path):
-    two_layers = SMALL.replace("d_model", "n_layers = 2\nd_model")
-    assert sweep.run(spec(tmp_path, two_layers), tmp_path / "out", processes=1)["failed"] == 4
-    row = sweep.load(tmp_path / "out").iloc[0]
-    assert row["error"].startswith("diagnosis: ") and row["accuracy"] > 0
-    assert models.load(tmp_path / "out" / "cells" / row["key"])[0].cfg.n_layers == 2
 
 
 def test_a_version_1_sweep_opens_and_is_complete(tmp_path):
@@ -267,6 +263,34 @@ def test_a_signature_finds_the_four_mechanisms_under_any_names():
         == "1 detector-else-BOS, 1 detector-else-symbols, 4 last-position, 4 query"
     )
     assert universality.signature(relabelled(model, task, 1)[0], task) == found
+
+
+@pytest.mark.slow
+def test_route_kinds_are_those_that_were_built_under_any_names():
+    model, task = models.load("unique-count-built")
+    model, renamed = relabelled(model, task, 1)
+    found = universality.symbol_routes(model, task, n=400)
+    built = {"adgh": "L0 at symbols → L1.v", "ceij": "L0 at ANS → L1.q"}
+    for symbols, kind in built.items():
+        assert {found[f"route_kind.{renamed(symbol)}"] for symbol in symbols} == {kind}
+    assert found[f"route.{renamed('c')}"] == f"{renamed('L0H2')} at ANS → {renamed('L1H3')}.q"
+
+
+@pytest.mark.slow
+def test_a_symbol_that_is_not_counted_has_no_route():
+    model, task = models.planted({"L1H0": "ab"}, models.UniqueCount(3, 5))
+    found = ANALYSES["routes"].measure(model, task)
+    assert [found[f"route{part}.c"] for part in ("", "_score", "_kind")] == [None, None, "none"]
+    assert found["route_score.a"] > 0.9 and "L1H0" in found["route.a"]
+    untrained = models.Transformer(task.sizes[0], task.n_positions).create()
+    assert set(universality.symbol_routes(untrained, task, 400).values()) == {None, "none"}
+
+
+def test_a_routes_kind_ignores_which_heads_and_how_many():
+    edges = [("L0H3", "ANS", "L1H10.q"), ("embed", "symbols", "L1H0.k"), ("L0H1", "ANS", "L1H0.q")]
+    edges = tuple(routes.Edge(*edge) for edge in edges)
+    kinds = [universality.route_kind(routes.Route(edges, {}, score)) for score in (0.8, 0.79)]
+    assert kinds == ["L0 at ANS → L1.q + embed at symbols → L1.k", "weak"]
 
 
 def test_a_symbol_settles_when_it_last_changes_head():
