@@ -11,6 +11,9 @@ from circuits.simplex import Probe
 from circuits.table import Table
 
 _HEIGHT = 3**0.5 / 2
+_DOT = {"color": "white", "size": 4, "line": {"color": "black", "width": 0.5}}
+# The white edge keeps a cross visible on every band.
+_CROSS = {"symbol": "x", "color": "#E8000B", "size": 10, "line": {"color": "white", "width": 1}}
 
 
 def simplex(
@@ -21,8 +24,9 @@ def simplex(
 ) -> Figure:
     """Probes side by side on one ordered colour scale, with the α of real inputs as dots.
 
-    A table among them, such as a mixing matrix, is drawn as a heat map. `ternary` gives the
-    three corners equal standing; `margin` shows the answer's lead instead of the answer.
+    Real inputs that are answered wrongly get a red cross. A table among the probes, such as a
+    mixing matrix, is drawn as a heat map. `ternary` gives the three corners equal standing;
+    `margin` shows the answer's lead instead of the answer.
 
     >>> model, task = models.load("histogram-dot-sftm")
     >>> panel = circuits.simplex.probe(model, task, "BCD", query="B", resolution=20)
@@ -61,7 +65,12 @@ def simplex(
         colours |= _bands([probes[0].outputs[int(i)] for i in shown], bar)
     tables = [panel for panel in panels if isinstance(panel, Table)]
     weights = colour_axis(tables) if tables else None
-    return finish(figure, title, 360, coloraxis=colours, coloraxis2=weights, showlegend=False)
+    figure.update_traces(showlegend=False)
+    for name in ("real input", "answered wrongly"):  # One entry each, for all the panels.
+        for each in list(figure.select_traces({"name": name}))[:1]:
+            each.showlegend = True
+    legend = {"orientation": "h", "x": 1, "xanchor": "right", "y": -0.2, "yanchor": "top"}
+    return finish(figure, title, 360, coloraxis=colours, coloraxis2=weights, legend=legend)
 
 
 def _draw(figure: Figure, probe: Probe, grid: Any, ternary: bool, place: dict[str, int]) -> None:
@@ -83,15 +92,20 @@ def _draw(figure: Figure, probe: Probe, grid: Any, ternary: bool, place: dict[st
         hoverinfo="skip" if ternary else "x+y",
         **place,
     )
-    if probe.observed is not None:
-        a, b, _ = probe.observed.frame.values.T
+    marks = (probe.observed, "real input", _DOT), (probe.wrong, "answered wrongly", _CROSS)
+    for points, name, marker in marks:
+        if points is None or points.frame.empty:
+            continue
+        a, b, _ = points.frame.values.T
         figure.add_scatter(
             x=a + b / 2 * ternary,
             y=b * (_HEIGHT if ternary else 1),
-            text=texts(probe.observed.frame.index),
+            text=texts(points.frame.index),
+            name=name,
+            legendgroup=name,
             mode="markers",
-            marker={"color": "white", "size": 4, "line": {"color": "black", "width": 0.5}},
-            hovertemplate="a real input; true answer %{text}<extra></extra>",
+            marker=marker,
+            hovertemplate=name + "; true answer %{text}<extra></extra>",
             cliponaxis=False,
             **place,
         )

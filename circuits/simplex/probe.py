@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from jaxtyping import Bool
+from torch import Tensor
 
 from circuits import attention, targets
 from circuits.data import Data, Task
@@ -23,7 +25,8 @@ class Probe:
     """`answer` holds indices into `outputs`, and `margin` the lead over the second logit.
 
     Their columns are the first corner's α and their rows the second's; the third has the rest,
-    and cells where that is negative are NaN. `observed` holds the α of real queries.
+    and cells where that is negative are NaN. `observed` holds the α of real queries, and
+    `wrong` those of them where the model's own answer is wrong.
     """
 
     corners: tuple[str, ...]
@@ -31,6 +34,7 @@ class Probe:
     answer: Table
     margin: Table
     observed: Table | None
+    wrong: Table | None = None
 
     @property
     def method(self) -> Mapping[str, Any]:
@@ -41,11 +45,16 @@ class Probe:
         areas = ", ".join(
             f"{self.outputs[int(i)]} {percent(share, 0)}" for i, share in shares.items()
         )
-        return f"Simplex of {', '.join(self.corners)}: {areas}\n({describe_method(self.method)})"
+        lines = [f"Simplex of {', '.join(self.corners)}: {areas}"]
+        if self.observed is not None and self.wrong is not None:
+            wrong, points = len(self.wrong.frame), len(self.observed.frame)
+            lines.append(f"Real inputs fall on {points:,} points; {wrong:,} are answered wrongly.")
+        return "\n".join([*lines, f"({describe_method(self.method)})"])
 
     def to_json(self) -> dict[str, Any]:
         margin = Table(self.margin.title, self.margin.frame.round(3), self.method)
-        tables = [table and table.to_json() for table in (self.answer, margin, self.observed)]
+        parts = self.answer, margin, self.observed, self.wrong
+        tables = [table and table.to_json() for table in parts]
         return {"corners": self.corners, "outputs": self.outputs, "tables": tables}
 
     @classmethod
@@ -89,17 +98,20 @@ def probe(
 
     labels = [f"{step / (resolution - 1):.5g}" for step in range(resolution)]
     axes = (f"α({mix.corners[1]})", labels), (f"α({mix.corners[0]})", labels)
+    observed, wrong = (None, None) if observe is None else _observed(model, mix, observe)
     method = mix.method | {"grid": f"{resolution} × {resolution}"}
     return Probe(
         mix.corners,
         mix.example.require_vocab().outputs,
         Table.of(f"query {mix.query}", grids[0], *axes, method),
         Table.of(f"Margin, query {mix.query}", grids[1], *axes, method),
-        None if observe is None else _observed(model, mix, observe),
+        observed,
+        wrong,
     )
 
 
-def _observed(model: Model, mix: Mixture, data: Data) -> Table:
+def _observed(model: Model, mix: Mixture, data: Data) -> tuple[Table, Table]:
+    """The distinct points of all real queries, and of those answered wrongly."""
     out = attention.record(model, data, of=mix.head)
     data, (pattern,) = out.data, out.activations.values()
     alpha = pattern @ torch.stack([key.mask(data) for key in mix.keys], -1).to(pattern)
@@ -115,6 +127,12 @@ def _observed(model: Model, mix: Mixture, data: Data) -> Table:
         )
     truth = data.truth if data.per_position else data.truth[:, None].expand_as(kept)
     kept &= truth != targets.NO_ANSWER
-    points = torch.cat([alpha, truth[..., None]], -1)[kept].round(decimals=4).unique(dim=0)
-    rows = ("true answer", [data.require_vocab().outputs[int(i)] for i in points[:, -1]])
-    return Table.of("α of real inputs", points[:, :3], rows, ("", mix.corners), data.method)
+    wrong = out.logits.argmax(-1).reshape(len(data), -1) != truth
+    places = torch.cat([alpha, truth[..., None]], -1).round(decimals=4)
+
+    def table(title: str, chosen: Bool[Tensor, "n pos"]) -> Table:
+        points = places[chosen].unique(dim=0)
+        rows = ("true answer", [data.require_vocab().outputs[int(i)] for i in points[:, -1]])
+        return Table.of(title, points[:, :3], rows, ("", mix.corners), data.method)
+
+    return table("α of real inputs", kept), table("α of those answered wrongly", kept & wrong)

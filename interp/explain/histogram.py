@@ -7,21 +7,23 @@ from circuits import Table, attention, simplex
 from circuits.model import Model
 from interp.explain.stage import Evidence, Experiment, Stage, on_mixer
 from interp.histogram import diagnose
+from interp.histogram.words import figure_letters, figure_words
 from interp.report import figure, section, table
 from models import Histogram
 
 _SIMPLEX = (
     "The mixer is bypassed: the readout gets the query's embedding plus a mixture α of three "
-    "embeddings. Dots are the α that real words of these letters produce. Bands that depend on "
-    "the query letter's α alone mean that the readout looks up that letter."
+    "embeddings. Dots are the α that real words of these letters produce, and a red cross "
+    "marks one that is answered wrongly. Bands that depend on the query letter's α alone mean "
+    "that the readout looks up that letter."
 )
 _PAPER_WORD = (0, 0, 1, 0, 0, 0, 2, 3, 3, 3)  # BBCBBBDEEE
 
 
 def counting(case: Experiment) -> Evidence:
     model, task = case.model, case.task
-    if model.cfg.n_layers > 1 or not isinstance(task, Histogram):
-        return Evidence({"diagnosis": None}, ["The counting diagnosis applies to one layer only."])
+    if not isinstance(task, Histogram):
+        return Evidence({"diagnosis": None}, ["The counting diagnosis needs the histogram task."])
     found = diagnose(model, task, min(case.n, 2000), case.seed)
     chart = figure("lines", found.spectrum, y_title="singular value")
     return Evidence(
@@ -55,9 +57,7 @@ def mixtures(case: Experiment) -> Evidence:
 
 def figure_four(model: Model, task: Histogram, seed: int, **options: Any) -> dict[str, Any]:
     """A panel for each query letter, beside the mixing matrix. BOS, if any, is the third corner."""
-    symbols = task.vocab.symbols
-    letters = (symbols[1:] + symbols[:1])[: 2 if task.bos else 3]
-    words = task.sample(300, seed, "uniform-label", symbols=letters)
+    symbols, letters, words = task.vocab.symbols, figure_letters(task), figure_words(task, seed)
     probes = [
         simplex.probe(model, task, [*letters, *task.prefix], query, None, 120, words)
         for query in letters

@@ -1,3 +1,4 @@
+import copy
 import math
 
 import numpy as np
@@ -73,6 +74,36 @@ def test_real_inputs_land_where_their_counts_put_them(dot):
     ).observed
     assert list(seen.frame.index) == ["#3"]
     close(seen.frame.values[0], np.array([3 * math.e, 5, 2]) / (3 * math.e + 7))
+
+
+def test_real_inputs_that_are_answered_wrongly_are_marked(dot):
+    model, task = copy.deepcopy(dot[0]), dot[1]
+    words = task.label(torch.cat([task.parse(w).tokens for w in ("BBCCCCCDDD", "BBBCCCCCDD")]))
+
+    def drawn():
+        found = simplex.probe(model, task, "BCD", "B", resolution=3, observe=words)
+        found = simplex.Probe.from_json(found.to_json())
+        return found, {t.name: t for t in plot.simplex(found).data if t.showlegend}
+
+    found, marks = drawn()
+    assert found.wrong.frame.empty
+    assert list(marks) == ["real input"]
+    model.blocks[0].mlp.b_out.data[2] = -1e4  # It can no longer answer 2.
+    found, marks = drawn()
+    assert "2 points; 1 are answered wrongly" in repr(found)
+    assert marks["answered wrongly"].text == ("#2",)
+    close(marks["answered wrongly"].x, np.array([2 * math.e / (2 * math.e + 8)]))
+
+    earlier = found.to_json() | {"tables": found.to_json()["tables"][:3]}
+    assert simplex.Probe.from_json(earlier).wrong is None
+
+
+def test_a_wrong_answer_at_the_last_position_is_marked():
+    model, task = models.planted({"L1H0": "abc"}, UniqueCount(4, 4))  # It overlooks d.
+    for word, wrong in (("abca", []), ("abcd", ["#4"])):
+        example = task.parse(word)
+        found = simplex.probe(model, example, ["BOS", "a", "b"], None, "L1H0", 3, example)
+        assert list(found.wrong.frame.index) == wrong
 
 
 @pytest.mark.slow

@@ -1,4 +1,7 @@
+from dataclasses import replace
+
 import pytest
+import torch
 
 import models
 from interp.histogram import diagnose, entanglement, noise
@@ -15,8 +18,41 @@ def test_the_diagnosis_recovers_each_construction(name):
     assert diagnose(built.model, built.task, n=300).counting == expected
 
 
-def test_an_untrained_mixer_has_no_diagnosis():
-    assert diagnose(models.Mixer().create(), models.Histogram(), n=300).counting == "none"
+def two_layers(built, counts_in, idle_mixer_repeats=False):
+    """A lin or dot construction in one of two layers. The other passes its input through."""
+    one, d = built.model, built.model.cfg.d_model
+    model = replace(one.architecture, n_layers=2, d_mlp=d).build().requires_grad_(False)
+    counter, idle = model.blocks[counts_in], model.blocks[1 - counts_in]
+    mlp, (p, outputs) = one.blocks[0].mlp, one.blocks[0].mlp.W_out.shape
+    model.W_E.copy_(one.W_E)
+    counter.attn.load_state_dict(one.blocks[0].attn.state_dict())
+    counter.mlp.W_in[:, :p], counter.mlp.b_in[:p] = mlp.W_in, mlp.b_in
+    counter.mlp.W_out[:p, :outputs], counter.mlp.b_out[:outputs] = mlp.W_out, mlp.b_out
+    idle.mlp.W_in.copy_(torch.eye(d))
+    idle.mlp.W_out.copy_(torch.eye(*idle.mlp.W_out.shape))
+    idle.mlp.b_in.fill_(100)  # The ReLU must not cut what is negative.
+    idle.mlp.b_out.fill_(-100)
+    if idle_mixer_repeats:
+        idle.attn.A.copy_(torch.eye(built.task.length))
+        idle.mlp.W_in /= 2
+    return model
+
+
+@pytest.mark.parametrize("layer", [0, 1])
+@pytest.mark.parametrize(("mixer", "repeats"), [("dot", False), ("lin", False), ("lin", True)])
+def test_the_diagnosis_finds_a_construction_in_either_of_two_layers(mixer, repeats, layer):
+    built = constructions.orthogonal(mixer, n_symbols=8, length=4)
+    with torch.no_grad():
+        model = two_layers(built, layer, repeats)
+    found = diagnose(model, built.task, n=200)
+    assert (found.accuracy, found.counting, found.layer) == (1, built.counting, layer)
+    assert f"in layer {layer}" in repr(found)
+
+
+@pytest.mark.parametrize("n_layers", [1, 2])
+def test_an_untrained_mixer_has_no_diagnosis(n_layers):
+    model = models.Mixer(d_model=8, n_layers=n_layers).create()
+    assert diagnose(model, models.Histogram(), n=300).counting == "none"
 
 
 @pytest.mark.parametrize("damage", [entanglement, noise])
