@@ -1,10 +1,16 @@
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 import torch
 
 import models
+from circuits import run
 from interp.histogram import diagnose, entanglement, noise
+from interp.histogram.words import figure_words
+from interp.studies.histogram import boundaries, record, recorded
+from interp.studies.histogram.claims import CLAIMS
+from interp.studies.histogram.measure import TRAINED
 from models import constructions
 from tests.models.test_histogram import BUILDERS
 
@@ -86,12 +92,48 @@ def test_any_mixer_is_trained_explained_and_asked(cli, options):
     assert cli("predict", "m", "abab", "--json").json["predictions"][0]["answer"] == ["#2"] * 4
 
 
+@pytest.mark.parametrize("mixer", record.RUNS)
+def test_a_bundled_model_is_the_most_accurate_seed_and_right_on_the_figure(mixer):
+    model, task = models.load(TRAINED[mixer])
+    assert run(model, figure_words(task)).accuracy >= 0.995
+    seeds, about = recorded.read("seeds", mixer).set_index("seed"), models.about(TRAINED[mixer])
+    assert (len(seeds), about["steps"]) == record.RUNS[mixer]
+    assert about["seed"] == seeds["accuracy"].idxmax()
+
+
+@pytest.mark.parametrize(("shift", "verdict", "tally"), [(0.01, "holds", 3), (-0.03, "fails", 2)])
+def test_one_seed_that_is_off_fails_the_boundaries(shift, verdict, tally):
+    even = CLAIMS["lin-boundaries"].expect.published
+    seeds = pd.DataFrame([even] * 3, columns=boundaries.COLUMNS).assign(ratio=1.0)
+    seeds.loc[1, "boundary.2"] += shift
+    (found,) = boundaries.verdicts("lin+sftm", seeds, {})
+    assert (found.verdict, found.measured[1]) == (verdict, pytest.approx(0.25 + shift))
+    assert f"holds for {tally} of 3" in found.note
+
+
+@pytest.mark.slow
+def test_recording_writes_the_shipped_tables_and_trains_a_seed_once(monkeypatch, tmp_path):
+    monkeypatch.setattr(record, "RUNS", dict.fromkeys(["lin+sftm", "bos+sftm"], (1, 2)))
+    monkeypatch.setattr(record, "midway", lambda letters: 1.0)  # Two steps learn nothing.
+    record.record(tmp_path / "runs", tmp_path)
+    monkeypatch.setattr(record, "trace", None)
+    record.record(tmp_path / "runs", tmp_path)
+    assert list(pd.read_csv(tmp_path / "seeds.csv")) == list(recorded.read("seeds"))
+    assert list(pd.read_csv(tmp_path / "letters.csv")) == ["mixer", "letter", "1", "2"]
+
+
 @pytest.mark.slow
 def test_reproduce(cli):
     report = cli("reproduce", "histogram", "--json").json
     verdicts = {claim["id"]: claim["verdict"] for claim in report["claims"]}
-    for name in ("labels", "orthogonal", "softmax-coded", "lin-boundaries", "dot-midpoints"):
+    assert set(verdicts) == set(CLAIMS)
+    assert "not-applicable" not in verdicts.values()
+    for name in ("labels", "orthogonal", "softmax-coded"):
         assert verdicts[name] == "holds"
     assert verdicts["dot-boundaries"] == "fails"  # its ratio is not the paper's 3
     assert {m: len(b) for m, b in report["boundaries"].items()} == {"lin+sftm": 8, "dot+sftm": 8}
+    for mixer, shown in report["boundaries"].items():  # The bundled model is a recorded seed.
+        seeds = report["boundaries_by_seed"][mixer]
+        assert len(seeds) == 5
+        assert shown == pytest.approx(seeds[models.about(TRAINED[mixer])["seed"]], abs=1e-4)
     assert "+sftm mixer" in cli("reproduce", "histogram", "--model", "unique-count").err

@@ -235,6 +235,7 @@ def test_the_shipped_specs():
     assert sizes == {
         "universality": 24,
         "phase-rows": 60,
+        "phase-variants": 108,
         "phase-full": 5880,
         "phase-two-layers": 5880,
     }

@@ -10,7 +10,7 @@ from interp.studies.study import Request, Study
 def prepare(request: Request) -> Study:
     """A model given by the user stands in for the bundled one with the same mixer."""
     loaded = {role: models.load(f"bundled:{b}", request.device) for role, b in TRAINED.items()}
-    notices = []
+    notices, given = [], []
     if request.model:
         model, task = models.load(request.model, request.device)
         spec = getattr(model, "architecture", None)
@@ -25,11 +25,12 @@ def prepare(request: Request) -> Study:
                 f"length 10, which {request.model} is not."
             )
         loaded[role] = model, task
+        given.append(role)
         notices.append(f"{request.model} stands in for the bundled {role} model.")
     weights = [fingerprint(model) for model, _ in loaded.values()]
     return Study(
         "Counting in small transformers: the paper's claims",
         {"command": "reproduce", "study": "histogram", "weights": weights, "seed": request.seed},
         notices,
-        lambda: measure(loaded, request.seed),
+        lambda: measure(loaded, request.seed, given),
     )

@@ -1,12 +1,19 @@
-"""The histogram paper's claims that need no sweep.
+"""The histogram paper's claims, and what its authors conjectured.
 
 A construction must be exact. Probabilities, α and the accuracy of a fixed model may differ by
-0.02. The accuracy of one training run may differ by 0.05 from the paper's mean of five.
+0.02. The accuracy of one training run may differ by 0.05 from the paper's mean of five. A claim
+that is measured on several seeds must hold for each.
 """
 
-from circuits.claims import Claim, Expectation, at_most, equals, monotone, near
+from typing import Any
+
+import numpy as np
+
+from circuits.claims import Claim, Expectation, at_least, at_most, equals, monotone, near
+from interp.histogram.learning import ABRUPT, STAIRCASE
 
 SOURCE = "arXiv 2407.11542, with the authors' code and figures"
+REPLIES = "the authors' replies to reviewers, with measures and thresholds of ours"
 
 _EVEN = [round((k + 0.5) / 10, 2) for k in range(1, 9)]
 _CROWDED = [0.339, 0.496, 0.615, 0.708, 0.784, 0.847, 0.899, 0.944]
@@ -39,4 +46,30 @@ _CLAIMS = [
     ("bos-rises", "learned attention to BOS rises with the count", monotone("increasing")),
     ("spectrum", "lin+sftm's 32nd and 33rd singular values of W₁", _CLIFF),
 ]
-CLAIMS = {name: Claim(name, statement, expect, SOURCE) for name, statement, expect in _CLAIMS}
+_CONJECTURES = [
+    (
+        "lin-staircase",
+        "lin+sftm learns one letter at a time (share of letters midway)",
+        at_most(STAIRCASE, "a staircase"),
+    ),
+    (
+        "dot-no-staircase",
+        "dot+sftm learns its letters together (share of letters midway)",
+        Expectation("no staircase", f"> {STAIRCASE}", lambda shares: np.min(shares) > STAIRCASE),
+    ),
+    (
+        "bos-abrupt",
+        "bos+sftm's counting direction appears abruptly (time to 10% of its rise, over 90%)",
+        at_least(ABRUPT, "abrupt"),
+    ),
+]
+CLAIMS = {
+    name: Claim(name, statement, expect, source)
+    for source, claims in ((SOURCE, _CLAIMS), (REPLIES, _CONJECTURES))
+    for name, statement, expect in claims
+}
+
+
+def tally(claim: Claim, measured: Any) -> str:
+    """For how many of the models, each with its own measurement, the claim holds."""
+    return f"it holds for {sum(bool(claim.check(each)) for each in measured)} of {len(measured)}"

@@ -1,19 +1,23 @@
 """The experiments behind the histogram paper's claims."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from itertools import permutations
 from typing import Any
 
+import pandas as pd
 import torch
 
 import models
 from circuits import Data, attention, run, simplex, where
 from circuits.claims import Verdict
+from circuits.table import percent
 from interp.explain.histogram import figure_four
 from interp.histogram import diagnose, entanglement, noise
+from interp.histogram.words import figure_words
 from interp.report import figure, section, table
+from interp.studies.histogram import boundaries, conjectures, recorded
 from interp.studies.histogram.claims import CLAIMS
 from interp.studies.study import Outcome
 from models import Histogram, constructions
@@ -35,42 +39,53 @@ _CHECKED = "9,920 two-letter compositions and 3,000 sampled words"
 _ONE_RUN = "one short training run, where the paper has five long ones"
 
 
-def measure(trained: Mapping[str, tuple[Any, Any]], seed: int) -> Outcome:
+def measure(
+    trained: Mapping[str, tuple[Any, Any]], seed: int, given: Collection[str] = ()
+) -> Outcome:
+    """The boundaries of the `given` mixers are judged on `trained`, not on the recorded seeds."""
     built = {mixer: constructions.orthogonal(mixer) for mixer in models.MIXERS}
     spacings = {m: simplex.spacing(*trained[m], seed=seed) for m in ("lin+sftm", "dot+sftm")}
-    boundaries = {
-        m: found.table.frame.loc["boundary"].tolist()[:8] for m, found in spacings.items()
-    }
-    dot = spacings["dot+sftm"].table
-    distance = (dot.frame.loc["boundary"] - dot.frame.loc["midpoint"])[:8].abs().max(skipna=False)
-    fitted = f"fitted r = {spacings['dot+sftm'].ratio:.2f}"
-    verdicts = [
-        *_constructions(built, seed),
-        *_accuracies(trained, seed),
-        CLAIMS["lin-boundaries"].check(boundaries["lin+sftm"], dot.method),
-        CLAIMS["dot-boundaries"].check(boundaries["dot+sftm"], dot.method, fitted),
-        CLAIMS["dot-midpoints"].check(distance, dot.method),
-        *_introspection(trained, seed),
-    ]
-    sections = [
-        section(
-            f"Figure 4: {mixer}",
-            figure_four(*trained[mixer], seed),
-            figure("lines", found.table, y_title="α"),
-        )
-        for mixer, found in spacings.items()
-    ]
+    verdicts, sections = [*_constructions(built, seed), *_accuracies(trained, seed)], []
+    shown, by_seed = {}, {}
+    for mixer, found in spacings.items():
+        row = boundaries.boundaries(found)
+        shown[mixer] = [None if math.isnan(row[k]) else row[k] for k in boundaries.COLUMNS]
+        sections.append(_figure_four(mixer, *trained[mixer], found, seed))
+        if mixer in given:
+            verdicts += boundaries.verdicts(mixer, pd.DataFrame([row]), found.table.method)
+        else:
+            seeds = recorded.read("seeds", mixer)
+            method = {"boundaries": found.table.method["boundaries"], **recorded.method(len(seeds))}
+            verdicts += boundaries.verdicts(mixer, seeds, method)
+            sections.append(boundaries.across_seeds(mixer, seeds, method))
+            by_seed[mixer] = seeds[boundaries.COLUMNS].to_numpy().tolist()
+    verdicts += [*_introspection(trained, seed), *conjectures.verdicts()]
     counters = {mixer: (each.model, each.task) for mixer, each in built.items()}
     sections += [
         section(
-            "Relation or inventory",
+            "Relation or inventory, one seed each",
             table([{"model": k, "finding": repr(diagnose(*m))} for k, m in trained.items()]),
         ),
         *_robustness("the constructions", counters, seed),
-        *_robustness("the trained models", {m: trained[m] for m in list(TRAINED)[:3]}, seed),
+        *_robustness(
+            "the trained models, one seed each", {m: trained[m] for m in list(TRAINED)[:3]}, seed
+        ),
+        *conjectures.sections(),
     ]
-    known = {m: [None if math.isnan(b) else b for b in its] for m, its in boundaries.items()}
-    return Outcome(verdicts, sections, {"boundaries": known})
+    return Outcome(verdicts, sections, {"boundaries": shown, "boundaries_by_seed": by_seed})
+
+
+def _figure_four(
+    mixer: str, model: Any, task: Histogram, found: simplex.Spacing, seed: int
+) -> dict[str, Any]:
+    accuracy = run(model, figure_words(task, seed)).accuracy
+    return section(
+        f"Figure 4: {mixer}",
+        f"This is one seed. Its accuracy on the figure's words is {percent(accuracy)}. Dots are "
+        "real inputs, and a red cross marks any that is answered wrongly.",
+        figure_four(model, task, seed),
+        figure("lines", found.table, y_title="α"),
+    )
 
 
 def _constructions(built: Mapping[str, Any], seed: int) -> Iterator[Verdict]:
@@ -113,12 +128,12 @@ def _accuracies(trained: Mapping[str, Any], seed: int) -> Iterator[Verdict]:
 
 def _introspection(trained: Mapping[str, Any], seed: int) -> Iterator[Verdict]:
     model, task = trained["bos+sftm"]
-    recorded = attention.record(model, task.sample(N, seed))
+    out = attention.record(model, task.sample(N, seed))
     counts = [where.Where(f"count {k}", lambda d, k=k: d.truth == k) for k in (1, 3, 5)]  # type: ignore[misc]
-    to_bos = [attention.mass(recorded, "L0H0", "BOS", at) for at in counts]
-    note = f"the paper's model has p = 2, and this one p = {model.architecture.d_mlp}"
+    to_bos = [attention.mass(out, "L0H0", "BOS", at) for at in counts]
+    note = f"one seed; the paper's model has p = 2, and this one p = {model.architecture.d_mlp}"
     for name in ("bos-attention", "bos-rises"):
-        yield CLAIMS[name].check(to_bos, recorded.method, note)
+        yield CLAIMS[name].check(to_bos, out.method, note)
     values = torch.linalg.svdvals(trained["lin+sftm"][0].blocks[0].mlp.W_in.detach())
     if len(values) <= 32:
         yield CLAIMS["spectrum"].not_applicable("W₁ has no 33rd singular value.")
