@@ -52,7 +52,7 @@ def trace(architecture: Mixer, recipe: Recipe, seed: int = 0, n: int = 4000) -> 
         raise CircuitsError(f"None of the {n:,} words holds {missing[0]}. Raise n.")
     powers = _SPACING ** np.arange(np.log(recipe.steps) / np.log(_SPACING))
     steps = sorted({*powers.round().astype(int).tolist(), recipe.steps})
-    letters, fits = [], []
+    letters, fits = list[Tensor](), list[float]()
 
     def measure(step: int, model: Model) -> None:
         if step == steps[len(fits)]:

@@ -25,7 +25,7 @@ _TRACE = "trace.json"
 
 def record(runs: Path, out: Path = recorded.FOLDER) -> None:
     """Train what the folder RUNS lacks, and measure all its models."""
-    rows, letters, directions = [], {}, {}
+    rows, letters, directions = [], dict[str, pd.DataFrame](), {}
     for mixer, (seeds, steps) in RUNS.items():
         for seed in range(seeds):
             folder = runs / f"{mixer}-{seed}"
@@ -50,6 +50,7 @@ def record(runs: Path, out: Path = recorded.FOLDER) -> None:
 
 def _train(folder: Path, mixer: str, seed: int, steps: int) -> None:
     task, architecture, recipe = setup(models.Histogram(), {}, {"mixer": mixer}, {"steps": steps})
+    assert isinstance(architecture, models.Mixer)
     done = trace(architecture, recipe, seed)
     about = {"accuracy": done.trained.accuracy}
     models.save(done.trained.model, task, folder, about, overwrite=True)
