@@ -1,16 +1,21 @@
-"""How a model of real numbers fares as its inputs grow, and whether its attention is the cause."""
+"""How a model of real numbers fares as its inputs grow, and which of its parts is the cause."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
+from jaxtyping import Bool
+from torch import Tensor
 
-from circuits import CircuitsError, Table, attention, force, heads, metrics, run
+from circuits import CircuitsError, Data, Table, attention, force, heads, metrics, run, where
+from circuits.intervention import Context, Intervention, Plan, Reader
 from circuits.model import Model
-from models import Lists
+from circuits.sites import Site
+from models import Lists, Positional
 from models.tasks.numeric import NumericTask
 
-__all__ = ["Cause", "cause", "errors"]
+__all__ = ["Cause", "cause", "errors", "held"]
 
 SCALES = tuple(range(1, 11))
 
@@ -67,8 +72,7 @@ def cause(
     >>> float(cause(model, task, scales=(1, 3), n=100).drift.frame.values.max())
     0.0
     """
-    if not isinstance(task, Lists):
-        raise CircuitsError("Only a list task's inputs can be scaled back into the training range.")
+    _require_lists(task)
     names, drifts, mses = heads(model), [], []
     for scale in scales:
         data = task.sample(n, seed, scale=scale)
@@ -86,3 +90,62 @@ def cause(
         drift=Table.of(titles[0], np.transpose(drifts), by_head, by_scale, method),
         mse=Table.of(titles[1], np.transpose(mses), by_attention, by_scale, method),
     )
+
+
+def held(
+    model: Model, task: Lists, scales: Sequence[int] = SCALES, n: int = 2000, seed: int = 0
+) -> Table:
+    """The MSE with one part after another held as it is on the same list divided by the scale.
+
+    The parts are all that is not linear: the `attention` patterns, and each layer's *gates*, which
+    say whether a ReLU neuron is on. A neuron that is held on passes its input, even a negative one.
+
+    >>> mse = held(*models.load("sum-standard"), scales=(3,), n=100)
+    >>> mse["L0 gates", "3"] < mse["nothing", "3"] / 10
+    True
+    """
+    _require_lists(task)
+    if not isinstance(getattr(model, "architecture", None), Positional):
+        raise CircuitsError("Gates can be held only in a model of the Positional architecture.")
+    names, layers, columns = heads(model), range(model.cfg.n_layers), []
+    read = [*(f"{head}.pattern" for head in names), *(f"L{layer}.neurons" for layer in layers)]
+    for scale in scales:
+        data = task.sample(n, seed, scale=scale)
+        seen = run(model, data.tokens / scale, read=read).activations
+        forced = [force.attention(head, force.given(seen[f"{head}.pattern"])) for head in names]
+        gates = [
+            _Gates((Site.parse(site),), where.ANYWHERE, seen[site] > 0)
+            for site in read[len(names) :]
+        ]
+        parts: dict[str, Sequence[Intervention]] = {"nothing": [], "attention": forced}
+        parts |= {f"L{layer} gates": [gates[layer]] for layer in layers}
+        parts["everything"] = [*forced, *gates]
+        columns.append({name: metrics.mse(run(model, data, its)) for name, its in parts.items()})
+    values = [[column[name] for column in columns] for name in columns[0]]
+    axes = ("held", list(columns[0])), ("scale", [str(scale) for scale in scales])
+    title = "MSE with parts held as on the unscaled list"
+    return Table.of(title, values, *axes, {"kind": "sampled", "n": n, "seed": seed})
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Gates(Intervention):
+    on: Bool[Tensor, "n pos neuron"]
+
+    def plans(self, data: Data, reader: Reader) -> list[Plan]:
+        (site,) = self.sites
+        mlp = reader.model.blocks[site.layer].mlp
+        inputs = tuple(Site.parse(f"L{site.layer}.{part}") for part in ("resid_pre", "attn"))
+
+        def replace(neurons: Tensor, context: Context) -> Tensor:
+            both = torch.cat([context.current[each] for each in inputs], -1)
+            return (both @ mlp.W_in + mlp.b_in) * self.on[context.rows].to(neurons)
+
+        return [Plan(site, replace, needs=inputs)]
+
+    def describe(self) -> str:
+        return "on or off as on the unscaled list"
+
+
+def _require_lists(task: object) -> None:
+    if not isinstance(task, Lists):
+        raise CircuitsError("Only a list task's inputs can be scaled back into the training range.")

@@ -9,7 +9,7 @@ from circuits.model import Model
 from interp import scaling, universality
 from interp.decompile import SOURCE, TREE, decompile
 from interp.histogram import diagnose
-from models import Histogram, MaxOfList, Task, UniqueCount
+from models import Histogram, Lists, MaxOfList, Task, UniqueCount
 from models.tasks import TASKS
 from models.tasks.numeric import NumericTask
 
@@ -78,9 +78,14 @@ def _verify(model: Model, task: Any) -> dict[str, Any]:
     return {"wrong": found.wrong, "min_margin": found.min_margin}
 
 
-def _scaling(model: Model, task: Any) -> dict[str, Any]:
-    found = scaling.errors({"mse": model}, task).frame.stack()
+def scaling_columns(model: Model, task: Any, seed: int = 0) -> dict[str, Any]:
+    found = scaling.errors({"mse": model}, task, seed=seed).frame.stack()
     return {f"{row}.{scale}": value for (row, scale), value in found.items()}
+
+
+def held_columns(model: Model, task: Any, seed: int = 0) -> dict[str, Any]:
+    found = scaling.held(model, task, (3, 10), seed=seed).frame.drop("nothing").stack()
+    return {f"held.{row.split()[0]}.{scale}": value for (row, scale), value in found.items()}
 
 
 def _decompile(model: Model, task: Any) -> dict[str, Any]:
@@ -111,5 +116,6 @@ ANALYSES = {
     "verify": Analysis(Task, _verify, only=_verifiable),
     "decompile": Analysis(Task, _decompile, files=(SOURCE, TREE), only=_discrete),
     "diagnosis": Analysis(Histogram, lambda model, task: diagnose(model, task).to_json()),
-    "scaling": Analysis(NumericTask, _scaling),
+    "scaling": Analysis(NumericTask, scaling_columns),
+    "held": Analysis(Lists, held_columns),
 }

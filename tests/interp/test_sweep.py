@@ -234,8 +234,12 @@ def test_the_shipped_specs():
     sizes = {path.stem: len(sweep.read(path)) for path in (ROOT / "sweeps").glob("*.toml")}
     assert sizes == {
         "universality": 24,
-        "phase-rows": 60,
-        "phase-variants": 108,
+        "phase-rows": 180,
+        "phase-variants": 36,
+        "positional-lists": 11,
+        "positional-seeds": 8,
+        "positional-prices": 6,
+        "positional-query": 1,
         "phase-full": 5880,
         "phase-two-layers": 5880,
     }
