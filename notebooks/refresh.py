@@ -1,11 +1,14 @@
 """Run the notebooks and store their outputs, with figures as small PNGs that a code host shows."""
 
+import base64
+import io
 import os
 import sys
 from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
+from PIL import Image
 
 SETUP = """
 import plotly.io
@@ -18,6 +21,13 @@ plotly.io.defaults.mathjax = False
 def is_progress(output):
     is_widget = "application/vnd.jupyter.widget-view+json" in output.get("data", {})
     return is_widget or output.get("name") == "stderr"
+
+
+def shrink(png):
+    """A palette of 256 colours takes about a quarter of the space."""
+    image, smaller = Image.open(io.BytesIO(base64.b64decode(png))), io.BytesIO()
+    image.convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(smaller, "png")
+    return base64.b64encode(smaller.getvalue()).decode()
 
 
 if __name__ == "__main__":
@@ -36,5 +46,7 @@ if __name__ == "__main__":
                 for out in cell.outputs:
                     if "execution_count" in out:
                         out.execution_count = cell.execution_count
+                    if "image/png" in out.get("data", {}):
+                        out.data["image/png"] = shrink(out.data["image/png"])
         notebook.metadata.pop("widgets", None)
         nbformat.write(notebook, path)
