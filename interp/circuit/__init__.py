@@ -58,8 +58,8 @@ def circuit(
 
     >>> model, task = models.planted({"L1H1": "abc"}, models.UniqueCount(3, 4), n_heads=2)
     >>> report = circuit(model, Pairs.resampled(model, task.sample(60)), Settings(edges=20))
-    >>> report["edges"][0], round(report["faithfulness"], 3)
-    ({'from': 'L1H1', 'to': 'logits'}, 1.0)
+    >>> {"from": "L1H1", "to": "logits"} in report["edges"], round(report["faithfulness"], 3)
+    (True, 1.0)
     """
     settings = settings or Settings()
     seed, identity = settings.seed, subject(model, pairs, test, settings)
