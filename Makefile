@@ -10,7 +10,7 @@ test: .venv/installed
 	$(BIN)/pytest -n 2 -m "not slow"
 
 test-slow: .venv/installed
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 2 -m slow --durations 10
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -70,7 +70,9 @@ def test_the_figures_are_those_of_the_test_file(cli, counter, method):
     pairs = models.read_pairs("test.csv", model, task)
     kept = run(model, pairs.clean, circuit.keep(pairs.corrupt), fast=False)
     kl = float(metrics.kl(kept, run(model, pairs.clean)).mean())
-    assert len(circuit) == 12 and done.json["kl"] == pytest.approx(kl, rel=1e-3)
+    assert done.json["kl"] == pytest.approx(kl, rel=1e-3)
+    # Exact patching gives fewer edges if more would not help.
+    assert 0 < len(circuit) <= 12 if method == "exact" else len(circuit) == 12
 
 
 @pytest.mark.slow

@@ -149,7 +149,7 @@ def test_an_untrained_gpt2_with_odd_names_gets_a_page_that_keeps_them_as_text(cl
     Path("odd/vocab.txt").write_text("\n".join(names))
     rows = [{"tokens": [names[i] for i in row]} for row in torch.randint(6, (60, 8))]
     Path("rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    done = cli("decompile", "odd", "--data", "rows.jsonl", "--out", "out", *NO_BUDGET)
+    done = cli("decompile", "odd", "--data", "rows.jsonl", "--out", "out", "--minutes", 0.5)
     assert done.code == 0, done.err
     assert set(runpy.run_path("out/program.py")["answers"](names)) <= set(names)
 
