@@ -3,6 +3,7 @@ stores weights and results there, and under 4 it checks that bridges give the sa
 """
 
 import sys
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -35,13 +36,16 @@ def experiments(model):
 
 
 def edge_experiments(model):
-    pairs, shape = Pairs.of(model, TOKENS[:2, :5], OTHER[:2, :5], 1, 2), graph.Graph.of(model)
+    # Answers that the counter tells apart, and sweeps in logits: a share of a small difference
+    # between large logits would magnify their rounding.
+    pairs, shape = Pairs.of(model, TOKENS[:2, :5], OTHER[:2, :5], 12, 21), graph.Graph.of(model)
+    sweep = partial(patch.sweep, model, pairs, relative=False)
     circuit = ~graph.Ranking.random(shape).top(20) - graph.Circuit.of(shape, ["embed -> L1H1.k"])
     ranking = graph.attribute(model, pairs, steps=1)
     small = graph.search(model, pairs, 20, method="mask", steps=2)
     sweeps = {
-        "sweep": patch.sweep(model, pairs, ["L0H1", "L1.resid_pre"], by_position=True),
-        "senders": patch.sweep(model, pairs, "senders", into="L1H1.k"),
+        "sweep": sweep(["L0H1", "L1.resid_pre"], by_position=True),
+        "senders": sweep("senders", into="L1H1.k"),
         "judgement": graph.judge(model, circuit, pairs, nodes=False).table,
         "curves": graph.curves(model, graph.Ranking.random(shape, 1), pairs).kl,
     }
