@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 import models
 from circuits.claims import Claim, equals
@@ -41,6 +42,26 @@ def test_positional_attention_has_its_gap(cli):
         assert max(positional["1"], standard["1"]) <= 3e-3
         assert standard["3"] >= 30 * positional["3"]
         assert set(report["gap_closed"][task]) == {"2", "3", "5", "10"}
+
+
+@pytest.mark.parametrize("layer", [0, 2])
+def test_held_gates_equal_a_hook_on_the_mlp(layer):
+    model, task = models.load("sum-standard")
+    found = scaling.held(model, task, (1, 4), n=50)
+    assert found.frame["1"].to_numpy() == pytest.approx(found["nothing", "1"], rel=1e-3)
+
+    data, mlp, gates = task.sample(50, scale=4), model.blocks[layer].mlp, []
+
+    def gated(module, inputs, output):
+        before = inputs[0] @ mlp.W_in + mlp.b_in
+        gates.append(before > 0)
+        return (before * gates[0]) @ mlp.W_out + mlp.b_out
+
+    with torch.no_grad(), mlp.register_forward_hook(gated):
+        model(data.tokens / 4)
+        wrong = model(data.tokens)[..., 0] - data.answers
+    expected = float(wrong.square().nanmean())
+    assert found[f"L{layer} gates", "4"] == pytest.approx(expected, rel=1e-3)
 
 
 def test_only_attention_that_sees_values_drifts():
