@@ -1,20 +1,23 @@
+from pathlib import Path
+
+import pandas as pd
 import pytest
 import torch
 
 import models
 from circuits.claims import Claim, equals
-from interp import scaling, studies
-from interp.studies.positional import training
+from interp import scaling, studies, sweep
+from interp.studies.positional import claims, runs, training
 from interp.studies.study import Outcome, Study
 
 
 @pytest.mark.slow
 def test_counting_logic(cli):
-    claims = cli("reproduce", "counting-logic", "--json").json["claims"]
-    assert "not-applicable" not in {claim["verdict"] for claim in claims}
-    ours = {claim["id"] for claim in claims if claim["reference"]}
+    found = cli("reproduce", "counting-logic", "--json").json["claims"]
+    assert "not-applicable" not in {claim["verdict"] for claim in found}
+    ours = {claim["id"] for claim in found if claim["reference"]}
     assert ours == {"bounded-2048", "bounded-64", "normalised", "default-epsilon"}
-    held = {claim["id"] for claim in claims if claim["verdict"] == "holds"}
+    held = {claim["id"] for claim in found if claim["verdict"] == "holds"}
     assert held >= {"depths", "compiles", "generation", "reverse", "bounded-2048", "normalised"}
     assert "post-norm" in held
 
@@ -42,6 +45,34 @@ def test_positional_attention_has_its_gap(cli):
         assert max(positional["1"], standard["1"]) <= 3e-3
         assert standard["3"] >= 30 * positional["3"]
         assert set(report["gap_closed"][task]) == {"2", "3", "5", "10"}
+        for variant in ("positional", "standard"):
+            its = [
+                run for run in report["runs"] if (run["task"], run["variant"]) == (task, variant)
+            ]
+            assert sorted(run["seed"] for run in its) == [0, 1, 2]
+    assert "not-applicable" not in {claim["verdict"] for claim in report["claims"]}
+    assert all("training seeds" in claim["method"] for claim in report["claims"])
+
+
+def test_a_claim_is_judged_on_the_median_seed_and_needs_both_models():
+    errors = {"positional": (1, 2, 90), "standard": (100, 700, 800)}
+    rows = pd.DataFrame(
+        {"task": "sum", "variant": variant, "seed": seed, **{f"mse.{c}": mse for c in range(1, 11)}}
+        for variant, its in errors.items()
+        for seed, mse in enumerate(its)
+    )
+    found = {verdict.claim.id: verdict for verdict in claims.verdicts(rows)}
+    assert (found["sum-gap"].measured, found["sum-gap"].verdict) == (350, "holds")
+    assert "positional 1 to 90" in found["sum-gap"].note
+    assert found["sort-gap"].verdict == found["variants"].verdict == "not-applicable"
+
+
+@pytest.mark.parametrize("name", ["lists", "prices", "seeds"])
+def test_the_recorded_tables_are_those_of_the_shipped_sweeps(name):
+    cells = sweep.read(Path(__file__).parents[2] / f"sweeps/positional-{name}.toml")
+    recorded = pd.read_csv(runs.FOLDER / f"{name}.csv", dtype={"key": str})
+    assert list(recorded["key"]) == [cell.key for cell in cells]
+    assert recorded["error"].isna().all()
 
 
 @pytest.mark.parametrize("layer", [0, 2])

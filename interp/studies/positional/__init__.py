@@ -6,13 +6,18 @@ import models
 from circuits import CircuitsError
 from interp.report import fingerprint
 from interp.studies.positional import training
-from interp.studies.positional.measure import Trained, measure
-from interp.studies.study import Request, Study
+from interp.studies.positional.measure import Seeds, Trained, measure
+from interp.studies.positional.runs import task_name
+from interp.studies.study import Outcome, Request, Study
 from models.checkpoint import CONFIG
 from models.loading import locate
 
 _BUNDLED = [f"bundled:{t}-{v}" for t in ("sum", "sort") for v in ("positional", "standard")]
 _TITLE = "Positional attention out of distribution"
+_RECORDED = (
+    "Seed 0 of the positional and standard models of sum and sort is measured now. The other "
+    "models' figures were recorded by the sweeps sweeps/positional-*.toml."
+)
 
 
 def prepare(request: Request) -> Study:
@@ -22,32 +27,36 @@ def prepare(request: Request) -> Study:
         folder = Path(request.model or f"runs/positional-{request.train}-{request.seed}")
         jobs = training.plan(request.train, request.only, folder, request.seed)
 
-        def train_and_measure() -> object:
+        def train_and_measure() -> Outcome:
             training.train(jobs, request.seed, request.device)
-            return measure(_load([job.folder for job in jobs], request.device), request.seed)
+            trained, seeds = _load([job.folder for job in jobs], request.device)
+            return measure(trained, request.seed, seeds)
 
         subject |= {"train": request.train, "models": [job.folder.name for job in jobs]}
-        return Study(_TITLE, subject, [f"The models are in {folder}."], train_and_measure)  # type: ignore[arg-type]
+        return Study(_TITLE, subject, [f"The models are in {folder}."], train_and_measure)
     sources: list[str] | list[Path] = _BUNDLED
     if request.model:
         folder = locate(request.model)
         sources = sorted(path.parent for path in folder.glob(f"*/{CONFIG}")) or [folder]
-    trained = _load(sources, request.device)
-    weights = [fingerprint(model) for _, its in trained.values() for model in its.values()]
-    return Study(_TITLE, subject | {"weights": weights}, [], lambda: measure(trained, request.seed))
+    (trained, seeds), default = _load(sources, request.device), not request.model
+    subject["weights"] = [fingerprint(m) for _, its in trained.values() for m in its.values()]
+    notices = [_RECORDED] if default else []
+    return Study(_TITLE, subject, notices, lambda: measure(trained, request.seed, seeds, default))
 
 
-def _load(sources: list[str] | list[Path], device: str) -> Trained:
+def _load(sources: list[str] | list[Path], device: str) -> tuple[Trained, Seeds]:
     trained: Trained = {}
+    seeds: Seeds = {}
     for source in sources:
-        model, task = models.load(source, device)
-        finished = "unfinished" not in models.about(source)
-        if not finished or not isinstance(task, models.Lists | models.Prices):
+        (model, task), about = models.load(source, device), models.about(source)
+        if "unfinished" in about or not isinstance(task, models.Lists | models.Prices):
             raise CircuitsError(f"{source} is not a finished model of a list or price task.")
-        name = f"price-{task.operation}" if isinstance(task, models.Prices) else task.operation
+        name, variant = task_name(task.kind, task.operation), model.architecture.variant
         known, variants = trained.setdefault(name, (task, {}))
-        if known != task or variants.setdefault(model.architecture.variant, model) is not model:
+        if known != task or variants.setdefault(variant, model) is not model:
             raise CircuitsError(
                 f"{source} clashes with another {name} model. Keep one of each kind."
             )
-    return trained
+        if isinstance(about.get("seed"), int):
+            seeds[name, variant] = about["seed"]
+    return trained, seeds

@@ -1,113 +1,120 @@
-"""The paper's claims, and the causal test that it does not have.
+"""The paper's figures, and the causal tests that it does not have."""
 
-Its errors are medians of ten runs of hours each, and vary by factors, so a measured error
-agrees if it is within a factor of three.
-"""
-
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from circuits import Table, metrics, run
-from circuits.claims import Claim, Expectation, Verdict, at_least
 from circuits.model import Model
-from circuits.table import percent
 from interp import scaling
 from interp.report import figure, section, table
+from interp.studies.positional import claims, runs
+from interp.studies.positional.runs import BOTH, SCALES
 from interp.studies.study import Outcome
-from models import VARIANTS, Lists
+from models import Lists
 
 Trained = dict[str, tuple[Any, dict[str, Any]]]
 """For each task's name: the task, and its models by variant."""
+Seeds = dict[tuple[str, str], int]
+"""By a task's name and a variant."""
 
-SOURCE = "arXiv 2410.01686, computed from the authors' result files"
-_BOTH, _SCALES = ("positional", "standard"), ("1", "2", "3", "5", "10")
-_PAPER = {
-    "sum": ((1.7e-5, 3.9e-4, 0.0016, 0.0086, 0.058), (1.1e-5, 0.24, 1.87, 11.6, 87.6)),
-    "min": ((1.3e-5, 2.2e-4, 0.0012, 0.0068, 0.043), (1.5e-6, 0.055, 0.39, 2.74, 19.7)),
-    "median": ((6.1e-5, 3.7e-4, 9.4e-4, 0.0038, 0.023), (1.0e-4, 0.039, 0.48, 3.06, 22.0)),
-    "subarray": ((1.8e-4, 0.0020, 0.0082, 0.040, 0.26), (1.2e-4, 0.36, 2.70, 24.9, 199)),
-    "sort": ((1.2e-4, 0.0013, 0.0046, 0.024, 0.15), (9.1e-4, 0.44, 2.10, 11.0, 54.5)),
-    "price-sum": ((None, None, 1.37, None, 16.6), (None, None, 9.83, None, 365)),
-    "price-min": ((None, None, 0.35, None, 2.92), (None, None, 15.0, None, 108)),
-}
-_MISSING = "these models are not bundled; --train trains them."
+SOURCE = claims.SOURCE
+_BASELINE = "mse_ignoring_query"
+_HELD = (
+    "A part is held as it is on the same list divided by the scale: the attention patterns, or a "
+    "layer's gates, which say whether each neuron is on. The gap closed is the share of the "
+    "standard model's MSE, beyond the positional one's, that this removes. Below 0, it adds error."
+)
+_IGNORING = (
+    "Ignoring the query is the best that an answer from the prices alone can do. In "
+    "price-multitask, a model beats that by reading just whether the minimum or the maximum is "
+    "asked; it uses the categories only if it also beats the baseline of price-min."
+)
+_MAPE = "MAPE divides each error by its answer, so a few answers near 0 can decide it."
 
 
-def measure(trained: Trained, seed: int) -> Outcome:
-    errors = {name: scaling.errors(its, task, seed=seed) for name, (task, its) in trained.items()}
-    verdicts = [verdict for name in _PAPER for verdict in _claims(name, errors.get(name))]
-    verdicts.append(_ablations(errors.get("sum")))
+def measure(
+    trained: Trained, seed: int, training_seeds: Seeds | None = None, with_recorded: bool = False
+) -> Outcome:
+    """`seed` draws the lists that the models are measured on."""
+    frame = pd.DataFrame(
+        {"task": name, "variant": variant, "seed": (training_seeds or {}).get((name, variant))}
+        | runs.row(model, task, seed)
+        for name, (task, named) in trained.items()
+        for variant, model in named.items()
+    )
+    mse = {name: _curves(its).to_dict("index") for name, its in frame.groupby("task", sort=False)}
+    if with_recorded:
+        frame = pd.concat([frame, runs.recorded()], ignore_index=True)
     sections, closed = [], {}
-    for name, (task, its) in trained.items():
-        paper = dict(zip((f"{v} (paper)" for v in _BOTH), _PAPER.get(name, ()), strict=False))
-        frame = pd.concat([errors[name].frame, pd.DataFrame(paper, _SCALES, dtype=float).T])
-        shown = Table(
-            f"{name}: MSE against scale",
-            frame.rename_axis(index="model", columns="scale"),
-            errors[name].method,
-        )
-        blocks: list[Any] = [figure("lines", shown, y_title="MSE", log_y=True)]
+    for name, its in frame.groupby("task", sort=False):
+        blocks = [*_errors(name, its), *_causes(name, its)]
+        task, named = trained.get(name, (None, {}))
         if isinstance(task, Lists):
-            blocks.append(table(_other_metrics(task, its, seed)))
-        else:
-            blocks.append(table(shown, brief=True))
-        if isinstance(task, Lists) and set(_BOTH) <= set(its):
-            why = scaling.cause(its["standard"], task, (1, 2, 3, 5, 10), seed=seed)
-            closed[name] = {
-                c: why.closed(int(c), errors[name]["positional", c]) for c in _SCALES[1:]
-            }
-            rows = pd.concat([why.mse.frame, errors[name].frame.loc[["positional"], list(_SCALES)]])
-            title = f"{name}: the standard model's MSE, with attention free and forced"
-            compared = Table(title, rows.rename_axis(index="attention"), why.mse.method)
-            share = percent(closed[name]["3"], 0)
-            text = f"Forcing attention closes {share} of the gap at scale 3."
-            blocks += [figure("heatmap", why.drift), text, table(compared, brief=True)]
+            blocks += [_MAPE, table(_one_seed(_other_metrics(task, named, seed)))]
+            if set(BOTH) <= set(named):
+                why = scaling.cause(named["standard"], task, (1, 2, 3, 5, 10), seed=seed)
+                reference = mse[name]["positional"]
+                closed[name] = {c: why.closed(int(c), reference[c]) for c in ("2", "3", "5", "10")}
+                blocks.append(figure("heatmap", _one_seed(why.drift, " in the standard model")))
+        elif name.startswith("price"):
+            blocks.append(_IGNORING)
         sections.append(section(name, *blocks))
-    mse = {name: found.frame.to_dict("index") for name, found in errors.items()}
-    return Outcome(verdicts, sections, {"mse": mse, "gap_closed": closed})
+    rows = [row.dropna().to_dict() for _, row in frame.iterrows()]
+    results = {"mse": mse, "gap_closed": closed, "runs": rows}
+    return Outcome([*claims.verdicts(frame)], sections, results)
 
 
-def _claims(name: str, found: Table | None) -> Iterator[Verdict]:
-    published = [row[2] for row in _PAPER[name]]
-
-    def alike(measured: list[float]) -> bool:
-        return all(1 / 3 <= m / p <= 3 for m, p in zip(measured, published, strict=True))
-
-    claims = [
-        Claim(
-            f"{name}-mse",
-            f"{name}: MSE at scale 3, positional and standard",
-            Expectation(published, "× 3", alike),
-            SOURCE,
-        ),
-        Claim(
-            f"{name}-gap", f"{name}: standard over positional MSE at scale 3", at_least(300), SOURCE
-        ),
-        Claim(
-            f"{name}-least-gap",
-            f"{name}: the least such ratio at scales 2 to 10",
-            at_least(100),
-            SOURCE,
-        ),
-    ][: 1 if name.startswith("price") else 3]
-    if found is None or not set(_BOTH) <= set(found.frame.index):
-        yield from (claim.not_applicable(_MISSING) for claim in claims)
-        return
-    ratios = found.frame.loc["standard"] / found.frame.loc["positional"]
-    values = [[found[v, "3"] for v in _BOTH], ratios["3"], ratios.iloc[1:].min()]
-    note = "; ".join(f"{row}: {found[row, '3']:.3g}" for row in found.frame.index if "mse" in row)
-    yield from (c.check(v, found.method, note) for c, v in zip(claims, values, strict=False))
+def _one_seed(found: Table, suffix: str = "") -> Table:
+    """A table of the models that are measured now, of which each variant has one."""
+    return replace(found, title=found.title + suffix, method={**found.method, "training seeds": 1})
 
 
-def _ablations(found: Table | None) -> Verdict:
-    statement = "sum: the best other variant's MSE over the positional one's, at scale 3"
-    claim = Claim("variants", statement, at_least(100), SOURCE)
-    if found is None or len(found.frame) < len(VARIANTS):
-        return claim.not_applicable(_MISSING)
-    column = found.frame["3"]
-    return claim.check(column.drop("positional").min() / column["positional"], found.method)
+def _curves(its: pd.DataFrame) -> pd.DataFrame:
+    """Each variant's MSE by scale, and the task's baseline if it has one."""
+    curves, baseline = runs.errors(its), its.filter(like=_BASELINE).dropna(axis=1)
+    if not baseline.empty:
+        curves.loc[_BASELINE] = baseline.iloc[0][[f"{_BASELINE}.{c}" for c in SCALES]].to_numpy()
+    return curves
+
+
+def _errors(name: str, its: pd.DataFrame) -> list[Any]:
+    paper = dict(zip((f"{v} (paper)" for v in BOTH), claims.PAPER.get(name, ()), strict=False))
+    curves = pd.concat([_curves(its), pd.DataFrame(paper, claims.PAPER_SCALES, dtype=float).T])
+    curves = curves.rename({_BASELINE: "ignoring the query"})
+    shown = curves.rename_axis(index="model", columns="scale")
+    chart = Table(f"{name}: MSE against scale", shown, runs.method(its))
+    each = {
+        f"{row['variant']}, seed {_seed(row)}": [row[f"mse.{c}"] for c in claims.PAPER_SCALES]
+        for _, row in its.sort_values(["variant", "seed"]).iterrows()
+    }
+    axes = ("model", [*each]), ("scale", claims.PAPER_SCALES)
+    listed = Table.of(f"{name}: each model's MSE", [*each.values()], *axes, {"n": 2000})
+    return [figure("lines", chart, y_title="MSE", log_y=True), table(listed, brief=True)]
+
+
+def _causes(name: str, its: pd.DataFrame) -> list[Any]:
+    """Each standard model, against the positional models' median."""
+    held = its[its["variant"] == "standard"].dropna(axis=1, how="all")
+    parts = [column.split(".")[1] for column in held.filter(regex=r"^held\..*\.3$")]
+    if not parts or "positional" not in set(its["variant"]):
+        return []
+    reference, shares = runs.errors(its).loc["positional"], {}
+    for c in ("3", "10"):
+        for _, row in held.iterrows():
+            free = row[f"mse.{c}"]
+            removed = [free - row[f"held.{part}.{c}"] for part in parts]
+            shares[f"scale {c}, seed {_seed(row)}"] = [x / (free - reference[c]) for x in removed]
+    names = [part if part.isalpha() else f"{part} gates" for part in parts]
+    axes = ("", [*shares]), ("held", names)
+    closed = Table.of(f"{name}: the gap closed", [*shares.values()], *axes, {"n": 2000})
+    return [_HELD, table(closed, brief=True)]
+
+
+def _seed(row: "pd.Series[Any]") -> str:
+    return "unknown" if pd.isna(row["seed"]) else f"{int(row['seed'])}"
 
 
 def _other_metrics(task: Lists, named: Mapping[str, Model], seed: int) -> Table:

@@ -8,15 +8,14 @@ from typing import Any
 
 import models
 from circuits import CircuitsError
+from interp.studies.positional.runs import BOTH
 from models.checkpoint import CONFIG
 from models.tasks import OPERATIONS, find_task
 from models.training import setup
 from models.training.timing import estimate_seconds
 
-_BOTH = ("positional", "standard")
-MODELS = dict.fromkeys((*OPERATIONS, "price-sum", "price-min"), _BOTH) | {
-    "sum": tuple(models.VARIANTS)
-}
+_PRICES = ("price-sum", "price-min", "price-multitask")
+MODELS = dict.fromkeys((*OPERATIONS, *_PRICES), BOTH) | {"sum": [*models.VARIANTS]}
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": {},  # each task's default recipe
     "paper": {
