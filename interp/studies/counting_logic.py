@@ -61,7 +61,8 @@ def prepare(request: Request) -> Study:
         raise CircuitsError("This study compiles its own models, so it takes no --model.")
     check_device(request.device)
     subject = {"command": "reproduce", "study": "counting-logic", "seed": request.seed}
-    return Study("Counting logic, compiled", subject, [], lambda: _measure(request.seed))
+    notices = ["No model is trained. The sampled words and the toy models come from one seed."]
+    return Study("Counting logic, compiled", subject, notices, lambda: _measure(request.seed))
 
 
 def _measure(seed: int) -> Outcome:

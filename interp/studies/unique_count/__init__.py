@@ -11,6 +11,7 @@ from interp.studies.unique_count.measure import measure
 from models.loading import check_device, locate
 
 RELEASED, STAND_IN = "andyrdt/05_2026_puzzle_1", "bundled:unique-count-built"
+_ONE_MODEL = "Every figure is of this one model, and none is a mean over training seeds."
 
 
 def prepare(request: Request) -> Study:
@@ -31,6 +32,6 @@ def prepare(request: Request) -> Study:
     return Study(
         f"The post's claims, measured on {name.removeprefix('bundled:')}",
         subject | {"seed": request.seed},
-        notices + caveats(models.about(folder)),
+        [*notices, *caveats(models.about(folder)), _ONE_MODEL],
         lambda: measure(model, task, request.seed),
     )
