@@ -11,6 +11,7 @@ import numpy as np
 
 from circuits.claims import Claim, Expectation, at_least, at_most, equals, monotone, near
 from interp.histogram.learning import ABRUPT, STAIRCASE
+from interp.histogram.phases import SAME_PHASES
 
 SOURCE = "arXiv 2407.11542, with the authors' code and figures"
 REPLIES = "the authors' replies to reviewers, with measures and thresholds of ours"
@@ -61,6 +62,14 @@ _CONJECTURES = [
         "bos-abrupt",
         "bos+sftm's counting direction appears abruptly (time to 10% of its rise, over 90%)",
         at_least(ABRUPT, "abrupt"),
+    ),
+    *(
+        (
+            f"{name}-phases",
+            f"{shape} count at the same sizes as one (share of cells on the same side of 90%)",
+            at_least(SAME_PHASES, "the same phases"),
+        )
+        for name, shape in (("two-layer", "two layers"), ("four-head", "four heads"))
     ),
 ]
 CLAIMS = {

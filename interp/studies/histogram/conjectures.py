@@ -8,6 +8,7 @@ import pandas as pd
 
 from circuits import Table
 from circuits.claims import Verdict
+from interp.histogram import by_shape, same_phase
 from interp.report import figure, section
 from interp.studies.histogram import recorded
 from interp.studies.histogram.claims import CLAIMS, tally
@@ -21,6 +22,10 @@ def verdicts() -> Iterator[Verdict]:
     ):
         values, claim = recorded.read("seeds", mixer)[column].tolist(), CLAIMS[name]
         yield claim.check(values, recorded.method(len(values)), tally(claim, values))
+    accuracies = phases()
+    shares = same_phase(accuracies)
+    for name, shape in (("two-layer", "2 layers, 1 head"), ("four-head", "1 layer, 4 heads")):
+        yield CLAIMS[f"{name}-phases"].check(shares[shape], accuracies.method)
 
 
 def sections() -> list[dict[str, Any]]:
@@ -39,7 +44,17 @@ def sections() -> list[dict[str, Any]]:
             "until 90%, where time is the sum of the learning rates.",
             figure("lines", direction(), y_title="R²"),
         ),
+        section(
+            "Do two layers, or four heads, show the same phases?",
+            "A mixer counts at a size if its mean accuracy is 90% or more.",
+            figure("heatmap", phases()),
+        ),
     ]
+
+
+def phases() -> Table:
+    """The mean accuracy of each mixer at three sizes, by its layers and heads."""
+    return by_shape(recorded.read("phases"))
 
 
 def letters(mixer: str) -> Table:

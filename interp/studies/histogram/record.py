@@ -13,6 +13,7 @@ import typer
 import models
 from circuits import Table, files, run, simplex
 from interp.histogram.learning import abruptness, midway, trace
+from interp.histogram.phases import CELL, SHAPE
 from interp.histogram.words import figure_words
 from interp.studies.histogram import recorded
 from interp.studies.histogram.boundaries import boundaries
@@ -21,6 +22,7 @@ from models.training import setup
 # Each mixer's seeds and steps. The rest is the default of `interp train histogram`.
 RUNS = {"lin+sftm": (5, 16_000), "dot+sftm": (5, 16_000), "bos+sftm": (3, 9000)}
 _TRACE = "trace.json"
+_SWEEPS = Path(__file__).parents[3] / "sweeps"
 
 
 def record(runs: Path, out: Path = recorded.FOLDER) -> None:
@@ -44,8 +46,16 @@ def record(runs: Path, out: Path = recorded.FOLDER) -> None:
         "seeds": pd.DataFrame(rows).round(6),
         "letters": pd.concat(letters, names=["mixer"]).round(2).reset_index(),
         "direction": pd.DataFrame(directions).T.round(3).rename_axis("seed").reset_index(),
+        "phases": phases(),
     }
     files.write_files(out, {f"{k}.csv": v.to_csv(index=False).encode() for k, v in tables.items()})
+
+
+def phases() -> pd.DataFrame:
+    """The sweeps' accuracies at the sizes that were also trained deeper and with more heads."""
+    rows, variants = (pd.read_csv(_SWEEPS / f"phase-{name}.csv") for name in ("rows", "variants"))
+    plain = rows.merge(variants[CELL].drop_duplicates())
+    return pd.concat([plain, variants], ignore_index=True)[[*CELL, *SHAPE, "seed", "accuracy"]]
 
 
 def _train(folder: Path, mixer: str, seed: int, steps: int) -> None:
