@@ -1,6 +1,6 @@
 """How a model of real numbers fares as its inputs grow, and which of its parts is the cause."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +34,11 @@ def errors(
     >>> mse["standard", "3"] > 10 * mse["standard", "1"]
     True
     """
+    if not isinstance(named, Mapping):
+        raise CircuitsError("Give each model a name, as in errors({'mine': model}, task).")
+    if not isinstance(task, NumericTask):
+        raise CircuitsError("Only a task of real numbers, such as lists or prices, has a scale.")
+    scales = _listed(scales)
     samples = [task.sample(n, seed, scale=scale) for scale in scales]
     columns = [
         {name: metrics.mse(run(model, data)) for name, model in named.items()}
@@ -55,9 +60,12 @@ class Cause:
     mse: Table
 
     def closed(self, scale: int, reference: float) -> float:
-        """The share of the gap to a `reference` MSE that forcing closes. It can be negative."""
+        """The share of the gap to a `reference` MSE that forcing closes. It can be negative.
+
+        It is NaN if there is no gap, because the model does as well as the reference.
+        """
         free, forced = (self.mse[row, str(scale)] for row in ("free", "forced"))
-        return (free - forced) / (free - reference)
+        return gap_closed(free, forced, reference)
 
     def __repr__(self) -> str:
         return f"{self.drift!r}\n\n{self.mse!r}"
@@ -73,6 +81,7 @@ def cause(
     0.0
     """
     _require_lists(task)
+    scales = _listed(scales)
     names, drifts, mses = heads(model), [], []
     for scale in scales:
         data = task.sample(n, seed, scale=scale)
@@ -105,6 +114,7 @@ def held(
     True
     """
     _require_lists(task)
+    scales = _listed(scales)
     if not isinstance(getattr(model, "architecture", None), Positional):
         raise CircuitsError("Gates can be held only in a model of the Positional architecture.")
     names, layers, columns = heads(model), range(model.cfg.n_layers), []
@@ -144,6 +154,17 @@ class _Gates(Intervention):
 
     def describe(self) -> str:
         return "on or off as on the unscaled list"
+
+
+def gap_closed(free: float, changed: float, reference: float) -> float:
+    """NaN without a gap, where the share's sign would say that a gain is a loss."""
+    return (free - changed) / (free - reference) if free > reference else np.nan
+
+
+def _listed(scales: object) -> list[int]:
+    if not isinstance(scales, Iterable) or not (listed := list(scales)):
+        raise CircuitsError(f"Give a list of scales, such as (1, 3), not {scales!r}.")
+    return listed
 
 
 def _require_lists(task: object) -> None:

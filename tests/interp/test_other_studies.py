@@ -1,3 +1,4 @@
+import inspect
 from pathlib import Path
 
 import pandas as pd
@@ -5,6 +6,7 @@ import pytest
 import torch
 
 import models
+from circuits import CircuitsError
 from circuits.claims import Claim, equals
 from interp import scaling, studies, sweep
 from interp.studies.positional import claims, runs, training
@@ -104,6 +106,23 @@ def test_only_attention_that_sees_values_drifts():
     assert free.drift.frame["1"].max() == 0 < 0.05 < free.drift.frame["5"].max()
     assert free.mse["forced", "1"] == free.mse["free", "1"]
     assert free.mse["forced", "5"] != free.mse["free", "5"]
+    assert free.closed(5, reference=0.0) == pytest.approx(
+        1 - free.mse["forced", "5"] / free.mse["free", "5"]
+    )
+    assert all(pd.isna(free.closed(5, k * free.mse["free", "5"])) for k in (1, 2))  # No gap.
+
+
+def test_scaling_names_a_slip():
+    model, task = models.load("sum-standard")
+    for function, arguments, message in (
+        (scaling.errors, (model, task), "Give each model a name"),
+        (scaling.errors, ({"m": model}, models.Histogram()), "Only a task of real numbers"),
+        (scaling.errors, ({"m": model}, task, 3), "list of scales"),
+        (scaling.held, (model, task, ()), "list of scales"),
+        (scaling.cause, (model, task, ()), "list of scales"),
+    ):
+        with pytest.raises(CircuitsError, match=message):
+            inspect.unwrap(function)(*arguments)  # As users call it, with no check of types.
 
 
 @pytest.mark.slow

@@ -57,7 +57,8 @@ def measure(
             if set(BOTH) <= set(named):
                 why = scaling.cause(named["standard"], task, (1, 2, 3, 5, 10), seed=seed)
                 reference = mse[name]["positional"]
-                closed[name] = {c: why.closed(int(c), reference[c]) for c in ("2", "3", "5", "10")}
+                shares = {c: why.closed(int(c), reference[c]) for c in ("2", "3", "5", "10")}
+                closed[name] = {c: None if pd.isna(x) else x for c, x in shares.items()}
                 blocks.append(figure("heatmap", _one_seed(why.drift, " in the standard model")))
         elif name.startswith("price"):
             blocks.append(_IGNORING)
@@ -104,9 +105,10 @@ def _causes(name: str, its: pd.DataFrame) -> list[Any]:
     reference, shares = runs.errors(its).loc["positional"], {}
     for c in ("3", "10"):
         for _, row in held.iterrows():
-            free = row[f"mse.{c}"]
-            removed = [free - row[f"held.{part}.{c}"] for part in parts]
-            shares[f"scale {c}, seed {_seed(row)}"] = [x / (free - reference[c]) for x in removed]
+            shares[f"scale {c}, seed {_seed(row)}"] = [
+                scaling.gap_closed(row[f"mse.{c}"], row[f"held.{part}.{c}"], reference[c])
+                for part in parts
+            ]
     names = [part if part.isalpha() else f"{part} gates" for part in parts]
     axes = ("", [*shares]), ("held", names)
     closed = Table.of(f"{name}: the gap closed", [*shares.values()], *axes, {"n": 2000})
