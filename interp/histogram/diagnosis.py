@@ -12,6 +12,7 @@ from circuits import CircuitsError, Data, Intervention, Table, edit, patch, run
 from circuits.model import Model
 from circuits.table import number
 from models import Histogram, Mixer
+from models.checkpoint import check_fit
 
 COUNTS = 0.9  # the accuracy below which there is no algorithm to diagnose
 TRANSFERS, STAYS = 0.8, 0.5  # of the accuracy, with the mixer's output from other letters
@@ -63,7 +64,8 @@ def diagnose(model: Model, task: Histogram, n: int = 2000, seed: int = 0) -> Dia
     """
     spec = getattr(model, "architecture", None)
     if not isinstance(spec, Mixer):
-        raise CircuitsError("The diagnosis is for a Mixer; the two mechanisms are its.")
+        raise CircuitsError("Only a Mixer can be diagnosed. Try interp.explain on this model.")
+    check_fit(model, task, "Cannot diagnose")
     data = task.sample(n, seed)
     accuracy = run(model, data).accuracy
     generator = torch.Generator().manual_seed(seed)

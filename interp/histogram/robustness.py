@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from circuits import Data, Intervention, Table, edit, heads, run
+from circuits import CircuitsError, Data, Intervention, Table, edit, heads, run
 from circuits.intervention import Context
 from circuits.model import Model
 from models import Histogram
+from models.checkpoint import check_fit
 
 Counters = Mapping[str, tuple[Model, Histogram]]
 LEVELS = (0.0, 0.02, 0.05, 0.1, 0.2, 0.4)
@@ -71,8 +72,13 @@ def _table(
     n: int,
     seed: int,
 ) -> Table:
+    if not isinstance(counters, Mapping) or not all(
+        isinstance(pair, tuple | list) for pair in counters.values()
+    ):
+        raise CircuitsError("Give each model a name and its task, as in {'dot': (model, task)}.")
     rows, method = [], {}
-    for model, task in counters.values():
+    for name, (model, task) in counters.items():
+        check_fit(model, task, f"Cannot measure {name}")
         data = task.sample(n, seed)
         edits = [damage(model, data, x, torch.Generator().manual_seed(seed)) for x in levels]
         rows.append([run(model, data, each).accuracy for each in edits])

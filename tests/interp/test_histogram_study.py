@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import models
-from circuits import run
+from circuits import CircuitsError, run
 from interp.histogram import diagnose, entanglement, noise
 from interp.histogram.words import figure_words
 from interp.studies.histogram import boundaries, record, recorded
@@ -67,6 +67,20 @@ def test_damage_starts_from_the_model_and_lowers_accuracy(damage):
     table = damage({m: (b.model, b.task) for m, b in built.items()}, (0, 0.5), n=200).frame
     assert (table["0"] == 1).all()
     assert (table["0.5"] < 0.9).all()
+
+
+@pytest.mark.parametrize(("mixer", "bos"), [("bos+sftm", True), ("dot+sftm", False)])
+def test_a_task_with_the_wrong_start_is_refused(mixer, bos):
+    model, task = constructions.orthogonal(mixer).model, models.Histogram(bos=not bos)
+    with pytest.raises(CircuitsError, match=f"built for .*bos={bos}"):
+        diagnose(model, task)
+    for damage in (entanglement, noise):
+        with pytest.raises(CircuitsError, match=f"Cannot measure mine.*bos={bos}"):
+            damage({"mine": (model, task)})
+
+
+def test_the_shipped_phases_are_the_sweeps():
+    pd.testing.assert_frame_equal(recorded.read("phases"), record.phases())
 
 
 @pytest.mark.slow
