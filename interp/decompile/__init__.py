@@ -76,7 +76,7 @@ def decompile(
         "needed": found.needed,
         "minutes": min(minutes, _FOREVER),
         "out_of_time": found.out_of_time,
-        "source": sentences.source(found, sample),
+        "source": sentences.source(found, sample, counted),
         "program": found.program.to_json(),
     }
     return ProgramReport.of(

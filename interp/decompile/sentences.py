@@ -14,20 +14,23 @@ from interp.explain.stage import listing
 _LONGEST_FILE, _LONGEST_EXAMPLE = 4000, 300  # characters
 
 
-def source(found: Decompiled, sample: Sample) -> str:
+def source(found: Decompiled, sample: Sample, exact: Mapping[str, Any] | str) -> str:
     """`program.py`, which may travel without its report: with its verdict, and an input."""
-    text = _heading(found) + found.program.source()
+    text = _heading(found, exact) + found.program.source()
     row = int((sample.data.lengths - 5).abs().argmin())
     example = f"\n\n# An input, as `answers` takes it.\nEXAMPLE = {sample.names(row)!r}\n"
     fits = len(example) <= min(_LONGEST_EXAMPLE, _LONGEST_FILE - len(text))
     return text + example if fits else text
 
 
-def _heading(found: Decompiled) -> str:
-    evidence = found.evidence
-    doubted = [n for n, each in evidence.interchange.items() if (each.score or 0) < INTERCHANGE]
-    doubt = shorten(f"Swaps did not confirm {', '.join(doubted)}.", 90, placeholder=" and more.")
-    ending = f'{doubt}\n"""' if doubted else '"""'
+def _heading(found: Decompiled, exact: Mapping[str, Any] | str) -> str:
+    evidence, doubts = found.evidence, []
+    if not isinstance(exact, str) and exact["disagreements"]:  # The sample may have missed them.
+        doubts.append(f"It differs on {exact['disagreements']:,} of all inputs.")
+    if doubted := [n for n, x in evidence.interchange.items() if (x.score or 0) < INTERCHANGE]:
+        doubts.append(f"Swaps did not confirm {', '.join(doubted)}.")
+    doubt = shorten(" ".join(doubts), 90, placeholder=" and more.")
+    ending = f'{doubt}\n"""' if doubts else '"""'
     return (
         f'"""Decompiled from a transformer. Verdict: {evidence.verdict}.\n\n'
         f"It gives all the model's scored answers on {percent(evidence.match)} of "

@@ -95,6 +95,13 @@ def test_a_budget_that_runs_out_gives_the_best_so_far(cli, planted):
     assert alone["EXAMPLE"][::6] == ["BOS", "ANS"] and len(alone["answers"](alone["EXAMPLE"])) == 7
 
 
+def test_the_heading_gives_disagreements_that_the_sample_missed(cli, planted, monkeypatch):
+    counted = {"inputs": 243, "disagreements": 2, "borderline": 0, "method": {"words": "of 5"}}
+    monkeypatch.setattr(exact, "count", lambda *args, **options: counted)
+    assert cli("decompile", planted, "--minutes", "1e-9", "--out", "out").code == 0
+    assert "It differs on 2 of all inputs." in runpy.run_path("out/program.py")["__doc__"]
+
+
 def test_the_diagram_has_only_the_arrows_that_the_program_claims():
     depth = variable("depth", count(key(TOKEN).eq("(")), at="L0H0")
     dipped = variable("dipped", seen(key(depth < 0)), at="L1H0")
