@@ -11,7 +11,8 @@ from circuits import attention
 from circuits.data import Task
 from circuits.errors import CircuitsError
 from circuits.model import Model
-from circuits.simplex.mixture import mixture, only_head
+from circuits.simplex.mixture import mixture
+from circuits.sites import heads
 from circuits.table import Table
 
 _MAX_QUERIES = 64
@@ -45,7 +46,12 @@ def spacing(model: Model, task: Task, n: int = 5000, seed: int = 0) -> Spacing:
     >>> spacing(built.model, built.task, n=200).ratio > 1
     True
     """
-    head, data, symbols = only_head(model), task.sample(n, seed=seed), task.vocab.symbols
+    if len(names := heads(model)) > 1:
+        raise CircuitsError(
+            f"Spacing needs one layer with one head, but this model has {len(names)} heads. "
+            "For one of them, use mixture(model, example, corners, head='L0H0').boundaries()."
+        )
+    head, data, symbols = names[0], task.sample(n, seed=seed), task.vocab.symbols
     if not data.per_position or not data.holds(symbols).all() or not task.vocab.values:
         raise CircuitsError(
             "Spacing needs a count at every position, and inputs of symbols alone. "

@@ -117,7 +117,10 @@ def _at(
     default, file = named(name)
     chosen, architecture, recipe = setup(default, task, *rest)
     if wrong := [each for each in analyses if not ANALYSES[each].applies(chosen)]:
-        raise CircuitsError(f"analyses: {wrong[0]} does not apply to the task {name}.")
+        fitting = ", ".join(each for each in ANALYSES if ANALYSES[each].applies(chosen))
+        raise CircuitsError(
+            f"analyses: {wrong[0]} does not apply to the task {name}. These do: {fitting}."
+        )
     source = OwnTask.of(file, chosen) if file else chosen
     return [Cell(source, architecture, recipe, seed, analyses) for seed in seeds]
 

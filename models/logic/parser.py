@@ -53,7 +53,10 @@ _LINE: "\n"
 %ignore /\/\/[^\n]*/
 """
 _SPELLINGS = {"==": "=", "≤": "<=", "≥": ">=", "≠": "!="}
-_ONLY_POSITIONS = "Only the position has a remainder: write position % 2 = 0, or != 0."
+_ONLY_POSITIONS = (
+    "Only the position has a remainder, and it has one form of test: write position % 2 = 0, "
+    "or != 0, in that order."
+)
 _DESCRIPTIONS = {
     "_OR": "'or'", "_AND": "'and'", "_NOT": "'not'",
     "COMPARE": "a comparison", "SIGN": "'+' or '-'",
@@ -177,6 +180,11 @@ def _leaf(token: Any, definitions: Mapping[str, Node]) -> Node:
         return TRUE if token == "true" else FALSE
     if token in definitions:
         return definitions[token]
+    if token == "position":
+        raise CircuitsError(
+            "The position can be tested only by its remainder, as in position % 2 = 0. To compare "
+            "it, use #[true]. For a symbol, quote it: 'position'."
+        )
     if len(token) > 1 or not token.isalpha():
         raise CircuitsError(f"{token[:40]} is not defined. For a symbol, quote it: '{token[:40]}'.")
     return symbol(str(token))

@@ -68,6 +68,13 @@ def test_boundaries_and_ratio_of_the_construction_are_the_known_ones(dot):
     assert found.unevenness == pytest.approx(0.241, abs=1e-3)
 
 
+def test_spacing_sends_several_heads_to_the_mixture():
+    model, task = models.Mixer("dot+sftm", 8, 8, n_heads=2).create(), models.Histogram()
+    with pytest.raises(CircuitsError, match="For one of them, use mixture"):
+        simplex.spacing(model, task)
+    simplex.mixture(model, task.parse("BBCBBBDEEE"), "BC", "B", head="L0H0").boundaries()
+
+
 def test_real_inputs_land_where_their_counts_put_them(dot):
     seen = simplex.probe(
         *dot, "BCD", "B", resolution=3, observe=dot[1].parse("BBBCCCCCDD")

@@ -328,6 +328,8 @@ def test_python_objects_are_the_same_language():
         ("x := 1\nx := 2\nx > 0", {}, "defined twice"),
         ("#a % 2 = 0", {}, "column 4: Only the position has a remainder"),
         ("x := #a\nx % 2 = 0", {}, "Line 2, column 1: Only the position"),
+        ("1 = position % 3", {}, "write position % 2 = 0, or != 0, in that order"),
+        ("position > 3", {}, r"only by its remainder.*use #\[true\]"),
         ("position % 3 < 2", {}, "write position % 2 = 0, or != 0"),
         ("position := #a\nposition % 2 = 0", {}, "Rename yours"),
         ("position % 2 = 2", {}, "remainder modulo 2 must be a whole number from 0 to 1, not 2"),
