@@ -46,7 +46,7 @@ def sections() -> list[dict[str, Any]]:
         ),
         section(
             "Do two layers, or four heads, show the same phases?",
-            "A mixer counts at a size if its mean accuracy is 90% or more.",
+            "A mixer counts at a size if its mean accuracy, before rounding, is 90% or more.",
             figure("heatmap", phases()),
         ),
     ]

@@ -1,6 +1,7 @@
 """Train the study's seeds, and write the tables that ship with it.
 
-From a clone: python -m interp.studies.histogram.record runs/histogram
+From a clone, with the kernels that the bundled models' commands name:
+ATEN_CPU_CAPABILITY=avx2 MKL_CBWR=COMPATIBLE python -m interp.studies.histogram.record runs/hist
 """
 
 from pathlib import Path
