@@ -12,7 +12,7 @@ from circuits.model import Model
 from models.architectures import ARCHITECTURES, architecture_of, trainable
 from models.logic.task import Language
 from models.settings import parse, parse_kind
-from models.tasks import TASKS, Histogram, Task
+from models.tasks import TASKS, Task
 from models.tasks.custom import settings_of
 from models.tasks.unknown import UnknownTask
 from models.weights import assign, check_tensors, read_tensors
@@ -127,11 +127,9 @@ def check_fit(model: Model, task: Task, where: str) -> None:
     """Refuse a model whose vocabulary or length is not the task's."""
     cfg, (tokens, outputs) = model.cfg, task.sizes
     if (cfg.d_vocab, cfg.d_vocab_out) != (tokens, outputs):
-        own = getattr(getattr(model, "architecture", None), "task", None)
-        hint = f" It was built for {own!r}." if isinstance(own, Histogram) else ""
         raise CircuitsError(
             f"{where}: the model has {cfg.d_vocab} tokens and {cfg.d_vocab_out} outputs, "
-            f"but its task has {tokens} and {outputs}.{hint}"
+            f"but its task has {tokens} and {outputs}."
         )
     if cfg.n_ctx < task.n_positions:
         raise CircuitsError(

@@ -12,7 +12,6 @@ from circuits import CircuitsError, Data, Intervention, Table, edit, patch, run
 from circuits.model import Model
 from circuits.table import number
 from models import Histogram, Mixer
-from models.checkpoint import check_fit
 
 COUNTS = 0.9  # the accuracy below which there is no algorithm to diagnose
 TRANSFERS, STAYS = 0.8, 0.5  # of the accuracy, with the mixer's output from other letters
@@ -65,7 +64,7 @@ def diagnose(model: Model, task: Histogram, n: int = 2000, seed: int = 0) -> Dia
     spec = getattr(model, "architecture", None)
     if not isinstance(spec, Mixer):
         raise CircuitsError("Only a Mixer can be diagnosed. Try interp.explain on this model.")
-    check_fit(model, task, "Cannot diagnose")
+    check_bos(model, task, "Cannot diagnose")
     data = task.sample(n, seed)
     accuracy = run(model, data).accuracy
     generator = torch.Generator().manual_seed(seed)
@@ -94,6 +93,17 @@ def diagnose(model: Model, task: Histogram, n: int = 2000, seed: int = 0) -> Dia
     return Diagnosis(
         counting, accuracy, transfer, rank, spectrum, layer if spec.n_layers > 1 else None
     )
+
+
+def check_bos(model: Model, task: Histogram, where: str) -> None:
+    """Refuse a task whose BOS is not the mixer's. Its id is the number of letters."""
+    spec = getattr(model, "architecture", None)
+    if isinstance(spec, Mixer):
+        own = spec.task
+        if own.bos != task.bos or (own.bos and own.n_symbols != task.n_symbols):
+            raise CircuitsError(
+                f"{where}: the mixer was built for {own!r}, and this task's BOS does not match."
+            )
 
 
 def _needed(model: Model, data: Data, enough: float) -> list[int]:

@@ -8,8 +8,8 @@ from torch import Tensor
 from circuits import CircuitsError, Data, Intervention, Table, edit, heads, run
 from circuits.intervention import Context
 from circuits.model import Model
+from interp.histogram.diagnosis import check_bos
 from models import Histogram
-from models.checkpoint import check_fit
 
 Counters = Mapping[str, tuple[Model, Histogram]]
 LEVELS = (0.0, 0.02, 0.05, 0.1, 0.2, 0.4)
@@ -78,7 +78,7 @@ def _table(
         raise CircuitsError("Give each model a name and its task, as in {'dot': (model, task)}.")
     rows, method = [], {}
     for name, (model, task) in counters.items():
-        check_fit(model, task, f"Cannot measure {name}")
+        check_bos(model, task, f"Cannot measure {name}")
         data = task.sample(n, seed)
         edits = [damage(model, data, x, torch.Generator().manual_seed(seed)) for x in levels]
         rows.append([run(model, data, each).accuracy for each in edits])

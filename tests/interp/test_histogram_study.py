@@ -6,9 +6,9 @@ import torch
 
 import models
 from circuits import CircuitsError, run
-from interp.histogram import diagnose, entanglement, noise
+from interp.histogram import by_shape, diagnose, entanglement, noise
 from interp.histogram.words import figure_words
-from interp.studies.histogram import boundaries, record, recorded
+from interp.studies.histogram import boundaries, conjectures, record, recorded
 from interp.studies.histogram.claims import CLAIMS
 from interp.studies.histogram.measure import TRAINED
 from models import constructions
@@ -77,6 +77,23 @@ def test_a_task_with_the_wrong_start_is_refused(mixer, bos):
     for damage in (entanglement, noise):
         with pytest.raises(CircuitsError, match=f"Cannot measure mine.*bos={bos}"):
             damage({"mine": (model, task)})
+
+
+def test_fewer_letters_fit_a_mixer_unless_they_move_its_bos():
+    dot, bos = (constructions.orthogonal(mixer).model for mixer in ("dot", "bos"))
+    fewer = models.Histogram(n_symbols=16)
+    assert diagnose(dot, fewer, n=200).counting == "relation"
+    assert noise({"dot": (dot, fewer)}, (0,), n=200)["dot", "0"] == 1
+    with pytest.raises(CircuitsError, match="BOS does not match"):
+        diagnose(bos, replace(fewer, bos=True))
+
+
+def test_each_phase_claim_is_judged_on_its_own_variant(monkeypatch):
+    frame = recorded.read("phases")
+    frame["accuracy"] = (frame["architecture.n_heads"] == 1).astype(float)
+    monkeypatch.setattr(conjectures, "phases", lambda: by_shape(frame))
+    found = {each.claim.id: (each.measured, each.verdict) for each in conjectures.verdicts()}
+    assert (found["two-layer-phases"], found["four-head-phases"]) == ((1, "holds"), (0, "fails"))
 
 
 def test_the_shipped_phases_are_the_sweeps():
