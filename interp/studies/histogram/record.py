@@ -1,7 +1,8 @@
 """Train the study's seeds, and write the tables that ship with it.
 
 From a clone, with the kernels that the bundled models' commands name:
-ATEN_CPU_CAPABILITY=avx2 MKL_CBWR=COMPATIBLE python -m interp.studies.histogram.record runs/hist
+export ATEN_CPU_CAPABILITY=avx2 MKL_CBWR=COMPATIBLE
+python -m interp.studies.histogram.record runs/histogram
 """
 
 from pathlib import Path
