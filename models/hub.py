@@ -8,13 +8,12 @@ from pathlib import Path
 from circuits.errors import CircuitsError
 from circuits.files import read_json
 from circuits.progress import notice
-from models import checkpoint, foreign, huggingface, puzzle
-from models.huggingface import names, original
+from models import checkpoint, foreign, huggingface, names, puzzle
+from models.huggingface import original, tokenizer
 
 _NAMES = (
-    *names.TOKENIZERS,
-    names.NAMES,
-    "vocab.json",
+    *tokenizer.TOKENIZERS,
+    *names.FILES,
     "special_tokens_map.json",
     "added_tokens.json",
 )

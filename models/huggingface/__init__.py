@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from circuits.model import Model
+from models import names
 from models.checkpoint import check_fit
-from models.huggingface import convert, names, original
+from models.huggingface import convert, original
+from models.huggingface.tokenizer import attach_tokenizer
 from models.tasks import Task
 from models.tasks.unknown import UnknownTask
 
@@ -18,9 +20,21 @@ def recognises(config: Mapping[str, Any]) -> bool:
 def read(folder: Path, config: Mapping[str, Any], given: Task | None = None) -> tuple[Model, Task]:
     with original.quiet():
         model = convert.hooked(original.read(folder, config), folder)
-        tokenizer = names.attach_tokenizer(model, folder)
+        tokenizer = attach_tokenizer(model, folder)
     if given is not None:
         check_fit(model, given, str(folder))
         return model, given
-    vocab = names.vocabulary(folder, config, model.cfg.d_vocab, tokenizer)
+    size = model.cfg.d_vocab
+    vocab = names.vocabulary(folder, size, size, _special_ids(config), tokenizer)
     return model, UnknownTask(vocab, model.cfg.n_ctx, tokenizer, model.cfg.default_prepend_bos)
+
+
+def _special_ids(config: Mapping[str, Any]) -> set[int]:
+    """The ids that the author declared special. A family's class also writes its own, unasked."""
+    from transformers import AutoConfig
+
+    defaults, special = AutoConfig.for_model(config["model_type"]), set()
+    for key in ("bos_token_id", "eos_token_id", "pad_token_id", "sep_token_id"):
+        if (ids := config.get(key)) not in (None, getattr(defaults, key, None)):
+            special |= set(ids if isinstance(ids, list) else [ids])
+    return special
