@@ -5,6 +5,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from circuits.terminal import printable
+
 _LONGEST_SILENCE = 60  # seconds between lines of a log
 _WORTH_ANNOUNCING = 10  # seconds
 
@@ -33,7 +35,7 @@ def progress(description: str, total: int, show: bool = True, **options: Any) ->
     if not redraws:
         options = {"ncols": 0} | options  # the figures without the bar
     return (tqdm if redraws else _Lines)(
-        desc=description,
+        desc=printable(description, keep=""),
         total=total,
         disable=not show,
         delay=2,
@@ -45,7 +47,7 @@ def progress(description: str, total: int, show: bool = True, **options: Any) ->
 
 def notice(text: str) -> None:
     """Tell the user something on stderr, without breaking a bar."""
-    tqdm.write(text, file=sys.stderr)
+    tqdm.write(printable(text, keep=""), file=sys.stderr)
 
 
 def announce(work: str, seconds: float) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from circuits.errors import CircuitsError
+from circuits.terminal import printable
 
 _FLOAT64_NOISE = 1e-15  # An interval that ends at 0 or 1 is computed to within this.
 
@@ -74,7 +75,8 @@ class Table:
         return self.frame.apply(column)
 
     def __repr__(self) -> str:
-        return f"{self.title}\n{self.cells().to_string()}\n({describe_method(self.method)})"
+        cells = self.cells().rename(index=printable, columns=printable).to_string()
+        return printable(f"{self.title}\n{cells}\n({describe_method(self.method)})")
 
     def _repr_html_(self) -> str:
         title, method = html.escape(self.title), html.escape(describe_method(self.method))

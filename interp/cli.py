@@ -40,9 +40,10 @@ def main(arguments: list[str] | None = None) -> None:
             app(arguments, prog_name="interp")
         except ValueError as error:
             from circuits import CircuitsError
+            from circuits.terminal import printable
 
             if not isinstance(error, CircuitsError):
                 raise
-            problem = str(error)
+            problem = printable(str(error))
     print(f"error: {problem}", file=sys.stderr)
     sys.exit(2)

@@ -12,6 +12,7 @@ def hidden() -> str | None:
         spec = importlib.util.find_spec(name)
         if spec and (spec.origin is None or Path(spec.origin).resolve() != ours):
             culprit = spec.origin or next(iter(spec.submodule_search_locations or [name]))
+            culprit = culprit if culprit.isprintable() else repr(culprit)
             return (
                 f"{culprit} hides the `{name}` package of interp-circuits. Rename it, or run "
                 "from another folder and keep its folder off PYTHONPATH."

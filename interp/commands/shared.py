@@ -101,7 +101,9 @@ def report_folder(
 
 def show(as_json: bool, content: Mapping[str, Any], text: str) -> None:
     """Print a command's result."""
-    print(json.dumps(content, allow_nan=False) if as_json else text)
+    from circuits.terminal import printable
+
+    print(json.dumps(content, allow_nan=False) if as_json else printable(text))
 
 
 def show_model(as_json: bool, content: Mapping[str, Any], text: str, folder: Path | None) -> None:

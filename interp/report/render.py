@@ -15,6 +15,7 @@ from circuits import Table, plot
 from circuits.errors import CircuitsError
 from circuits.simplex import Probe
 from circuits.table import describe_method
+from circuits.terminal import printable
 
 _CIRCUITS = ("diagram", "layers")
 
@@ -28,23 +29,28 @@ def text(content: Mapping[str, Any]) -> str:
     unicode = (sys.stdout.encoding or "utf-8").lower().startswith("utf")
     box = rich.box.SIMPLE_HEAD if unicode else rich.box.MARKDOWN
     opening, rest = _opening(content)
-    console.print(content["title"], "", *([*opening, ""] if opening else []), *rest, sep="\n")
+    lines = content["title"], "", *([*opening, ""] if opening else []), *rest
+    console.print(*map(_line, lines), sep="\n")
     blocks = [block for part in content["sections"] for block in part["blocks"]]
     for block in (each for each in blocks if "code" in each):
-        console.print("", block["code"].rstrip(), sep="\n", soft_wrap=True)
+        console.print("", printable(block["code"].rstrip()), sep="\n", soft_wrap=True)
     for block in (each for each in blocks if each.get("brief")):
         grid = _grid(block)
-        shown = rich.table.Table(box=box, title=grid["title"], title_justify="left")
+        shown = rich.table.Table(box=box, title=_line(grid["title"]), title_justify="left")
         for index, name in enumerate(grid["header"]):
-            shown.add_column(
-                name, justify="right" if index and grid["numeric"] else "left", overflow="fold"
-            )
+            right = index and grid["numeric"]
+            shown.add_column(_line(name), justify="right" if right else "left", overflow="fold")
         for row in grid["rows"]:
-            shown.add_row(*row)
+            shown.add_row(*map(_line, row))
         console.print("", shown, sep="")
         if grid["method"]:
-            console.print(f"({grid['method']})")
+            console.print(f"({_line(grid['method'])})")
     return "\n".join(line.rstrip() for line in out.getvalue().splitlines()) + "\n"
+
+
+def _line(words: str | None) -> str:
+    """Escaped before the layout, which would miscount a control character's width, or drop it."""
+    return printable(words or "", keep="")
 
 
 def page(content: Mapping[str, Any]) -> str:

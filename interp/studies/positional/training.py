@@ -1,13 +1,13 @@
 """Retrain the study's models."""
 
 import dataclasses
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import models
 from circuits import CircuitsError
+from circuits.progress import notice
 from interp.studies.positional.runs import BOTH
 from models.checkpoint import CONFIG
 from models.tasks import OPERATIONS, find_task
@@ -58,11 +58,9 @@ def plan(preset: str, only: Sequence[str], folder: Path, seed: int) -> list[Job]
 def train(jobs: Sequence[Job], seed: int, device: str) -> None:
     todo = [job for job in jobs if not job.finished]
     seconds = sum(estimate_seconds(j.task, j.architecture, j.recipe, device=device) for j in todo)
-    print(
-        f"Training {len(todo)} models will take about {seconds / 60:,.0f} minutes.", file=sys.stderr
-    )
+    notice(f"Training {len(todo)} models will take about {seconds / 60:,.0f} minutes.")
     for job in todo:
-        print(job.folder, file=sys.stderr)
+        notice(str(job.folder))
         models.train(
             job.task, job.folder, seed, job.recipe, job.architecture, resume=True, device=device
         )

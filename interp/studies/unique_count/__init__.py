@@ -1,9 +1,8 @@
 """The post that explains the released distinct-symbol counter."""
 
-import sys
-
 import models
 from circuits import CircuitsError
+from circuits.progress import notice
 from interp.explain import caveats
 from interp.report import fingerprint
 from interp.studies.study import Request, Study
@@ -24,7 +23,7 @@ def prepare(request: Request) -> Study:
             raise
         name, folder = STAND_IN, locate(STAND_IN)
         notices.append("The released model could not be had, so this runs on unique-count-built.")
-        print(f"{notices[0]} {error}", file=sys.stderr)
+        notice(f"{notices[0]} {error}")
     model, task = models.load(folder, request.device)
     if not isinstance(task, models.UniqueCount):
         raise CircuitsError(f"This study needs a unique-count model; {name} is for {task.kind}.")
