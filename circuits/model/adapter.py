@@ -12,11 +12,12 @@ from torch.nn.functional import pad
 from circuits.data import Data, Inputs, as_data
 from circuits.data.rows import Index
 from circuits.errors import CircuitsError
+from circuits.model.answering import only_position, read_at
 from circuits.model.backend import Backend, Hooks, Model
 from circuits.model.checks import all_finite
 from circuits.model.memory import Memory, recall
 from circuits.model.norms import setting
-from circuits.model.padding import cut_at_answers, like_lengths, recognise
+from circuits.model.padding import encoder_mask, like_lengths, recognise
 from circuits.model.probes import Survey, Trace, mid_reaches_stream, survey
 from circuits.model.scoring import Scorer, checked_scorer
 from circuits.model.weights import Weights
@@ -46,15 +47,14 @@ class Adapter(Backend):
                 raise CircuitsError(f"The model's {name} holds NaN or infinite values.")
 
     def prepare(self, inputs: Inputs) -> Data:
-        """The inputs with their padding recognised, or an error if the model cannot take them."""
+        """The inputs with their padding and answers placed; an error if they do not fit."""
         data, cfg = as_data(inputs), self.cfg
         if self.real_inputs != data.tokens.is_floating_point():
             takes = "real numbers" if self.real_inputs else "integer ids"
             raise CircuitsError(f"This model takes {takes}, not {data.tokens.dtype}.")
         data = recognise(self, data)
-        if cut_at_answers(self, data) and not self._causal:
-            # An encoder reads past its answer, so only the tokenizer's padding ends an input.
-            data = replace(data, mask=recognise(self, Data(data.tokens)).unpadded)
+        if data.mask is None and data.padded and not self._causal:
+            data = replace(data, mask=encoder_mask(self, data))
         low, high = (int(end) for end in torch.aminmax(data.tokens))
         if not self.real_inputs and (low < 0 or high >= cfg.d_vocab):
             if data.padded and data.tokens[~data.unpadded].any():  # Any number may mark padding.
@@ -67,7 +67,8 @@ class Adapter(Backend):
             raise CircuitsError(
                 f"The inputs have {data.longest} positions; the model takes {cfg.n_ctx}."
             )
-        return data
+        position = only_position(self.model)
+        return data if position is None else read_at(position, data)
 
     def named(self, inputs: Inputs) -> Data:
         """Like `prepare`; and tokens that have no names are called by their ids."""

@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 import torch
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 from torch import Tensor
 
 from circuits.data import Data
+from circuits.errors import CircuitsError
+from circuits.model.answering import only_position
 from circuits.model.backend import Backend
 
 _FEWEST_SORTED = 24
@@ -48,14 +50,26 @@ def recognise(backend: Backend, data: Data) -> Data:
     return data if mask.equal(data.unpadded) else replace(data, mask=mask)
 
 
-def cut_at_answers(backend: Backend, data: Data) -> bool:
-    """Whether only `answer_at` ends these inputs, though a tokenizer could say where they end."""
-    knows = getattr(backend.tokenizer, "pad_token_id", None) is not None
-    if not (knows and data.mask is None and data.padded):
-        return False
-    # One ordinary token after every answer is the caller's own padding.
+def encoder_mask(backend: Backend, data: Data) -> Bool[Tensor, "n pos"]:
+    """Where inputs lie that have `answer_at` and no lengths, for a model that reads ahead.
+
+    What follows an answer is either the rest of the input, or the caller's padding.
+    """
+    assert data.answer_at is not None
     after = data.tokens[~data.unpadded].unique().tolist()
-    return len(after) > 1 or after[0] in backend.tokenizer.all_special_ids
+    one_filler, ends_differ = len(after) == 1, len(data.answer_at.unique()) > 1
+    if getattr(backend.tokenizer, "pad_token_id", None) is not None:
+        is_padding = one_filler and after[0] not in backend.tokenizer.all_special_ids
+    elif (position := only_position(backend.model)) is not None:
+        is_padding = position == -1 and (one_filler or ends_differ)
+    elif one_filler == ends_differ:
+        is_padding = one_filler
+    else:
+        raise CircuitsError(
+            "This model reads past answer_at, where the tokens may be input or padding. Say where "
+            f"the inputs end with lengths= or mask=; lengths={data.tokens.shape[1]} keeps all."
+        )
+    return data.unpadded if is_padding else recognise(backend, Data(data.tokens)).unpadded
 
 
 def _is_padding(counts: Int[Tensor, " n"], only_pads: bool) -> bool:

@@ -24,7 +24,7 @@ def count(
 ) -> dict[str, Any] | str:
     """Over every input of the task; or why there is no such count."""
     if isinstance(task, FileTask):
-        return "a file does not say which other inputs there are"
+        return f"{task.name} does not say which other inputs there are"
     labelled: Any = _Relabelled(task, program)
     try:
         space = Space.of(labelled)

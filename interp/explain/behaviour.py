@@ -31,9 +31,9 @@ def accuracy(case: Experiment) -> Evidence:
         "own_answers": task.own_answers,
     }
     if isinstance(task, FileTask) and task.own_answers:
-        where = "several positions" if out.data.per_position else "the last position"
+        where = task.answered_where
         finding = (
-            f"{task.name} has no answers, so the model's own stand in, at {where} of each input. "
+            f"{task.title} has no answers, so the model's own stand in, at {where} of each input. "
             "Accuracy here means agreement with the unedited model, and not that it is right."
         )
         return Evidence(results, [finding])

@@ -46,8 +46,8 @@ def groups(case: Experiment) -> Evidence:
     findings = _confirmation(found, checked) + _gaps(found)
     if task is not case.task:
         findings.append(
-            "Counting was tested on inputs that the model's own task drew, since the file has no "
-            "twins of its rows."
+            "Counting was tested on inputs that the model's own task drew, since the given rows "
+            "have no twins."
         )
     return Evidence(results, findings, sections, _mechanism(found))
 

@@ -22,7 +22,7 @@ _LOGITS_AT_ONCE, _ROWS_AT_ONCE = 2**24, 128
 
 @dataclass(frozen=True, repr=False)
 class RowCheck(Verification):
-    """A counterexample has its `line`, and the `position` of its worst answer, which it shows."""
+    """A counterexample has its `line` or `row`, and the `position` of its worst answer."""
 
     own_answers: bool = False
 
@@ -78,12 +78,13 @@ def check_rows(
 
     margin, rounding = torch.cat(margins), 2**-19 * largest
     shown = [
-        {"line": task.lines[row], "input": task.typed(row), **mistake, "margin": least}
+        {**task.origin(row), "input": task.typed(row), **mistake, "margin": least}
         for least, row, mistake in sorted(wrong, key=lambda each: each[:2])[:SHOWN]
     ]
+    whose = "file's" if task.file else "given"
     method = {
-        "kind": "file",
-        "by": "running the file's rows, and no other input",
+        "kind": task.record["kind"],
+        "by": f"running the {whose} rows, and no other input",
         "words": " ".join([f"of {task.name}", *(f"({each})" for each in subset)]),
         "rounding": float(f"{rounding:.2g}"),
         "subset": subset,
@@ -112,7 +113,7 @@ def _chosen(task: FileTask, containing: Names, without: Names) -> tuple[torch.Te
         keep &= task.rows.holds(names).any(1) == (how == "containing")
         subset.append(" ".join([how, *names]))
     if not keep.any():
-        raise CircuitsError(f"{task.name} has no rows {' and '.join(subset)}.")
+        raise CircuitsError(f"{task.title} has no rows {' and '.join(subset)}.")
     return keep.nonzero()[:, 0], subset
 
 
@@ -120,7 +121,7 @@ def _mistake(out: Result, row: int, at: int) -> dict[str, Any]:
     data, names = out.data, out.data.require_vocab().outputs
     place = (row, at) if data.per_position else (row,)
     return {
-        "position": at if data.per_position else int(data.last[row]),
+        "position": at if data.per_position else int(data.answer_column[row]),
         "prediction": data.target.name(out.predicted[place], names),
         "answer": data.target.name(data.truth[place], names),
     }

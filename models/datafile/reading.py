@@ -1,6 +1,5 @@
 """Make a task of a file's rows."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,17 +12,15 @@ from circuits.errors import CircuitsError
 from circuits.files import PathLike
 from circuits.model import Model
 from circuits.progress import notice
-from circuits.runs import run
 from models.datafile.examples import INPUT_FIELDS, Answer, Decoder, Example
+from models.datafile.own import no_sets, own_answers
 from models.datafile.records import Record, read_records
 from models.tasks import Task
 from models.tasks.file import FileTask
 from models.tasks.numeric import NumericTask
-from models.tasks.unknown import UnknownTask
 
 MAX_CELLS = 2**26  # rows × the longest row; eight times as many for sets, times the outputs
 _SETS = {"positive": targets.POSITIVE_SET, "likely": targets.LIKELY_SET, "any": targets.ANY_OF}
-_LOGITS_AT_ONCE = 2**24
 
 
 def read_task(
@@ -70,17 +67,14 @@ def task_of(
     own = not any(_is_answered(each) for each in examples)
     if own:
         inputs = padded_inputs(examples, task, path)
-        rows = _own_answers(model, inputs, _places(inputs, task, answers_at, is_text), target)
+        rows = own_answers(model, inputs, task, answers_at, is_text, target)
     else:
         if answers_at:
             raise CircuitsError(f"{path} has answers, so there is no choice of where they are.")
         examples, lines = _answered(examples, records)
         target = target or (targets.ANY_OF if is_text else targets.POSITIVE_SET)
         rows = _given_answers(padded_inputs(examples, task, path), examples, target, bool(sets))
-    digest = hashlib.sha256(repr((rows.target, own)).encode())
-    for tensor in (rows.tokens, rows.lengths, rows.truth):
-        digest.update(tensor.numpy().tobytes())
-    return FileTask(task, rows, lines, path.name, digest.hexdigest()[:16], own)
+    return FileTask(task, rows, own, path.name, lines)
 
 
 def cells_are_ids(records: Sequence[Record], task: Task) -> bool:
@@ -140,7 +134,7 @@ def _given_answers(
         answers = torch.tensor([row + [NO_ANSWER] * (shape[1] - len(row)) for row in ids])
         return replace(inputs, answers=answers[:, 0] if once else answers, target=targets.CLASS)
 
-    sets = _no_sets(*shape, len(inputs.require_vocab().outputs))
+    sets = no_sets(*shape, len(inputs.require_vocab().outputs))
     cells = sets.numpy()
     for i, row in enumerate(rows):
         for position, answer in enumerate(row):
@@ -148,50 +142,3 @@ def _given_answers(
                 cells[i, position] = 0
                 cells[i, position, [answer] if isinstance(answer, int) else list(answer)] = 1
     return replace(inputs, answers=sets, target=target)
-
-
-def _no_sets(n: int, width: int, outputs: int) -> torch.Tensor:
-    if n * width * outputs > 8 * MAX_CELLS:
-        raise CircuitsError(
-            f"Sets over {outputs:,} outputs, at {width:,} positions of {n:,} rows, exceed the "
-            f"limit of {8 * MAX_CELLS:,} entries. Give fewer rows."
-        )
-    return torch.full((n, width, outputs), NO_ANSWER, dtype=torch.int8)
-
-
-def _places(inputs: Data, task: Task, answers_at: str | None, is_text: bool) -> torch.Tensor:
-    """Where the model's own answers are read, as [n, pos]."""
-    if answers_at is None and isinstance(task, UnknownTask):
-        answers_at = "last" if is_text else "every"
-    if answers_at == "every":
-        return inputs.unpadded
-    last = inputs.answer_positions
-    if answers_at == "last":
-        return last
-    # A task's inputs are answered from one place on: that of the answers of a sample's input.
-    sample = task.sample(1)
-    if not sample.per_position:
-        return last
-    if task.layout.reply or task.layout.answers_from:
-        opener = sample.tokens[0, int(sample.answered[0].byte().argmax())]
-        later = ((inputs.tokens == opener) & inputs.unpadded).flip(1).cumsum(1).flip(1)
-        return ((later == 0) | ((later == 1) & (inputs.tokens == opener))) & inputs.unpadded
-    return inputs.holds(task.vocab.symbols)
-
-
-def _own_answers(
-    model: Model, inputs: Data, places: torch.Tensor, target: targets.Target | None
-) -> Data:
-    once, (n, width) = places.equal(inputs.answer_positions), inputs.tokens.shape
-    outputs = len(inputs.require_vocab().outputs)
-    asked = inputs if once else replace(inputs, answers=torch.where(places, 0, NO_ANSWER))
-    width = 1 if once else width
-    answers = _no_sets(n, width, outputs) if target else torch.full((n, width), NO_ANSWER)
-    size = max(1, _LOGITS_AT_ONCE // (width * outputs))
-    for part, filled in zip(asked.split(size), answers.split(size), strict=True):
-        said = (target or targets.CLASS).as_answers(run(model, part).logits)
-        filled.copy_(said.reshape(filled.shape))
-    if not once:
-        answers[~places] = NO_ANSWER
-    answers = answers[:, 0] if once and not target else answers
-    return replace(inputs, answers=answers, target=target or targets.CLASS)

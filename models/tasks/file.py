@@ -1,5 +1,6 @@
-"""The rows of a file, in place of a task."""
+"""Given rows, from a file or from memory, in place of a task."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -20,9 +21,9 @@ from models.tasks.unknown import UnknownTask
 
 
 class FileTask(UnknownTask):
-    """It draws a file's `rows`, which stand on its `lines`, and knows no other input.
+    """It draws the given `rows`, and knows no other input.
 
-    `source` is the task that came with the model, and `digest` a hash of the inputs and answers.
+    `source` is the task that came with the model. Rows from a `file` stand on its `lines`.
     """
 
     kind: ClassVar[str] = "file"
@@ -33,16 +34,16 @@ class FileTask(UnknownTask):
         self,
         source: Task,
         rows: Data,
-        lines: Sequence[int],
-        name: str,
-        digest: str,
         own_answers: bool,
+        file: str | None = None,
+        lines: Sequence[int] = (),
     ) -> None:
         super().__init__(source.vocab, rows.longest, getattr(source, "tokenizer", None))
-        self.source, self.lines, self.name, self.digest = source, lines, name, digest
-        self.own_answers = own_answers
+        self.source, self.own_answers, self.file, self.lines = source, own_answers, file, lines
+        self.name = file or "the data"
+        origin = [f"from {file}"] if file else rows.subset
         whose = ["answers are the model's own"] if own_answers else []
-        self.rows = replace(rows, subset=(f"from {name}", *whose))
+        self.rows = replace(rows, distribution="given", seed=None, subset=(*origin, *whose))
         if isinstance(rows.target, SetTarget):
             self.set_target = rows.target  # type: ignore[misc]
 
@@ -52,17 +53,45 @@ class FileTask(UnknownTask):
     @property
     def record(self) -> dict[str, Any]:
         return {
-            "kind": self.kind,
-            "file": self.name,
+            **({"kind": self.kind, "file": self.file} if self.file else {"kind": "data"}),
             "digest": self.digest,
             "rows": len(self.rows),
             "own_answers": self.own_answers,
         }
 
+    @property
+    def title(self) -> str:
+        """The `name`, at the start of a sentence."""
+        return self.file or self.name.capitalize()
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the inputs and their answers."""
+        rows = self.rows
+        digest = hashlib.sha256(repr((rows.target, self.own_answers)).encode())
+        for tensor in (rows.tokens, rows.lengths, rows.truth, rows.answer_at):
+            digest.update(b"" if tensor is None else tensor.numpy().tobytes())
+        return digest.hexdigest()[:16]
+
+    @property
+    def answered_where(self) -> str:
+        """The positions of an input that are answered, for a sentence."""
+        places = self.rows.answer_positions
+        if (places.sum(1) > 1).any():
+            return "several positions"
+        columns = places.byte().argmax(1)
+        if columns.equal(self.rows.last):
+            return "the last position"
+        return f"position {int(columns[0])}" if len(columns.unique()) == 1 else "one position"
+
+    def origin(self, row: int) -> dict[str, int]:
+        """Where the user finds a row: its line in the file, or its number in the data."""
+        return {"line": self.lines[row]} if self.file else {"row": row}
+
     def refuse(self) -> NoReturn:
         raise CircuitsError(
             f"Only the rows of {self.name} are known, and this needs other inputs with their "
-            "answers. Add those to the file, or write a models.Task."
+            "answers. Add those rows, or write a models.Task."
         )
 
     def sample(
@@ -71,7 +100,7 @@ class FileTask(UnknownTask):
         """`n` rows drawn without replacement, or all if there are no more."""
         require_range(1, 2**63 - 1, n=n)
         if distribution not in (None, *self.distributions):
-            raise CircuitsError(f"{self.name} has only its rows, and no {distribution!r} inputs.")
+            raise CircuitsError(f"{self.title} has only its rows, and no {distribution!r} inputs.")
         rows = self.rows if symbols is None else self.rows.only(symbols)
         return _take(rows, _generator(seed).permutation(len(rows))[:n], seed)
 
@@ -80,7 +109,7 @@ class FileTask(UnknownTask):
         require_range(1, 2**63 - 1, n=n)
         if self.n_distinct < 2:
             raise CircuitsError(
-                f"{self.name} has one distinct input. An explanation is fitted on some inputs and "
+                f"{self.title} has one distinct input. An explanation is fitted on some inputs and "
                 "tested on others, so give more."
             )
         rng = _generator(seed)
@@ -95,7 +124,7 @@ class FileTask(UnknownTask):
         )
 
     def label(self, tokens: Array) -> Data:
-        """Inputs that are rows of the file, with their answers."""
+        """Inputs that are among the rows, with their answers."""
         found = [self.find(row) for row in Data(tokens).tokens.tolist()]
         if None in found:
             self.refuse()
