@@ -10,6 +10,7 @@ from circuits import files
 from circuits.errors import CircuitsError
 from circuits.model import Model
 from models.architectures import ARCHITECTURES, architecture_of, trainable
+from models.architectures.base import later_settings
 from models.logic.task import Language
 from models.settings import parse, parse_kind
 from models.tasks import TASKS, Task
@@ -17,7 +18,7 @@ from models.tasks.custom import settings_of
 from models.tasks.unknown import UnknownTask
 from models.weights import assign, check_tensors, read_tensors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 _TASKS = TASKS | {Language.kind: Language}
 
@@ -64,7 +65,8 @@ def encode(model: Model, task: Task, about: Mapping[str, Any]) -> dict[str, byte
     tensors = {name: model.get_parameter(name).detach().cpu().contiguous() for name in shapes}
     check_tensors(tensors, shapes, "Cannot save")
     config = {
-        "format_version": FORMAT_VERSION,
+        # The oldest version that holds everything, so that earlier releases open what they can.
+        "format_version": 2 if any(later_settings(architecture).values()) else 1,
         "task": describe(task),
         "architecture": describe(architecture),
         "about": dict(about),
@@ -77,6 +79,8 @@ def describe(settings: Any) -> dict[str, Any]:
     if isinstance(settings, UnknownTask):
         return settings.record
     described = {"kind": settings.kind, **settings_of(settings)}
+    later = later_settings(settings)
+    described = {name: value for name, value in described.items() if later.get(name, True)}
     if isinstance(settings, Task) and type(settings) not in _TASKS.values():
         names = {"tokens": list(settings.vocab.tokens), "outputs": list(settings.vocab.outputs)}
         described["custom"] = names | {"positions": settings.n_positions}

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from typing import ClassVar
+from dataclasses import field, fields, is_dataclass
+from typing import Any, ClassVar
 
 import torch
 
@@ -11,6 +12,7 @@ from circuits.model import Model
 from models.tasks import Task
 
 MAX_PARAMETERS = 100_000_000
+_LATER = "since checkpoint version 2"
 
 
 class Architecture(ABC):
@@ -40,6 +42,21 @@ class Architecture(ABC):
         with torch.no_grad():
             self.initialise(model, torch.Generator().manual_seed(seed))
         return model
+
+
+def since_version_2(default: Any) -> Any:
+    """A setting that checkpoints of version 1 lack. It is recorded only where it is used, so
+    that sweeps keep their cells' keys; its default can therefore never change.
+    """
+    return field(default=default, kw_only=True, metadata={_LATER: True})
+
+
+def later_settings(settings: object) -> dict[str, bool]:
+    """Whether each setting that is `since_version_2` is in use."""
+    later = (
+        [f for f in fields(settings) if f.metadata.get(_LATER)] if is_dataclass(settings) else []
+    )
+    return {f.name: getattr(settings, f.name) != f.default for f in later}
 
 
 def require_small(parameters: int) -> None:

@@ -1,5 +1,6 @@
 """Parts shared by the architectures that a HookedTransformer cannot express."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -42,12 +43,15 @@ def per_head(x: Tensor, weight: Tensor, bias: Tensor) -> Float[Tensor, "n pos he
 
 
 class MLP(nn.Module):
-    def __init__(self, d_in: int, d_hidden: int, d_out: int) -> None:
+    def __init__(
+        self, d_in: int, d_hidden: int, d_out: int, act_fn: Callable[[Tensor], Tensor] = torch.relu
+    ) -> None:
         super().__init__()
+        self.act_fn = act_fn
         self.W_in, self.b_in = blank(d_in, d_hidden), blank(d_hidden)
         self.W_out, self.b_out = blank(d_hidden, d_out), blank(d_out)
         self.hook_post = HookPoint()
 
     def forward(self, x: Float[Tensor, "*any d_in"]) -> Float[Tensor, "*any d_out"]:
-        hidden = self.hook_post(nn.functional.linear(x, self.W_in.mT, self.b_in).relu())
+        hidden = self.hook_post(self.act_fn(nn.functional.linear(x, self.W_in.mT, self.b_in)))
         return nn.functional.linear(hidden, self.W_out.mT, self.b_out)

@@ -7,16 +7,17 @@ import torch
 
 from circuits.errors import CircuitsError
 from circuits.model import Model
-from models.architectures.base import Architecture, require_small
+from models.architectures.base import require_small, since_version_2
+from models.architectures.variations import Variations
 from models.settings import require_range
 
 
 @dataclass(frozen=True)
-class PostNorm(Architecture):
-    """Causal attention and ReLU MLPs, each as x ← LayerNorm(x + f(x)), with no final norm.
+class PostNorm(Variations):
+    """Attention and MLPs, each as x ← norm(x + f(x)); by default causal, with no final norm.
 
     The sites `resid_mid` and `resid_post` follow their norms. Without `positions`, the position
-    embeddings are frozen at zero.
+    embeddings are frozen at zero. With `d_mlp=None` there are no MLPs.
     """
 
     kind: ClassVar[str] = "post-norm"
@@ -28,20 +29,24 @@ class PostNorm(Architecture):
     d_model: int = 32
     d_head: int = 8
     d_vocab_out: int | None = None
-    d_mlp: int = 64
+    d_mlp: int | None = 64
     eps: float = 1e-5
     positions: bool = False
     dtype: Literal["float32", "float64"] = "float32"
+    normalization: Literal["LN", "RMS"] = since_version_2("LN")
+    final_norm: bool = since_version_2(False)
 
     def __post_init__(self) -> None:
         require_range(1, 256, n_layers=self.n_layers)
         sizes = ("d_vocab", "n_ctx", "n_heads", "d_model", "d_head", "n_outputs", "d_mlp")
-        require_range(1, 10**6, **{name: getattr(self, name) for name in sizes})
-        if not 0 <= self.eps <= 1:
-            raise CircuitsError(f"eps must be from 0 to 1, not {self.eps!r}.")
+        given = {name: getattr(self, name) for name in sizes if getattr(self, name) is not None}
+        require_range(1, 10**6, **given)
+        self.check_variations(self.n_ctx, self.eps)
+        if self.normalization not in ("LN", "RMS"):
+            raise CircuitsError(f"normalization is 'LN' or 'RMS', not {self.normalization!r}.")
         if self.dtype not in ("float32", "float64"):
             raise CircuitsError(f"dtype is 'float32' or 'float64', not {self.dtype!r}.")
-        layer = 4 * self.n_heads * self.d_head + 2 * self.d_mlp
+        layer = 4 * self.n_heads * self.d_head + 2 * (self.d_mlp or 0)
         require_small(
             self.d_model * (self.d_vocab + self.n_outputs + self.n_ctx + self.n_layers * layer)
         )

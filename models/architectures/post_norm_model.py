@@ -10,15 +10,20 @@ from transformer_lens.hook_points import HookPoint
 
 from circuits.errors import CircuitsError
 from models.architectures.hooked import MLP, Config, blank, per_head
+from models.architectures.variations import ACTIVATIONS
 
 Stream = Float[Tensor, "batch pos d_model"]
 
 
+def _norm(spec: Any) -> nn.Module:
+    return (nn.LayerNorm if spec.normalization == "LN" else nn.RMSNorm)(spec.d_model, spec.eps)
+
+
 class _Attention(nn.Module):
-    def __init__(self, cfg: Config) -> None:
+    def __init__(self, cfg: Config, scale: float | None) -> None:
         super().__init__()
         heads, d_model, d_head = cfg.n_heads, cfg.d_model, cfg.d_head
-        self.attn_scale = d_head**0.5
+        self.attn_scale, self.causal = scale or d_head**0.5, cfg.attention_dir == "causal"
         self.W_Q, self.W_K, self.W_V = (blank(heads, d_model, d_head) for _ in "QKV")
         self.b_Q, self.b_K, self.b_V = (blank(heads, d_head) for _ in "QKV")
         self.W_O, self.b_O = blank(heads, d_head, d_model), blank(d_model)
@@ -29,25 +34,35 @@ class _Attention(nn.Module):
         q = self.hook_q(per_head(x, self.W_Q, self.b_Q)).transpose(1, 2)
         k = self.hook_k(per_head(x, self.W_K, self.b_K)).transpose(1, 2)
         v = self.hook_v(per_head(x, self.W_V, self.b_V)).transpose(1, 2)
-        future = torch.ones(x.shape[1], x.shape[1], dtype=torch.bool, device=x.device).triu(1)
-        scores = (q / self.attn_scale @ k.mT).masked_fill_(future, -torch.inf)
+        scores = q / self.attn_scale @ k.mT
+        if self.causal:
+            future = torch.ones(x.shape[1], x.shape[1], dtype=torch.bool, device=x.device).triu(1)
+            scores.masked_fill_(future, -torch.inf)
         z = self.hook_z((self.hook_pattern(scores.softmax(-1)) @ v).transpose(1, 2))
         return z.flatten(2) @ self.W_O.flatten(0, 1) + self.b_O
 
 
 class _Block(nn.Module):
-    def __init__(self, cfg: Config, d_mlp: int, eps: float) -> None:
+    def __init__(self, cfg: Config, spec: Any) -> None:
         super().__init__()
-        self.attn, self.mlp = _Attention(cfg), MLP(cfg.d_model, d_mlp, cfg.d_model)
-        self.ln1, self.ln2 = nn.LayerNorm(cfg.d_model, eps), nn.LayerNorm(cfg.d_model, eps)
+        self.attn_only = cfg.attn_only
+        self.attn = _Attention(cfg, spec.attn_scale)
+        if not cfg.attn_only:
+            self.mlp = MLP(cfg.d_model, spec.d_mlp, cfg.d_model, ACTIVATIONS[spec.activation])
+        self.ln1 = _norm(spec)
         self.hook_resid_pre, self.hook_attn_out = HookPoint(), HookPoint()
-        self.hook_resid_mid, self.hook_mlp_out = HookPoint(), HookPoint()
+        if not cfg.attn_only:
+            self.ln2 = _norm(spec)
+            self.hook_resid_mid, self.hook_mlp_out = HookPoint(), HookPoint()
         self.hook_resid_post = HookPoint()
 
     def forward(self, x: Stream) -> Stream:
         x = self.hook_resid_pre(x)
-        x = self.hook_resid_mid(self.ln1(x + self.hook_attn_out(self.attn(x))))
-        return self.hook_resid_post(self.ln2(x + self.hook_mlp_out(self.mlp(x))))
+        x = self.ln1(x + self.hook_attn_out(self.attn(x)))
+        if not self.attn_only:
+            x = self.hook_resid_mid(x)
+            x = self.ln2(x + self.hook_mlp_out(self.mlp(x)))
+        return self.hook_resid_post(x)
 
 
 class PostNormModel(HookedRootModule):
@@ -62,12 +77,15 @@ class PostNormModel(HookedRootModule):
             d_vocab=spec.d_vocab,
             d_vocab_out=spec.n_outputs,
             n_ctx=spec.n_ctx,
-            attention_dir="causal",
+            attention_dir="causal" if spec.causal else "bidirectional",
+            attn_only=spec.d_mlp is None,
         )
+        self.answer_at = spec.answer_at
         self.W_E = blank(cfg.d_vocab, cfg.d_model)
         table = blank(cfg.n_ctx, cfg.d_model).requires_grad_(spec.positions)
         self.pos_embed = nn.ParameterDict({"W_pos": table})
-        self.blocks = nn.ModuleList(_Block(cfg, spec.d_mlp, spec.eps) for _ in range(cfg.n_layers))
+        self.blocks = nn.ModuleList(_Block(cfg, spec) for _ in range(cfg.n_layers))
+        self.ln_final = _norm(spec) if spec.final_norm else nn.Identity()
         self.W_U, self.b_U = blank(cfg.d_model, cfg.d_vocab_out), blank(cfg.d_vocab_out)
         self.setup()
 
@@ -79,4 +97,4 @@ class PostNormModel(HookedRootModule):
         x = nn.functional.embedding(tokens, self.W_E) + self.pos_embed["W_pos"][:length]
         for block in self.blocks:
             x = block(x)
-        return x @ self.W_U + self.b_U
+        return self.ln_final(x) @ self.W_U + self.b_U

@@ -1,15 +1,18 @@
 """Stock HookedTransformers. This is the only module that constructs one."""
 
 import dataclasses
+import math
 import warnings
 from dataclasses import dataclass
+from importlib import metadata
 from typing import Any, ClassVar, Literal
 
 import torch
 
 from circuits.errors import CircuitsError
 from circuits.model import Model
-from models.architectures.base import Architecture, require_small
+from models.architectures.base import require_small, since_version_2
+from models.architectures.variations import ACTIVATIONS, Variations
 from models.settings import require_range
 
 # Settings that leave the computed function alone.
@@ -18,36 +21,49 @@ _INCIDENTAL = frozenset(
     tokenizer_name tokenizer_prepends_bos use_attn_in use_attn_result use_hook_mlp_in
     use_hook_tokens use_split_qkv_input""".split()  # noqa: SIM905
 )
-_NORMALIZATIONS: dict[str, Any] = {"LN": "LN", "RMS": "RMS-after"}
+_NORMS_AFTER = "Olmo2ForCausalLM"
 
 
 def construct(**options: Any) -> Model:
     """A model on the CPU with TransformerLens's options, whose weights are still to be set."""
     with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
         warnings.simplefilter("ignore", DeprecationWarning)
-        config = _config(options)
+        config = configure(options)
         from transformer_lens import HookedTransformer
 
         return HookedTransformer(config, move_to_device=False).eval()
 
 
-def _config(options: dict[str, Any]) -> Any:
+def configure(options: dict[str, Any]) -> Any:
+    """TransformerLens's configuration, with its defaults filled in."""
+    return config_class()(**options | {"device": "cpu", "init_weights": False})
+
+
+def config_class() -> Any:
+    """`HookedTransformerConfig`, or an error that says why it cannot be imported."""
     try:
         from transformer_lens import HookedTransformerConfig
-    except ImportError:
+    except ImportError as error:
+        installed = [package.version for package in metadata.distributions(name="transformer-lens")]
+        if installed and not installed[0].startswith("3."):
+            raise CircuitsError(
+                f"TransformerLens {installed[0]} is installed. `circuits` works with version 4, "
+                "but `models` and `interp` need the HookedTransformer of transformer-lens>=3.9,<4."
+            ) from None
         raise CircuitsError(
-            "TransformerLens 4 has no HookedTransformer. `circuits` works with it, but "
-            "`models` and `interp` need transformer-lens>=3.9,<4."
-        ) from None
-    return HookedTransformerConfig(**options | {"device": "cpu", "init_weights": False})
+            f"TransformerLens cannot be imported: {error}. `pip check` may show which packages "
+            "disagree."
+        ) from error
+    return HookedTransformerConfig
 
 
 @dataclass(frozen=True)
-class Transformer(Architecture):
+class Transformer(Variations):
     """By default attention-only, with no normalisation, and positions and biases frozen at zero.
 
     TransformerLens cannot omit positions or biases, hence the freezing.
-    `RMS-after` is OLMo 2's wiring, x + norm(f(x)), with a negligible ε.
+    `RMS-after` is OLMo 2's wiring, x + norm(f(x)), with a negligible ε. Otherwise the norms come
+    before each sublayer (`block_norms`) and before the unembedding (`final_norm`).
     """
 
     kind: ClassVar[str] = "transformer"
@@ -60,16 +76,20 @@ class Transformer(Architecture):
     d_head: int = 8
     d_vocab_out: int | None = None
     d_mlp: int | None = None
-    normalization: Literal["LN", "RMS-after"] | None = None
+    normalization: Literal["LN", "RMS", "RMS-after"] | None = None
     positions: bool = False
     biases: bool = False
     dtype: Literal["float32", "float64"] = "float32"
+    eps: float = since_version_2(1e-5)
+    block_norms: bool = since_version_2(True)
+    final_norm: bool = since_version_2(True)
 
     def __post_init__(self) -> None:
         require_range(1, 256, n_layers=self.n_layers)
         sizes = ("d_vocab", "n_ctx", "n_heads", "d_model", "d_head", "d_vocab_out", "d_mlp")
         given = {name: getattr(self, name) for name in sizes if getattr(self, name) is not None}
         require_range(1, 10**6, **given)
+        self.check_variations(self.n_ctx, self.eps)
         layer = 4 * self.n_heads * self.d_head + 2 * (self.d_mlp or 0)
         embeddings = self.d_vocab + (self.d_vocab_out or self.d_vocab) + self.n_ctx
         require_small(self.d_model * (embeddings + self.n_layers * layer))
@@ -82,6 +102,13 @@ class Transformer(Architecture):
         def used(*names: str) -> bool:
             return any(weights[name].requires_grad or weights[name].any() for name in names)
 
+        def kept(norm: Any) -> bool:
+            return not (kind and isinstance(norm, torch.nn.Identity))
+
+        kind: Any = cfg.normalization_type if cfg.normalization_type in ("LN", "RMS") else None
+        if kind == "RMS" and cfg.original_architecture == _NORMS_AFTER:
+            kind = "RMS-after"
+        usual_scale = not cfg.use_attn_scale or cfg.attn_scale == math.sqrt(cfg.d_head)
         found = cls(
             d_vocab=cfg.d_vocab,
             n_ctx=cfg.n_ctx,
@@ -91,12 +118,20 @@ class Transformer(Architecture):
             d_head=cfg.d_head,
             d_vocab_out=None if cfg.d_vocab_out == cfg.d_vocab else cfg.d_vocab_out,
             d_mlp=None if cfg.attn_only else cfg.d_mlp,
-            normalization=_NORMALIZATIONS.get(cfg.normalization_type),
+            normalization=kind,
             positions=used(*(name for name in weights if name.endswith("W_pos"))),
             biases=used(*(name for name in weights if ".b_" in name)),
             dtype="float64" if model.W_E.dtype == torch.float64 else "float32",
+            eps=cfg.eps if kind in ("LN", "RMS") else cls.eps,
+            block_norms=kept(model.blocks[0].ln1),
+            final_norm=kept(getattr(model, "ln_final", None)),
+            activation=cfg.act_fn if cfg.act_fn in ACTIVATIONS and not cfg.attn_only else "relu",
+            causal=cfg.attention_dir == "causal",
+            attn_scale=None if usual_scale else float(cfg.attn_scale),
+            answer_at=getattr(model, "answer_at", None),
         )
-        ours = _config(found._options())
+        ours = configure(found._options())
+        ours.act_fn = found.activation
         unused = {"act_fn", "d_mlp"} if cfg.attn_only else set()
         names = sorted({f.name for f in dataclasses.fields(ours)} - _INCIDENTAL - unused)
         if lost := [f"{n}={getattr(cfg, n)}" for n in names if getattr(cfg, n) != getattr(ours, n)]:
@@ -118,15 +153,17 @@ class Transformer(Architecture):
             d_vocab_out=self.d_vocab_out or self.d_vocab,
             attn_only=self.d_mlp is None,
             d_mlp=self.d_mlp,
-            act_fn="relu",
+            attention_dir="causal" if self.causal else "bidirectional",
+            attn_scale=self.attn_scale or -1.0,
             normalization_type="RMS" if after else self.normalization,
-            original_architecture="Olmo2ForCausalLM" if after else None,
-            eps=1e-30 if after else 1e-5,
+            original_architecture=_NORMS_AFTER if after else None,
+            eps=1e-30 if after else self.eps,
             dtype=getattr(torch, self.dtype),
         )
 
     def build(self) -> Model:
         model = construct(**self._options())
+        self._vary(model)
         with torch.no_grad():
             for name, weight in model.named_parameters():
                 if not name.endswith(".w"):  # All but the gains of normalisations.
@@ -136,6 +173,22 @@ class Transformer(Architecture):
                 elif ".b_" in name:
                     weight.requires_grad_(self.biases)
         return model
+
+    def _vary(self, model: Model) -> None:
+        """What TransformerLens has no option for."""
+        if self.answer_at is not None:
+            model.answer_at = self.answer_at
+        if self.d_mlp and self.activation != "relu":
+            model.cfg.act_fn = self.activation
+            for block in model.blocks:
+                block.mlp.act_fn = ACTIVATIONS[self.activation]
+        if self.normalization and not self.final_norm:
+            model.ln_final = torch.nn.Identity()
+        if self.normalization and not self.block_norms:
+            for block in model.blocks:
+                block.ln1, block.ln2 = torch.nn.Identity(), torch.nn.Identity()
+        model.setup()  # It forgets the hooks of the norms that are gone.
+        model.eval()
 
     def initialise(self, model: Model, generator: torch.Generator) -> None:
         bound = self.d_model**-0.5

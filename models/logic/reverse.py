@@ -11,6 +11,7 @@ from torch import Tensor
 from circuits.errors import CircuitsError
 from circuits.model import Model
 from models.architectures import Transformer, architecture_of
+from models.architectures.base import later_settings
 from models.logic.program import Program
 from models.logic.syntax import FALSE, TRUE, Formula, count, make, symbol
 from models.logic.task import split_alphabet
@@ -50,6 +51,8 @@ class FixedPoint:
             raise CircuitsError(
                 "The model must be a HookedTransformer with no normalisation and no positions."
             )
+        if varied := [name for name, used in later_settings(spec).items() if used]:
+            raise CircuitsError(f"The model must have the default {varied[0]}.")
         if (cfg.d_vocab, cfg.d_vocab_out) != (len(self.alphabet) + 1, 2):
             raise CircuitsError("The model needs a token for each symbol and BOS, and two outputs.")
         self.w = {

@@ -91,8 +91,8 @@ def test_a_version_1_checkpoint_opens():
 
 def test_what_a_checkpoint_cannot_hold_is_refused(tmp_path):
     model = random_model(TASK)
-    model.cfg.attention_dir = "bidirectional"
-    with pytest.raises(CircuitsError, match="attention_dir=bidirectional"):
+    model.cfg.attn_scores_soft_cap = 30.0
+    with pytest.raises(CircuitsError, match="attn_scores_soft_cap=30"):
         models.save(model, TASK, tmp_path)
 
 
@@ -126,7 +126,7 @@ def test_bad_tensors_are_named(folder, change, message):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format_version": 1', '"format_version": 2', "version 2, newer"),
+        ('"format_version": 1', '"format_version": 3', "version 3, newer"),
         ('"n_heads": 3', '"n_heads": "three"', "n_heads"),
         ('"d_model": 10', '"d_model": 999999', "the limit is"),
         ('"n_symbols": 3', '"n_symbols": 4', "but its task has"),
