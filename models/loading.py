@@ -9,12 +9,13 @@ import torch
 from circuits.errors import CircuitsError
 from circuits.files import PathLike, read_json
 from circuits.model import Model
-from models import checkpoint, foreign, hub, huggingface, puzzle
+from models import checkpoint, foreign, hub, huggingface, puzzle, state_dict
 from models.checkpoint import CONFIG
 from models.datafile import read_task
 from models.tasks import Task, find_task
 
 _BUNDLED = Path(__file__).parent / "bundled"
+_LAYOUTS: tuple[Any, ...] = (checkpoint, huggingface, puzzle, state_dict)
 
 
 def bundled() -> list[str]:
@@ -32,7 +33,8 @@ def load(
     task: Task | str | None = None,
     data: PathLike | None = None,
 ) -> tuple[Model, Task]:
-    """The model and its task, from a bundled name, a folder or a Hub id. Runs no stored code.
+    """The model and its task, from a bundled name, a folder, a state dict's file or a Hub id.
+    No stored code runs.
 
     A task of your own must be given, as an object or as the Python file that defines it.
     With `data`, a JSON Lines or CSV file of inputs, the task draws that file's rows.
@@ -42,16 +44,19 @@ def load(
     (2, UniqueCount(n_symbols=10, length=10))
     """
     check_device(device)
-    folder = locate(source)
-    if not (folder / CONFIG).exists():
-        foreign.refuse_files(folder, CONFIG)
-    config = read_json(folder / CONFIG)
+    path = locate(source)
+    if not _config_of(path).exists():
+        state_dict.refuse_unconfigured(path)
+    config = read_json(_config_of(path))
     given = find_task(task) if isinstance(task, str) else task
-    layouts = [each for each in (checkpoint, huggingface, puzzle) if each.recognises(config)]
-    if not layouts:
-        foreign.refuse_config(folder, config)
-    model, found = layouts[0].read(folder, config, given)
-    model = move(model, device)
+    layout = next((layout for layout in _LAYOUTS if layout.recognises(config)), None)
+    if layout is None:
+        foreign.refuse_config(_config_of(path).parent, config)
+    if path.is_file() and layout is not state_dict:
+        foreign.refuse_file(path)
+    with torch.inference_mode(False):  # Weights made in that mode could never have gradients.
+        model, found = layout.read(path, config, given)
+        model = move(model, device)
     return model, found if data is None else read_task(data, model, found)
 
 
@@ -62,8 +67,12 @@ def about(source: PathLike) -> dict[str, Any]:
     >>> about("noted")
     {'note': 'a copy'}
     """
-    found = read_json(locate(source) / CONFIG).get("about")
+    found = read_json(_config_of(locate(source))).get("about")
     return found if isinstance(found, dict) else {}
+
+
+def _config_of(path: Path) -> Path:
+    return (path if path.is_dir() else path.parent) / CONFIG
 
 
 def check_device(device: str) -> torch.device:
@@ -82,7 +91,7 @@ def move(model: Model, device: str) -> Model:
 
 
 def locate(source: PathLike) -> Path:
-    """The folder of a bundled name, a path or a Hub id."""
+    """The folder of a bundled name, a path or a Hub id; or a weight file that is given itself."""
     path, name = Path(source).expanduser(), source if isinstance(source, str) else ""
     if name.removeprefix("bundled:") in bundled():
         if (path / CONFIG).exists():
@@ -91,7 +100,7 @@ def locate(source: PathLike) -> Path:
                 f"Write ./{name} or bundled:{name}."
             )
         return _BUNDLED / name.removeprefix("bundled:")
-    if path.is_dir():
+    if path.is_dir() or state_dict.is_weight_file(path):
         return path
     if path.exists():
         foreign.refuse_file(path)

@@ -1,5 +1,6 @@
 """Read tensors from a file, and refuse any that are not exactly what a model needs."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -11,25 +12,67 @@ from circuits.errors import CircuitsError
 from circuits.model import Model
 
 _MAX_BYTES = 2**31
+# Settings, losses and random states, as training scripts keep them. A `Record` takes their place.
+_RECORDS = (
+    "argparse.Namespace",
+    "types.SimpleNamespace",
+    "pathlib.PosixPath",
+    "pathlib.WindowsPath",
+    "numpy.dtype",
+    "numpy.ndarray",
+    *(f"numpy.{core}.multiarray.scalar" for core in ("core", "_core")),
+    *(f"numpy.{core}.multiarray._reconstruct" for core in ("core", "_core")),
+    *(
+        f"transformer_lens.{module}.HookedTransformerConfig"
+        for module in (
+            "HookedTransformerConfig",
+            "config.HookedTransformerConfig",
+            "config.hooked_transformer_config",
+        )
+    ),
+)
 
 
-def read_tensors(path: Path) -> dict[str, Tensor]:
-    """A safetensors file, or a `.pt` state dict. No code in it can run."""
+class Record:
+    """It stands for an object that a training script saved beside its weights, and runs nothing."""
+
+    fields: object = None
+
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        self.fields = state
+
+
+def read_stored(path: Path) -> object:
+    """What a safetensors file holds, or one from `torch.save`. No code in it can run."""
     if not path.is_file():
         raise CircuitsError(f"{path} is missing.")
     if path.stat().st_size > _MAX_BYTES:
         raise CircuitsError(f"{path} is larger than the limit of {_MAX_BYTES >> 30} GB.")
     try:
-        if path.suffix == ".pt":
-            tensors = torch.load(path, map_location="cpu", weights_only=True)
-        else:
-            tensors = safetensors.torch.load(path.read_bytes())
+        if path.suffix.lower() == ".safetensors":
+            return safetensors.torch.load(path.read_bytes())
+        with torch.serialization.safe_globals([(Record, name) for name in _RECORDS]):
+            return torch.load(path, map_location="cpu", weights_only=True)
     except PermissionError:
         raise CircuitsError(f"Cannot read {path}: no permission.") from None
-    except Exception:  # A damaged pickle can raise nearly anything.
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        if foreign := re.search(r"GLOBAL ([\w.]+)", str(error)):
+            raise CircuitsError(
+                f"{path} holds something other than plain tensors ({foreign[1]}), and opening "
+                "that could run code. Save model.state_dict() alone, or give the module itself "
+                "to models.adopt."
+            ) from None
         raise CircuitsError(
             f"{path} is truncated or damaged, or holds something other than plain tensors."
         ) from None
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    """A file that holds tensors by name, and nothing else."""
+    tensors = read_stored(path)
     if not isinstance(tensors, dict) or not all(isinstance(t, Tensor) for t in tensors.values()):
         raise CircuitsError(f"{path} is not a plain state dict of tensors.")
     return tensors
