@@ -1,8 +1,10 @@
-"""The arithmetic of a direct path: what a receiver reads when some senders' outputs change."""
+"""The arithmetic of a direct path: what a receiver reads when some senders' outputs change.
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import reduce
-from operator import add
+It reads the stream as the model would make it from those outputs: their sum, through any norms that
+the stream itself passes on the way.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 
 from jaxtyping import Float
 from torch import Tensor
@@ -11,15 +13,18 @@ from circuits.errors import CircuitsError
 from circuits.intervention import Context
 from circuits.model import Adapter
 from circuits.model.checks import gap, tolerance, working
+from circuits.model.junctions import Junction, Read
+from circuits.model.scoring import head_norms
 from circuits.sites import LOGITS, Site, Sites, parse_sites
 
 EMBED = Site(0, None, "resid_pre")
 # When each part of a layer is computed. The embedding comes before them all.
-_WRITES = {"z": 1, "mlp": 3}
+_WRITES = {"z": 1, "attn": 1, "mlp": 3}
 _READS = {"q": 0, "k": 0, "v": 0, "resid_pre": 0, "resid_mid": 2, "mlp": 2, "resid_post": 4}
 
-Outputs = Callable[[Site], Tensor]
 Change = Float[Tensor, "batch pos d_model"]
+Changes = dict[int, Change]
+"""What the stream gains, by the number of junctions that it has passed by then."""
 
 
 def path_sites(names: Sites) -> tuple[Site, ...]:
@@ -33,7 +38,7 @@ def check_path(senders: Sequence[Site], receivers: Sequence[Site]) -> None:
     if not senders:
         raise CircuitsError("A path needs at least one sender, such as L0H0.")
     writers = [sender for sender in senders if sender != EMBED]
-    if strays := [sender for sender in writers if sender.part not in _WRITES]:
+    if strays := [sender for sender in writers if sender.part not in ("z", "mlp")]:
         raise CircuitsError(f"Expected a head such as L1H0, an MLP or embed, not {strays[0]}.")
     for receiver in (each for each in receivers if each != LOGITS):
         if receiver.part not in _READS:
@@ -49,14 +54,26 @@ def check_path(senders: Sequence[Site], receivers: Sequence[Site]) -> None:
 def precedes(sender: Site, receiver: Site) -> bool:
     if sender == EMBED or receiver == LOGITS:
         return True
-    return (sender.layer, _WRITES[sender.part]) < (receiver.layer, _READS[receiver.part])
+    return _turn(sender) < (receiver.layer, _READS[receiver.part])
+
+
+def _turn(writer: Site) -> tuple[int, int]:
+    return writer.layer, _WRITES[writer.part]
+
+
+def merged(changes: Iterable[tuple[int, Change]]) -> Changes:
+    sums: Changes = {}
+    for passed, change in changes:
+        sums[passed] = sums[passed] + change if passed in sums else change
+    return sums
 
 
 class Writers:
-    """How the senders of these layers add to the stream, which each must pass on unchanged."""
+    """How the senders of these layers add to the stream, and the junctions that it passes."""
 
-    def __init__(self, adapter: Adapter, layers: Iterable[int]) -> None:
+    def __init__(self, adapter: Adapter, layers: range) -> None:
         self.by_layer = {layer: adapter.weights.writer(layer) for layer in layers}
+        self.junctions = [j for layer in layers for j in adapter.weights.junctions(layer)]
         self.n_heads = adapter.cfg.n_heads
 
     def together(self, senders: Sequence[Site]) -> dict[int, list[Site]]:
@@ -68,26 +85,51 @@ class Writers:
             if self.by_layer[layer].attn_norm.scales
         }
 
-    def change(self, senders: Sequence[Site], before: Outputs, after: Outputs) -> Change:
-        """What the stream gains when these senders alone go from one output to another."""
-        return reduce(add, self._each(senders, before, after))
+    def passed(self, sender: Site) -> int:
+        """How many junctions the stream has passed when this sender adds to it."""
+        if sender == EMBED:
+            return 0
+        return sum(_turn(junction.output) < _turn(sender) for junction in self.junctions)
 
-    def _each(self, senders: Sequence[Site], before: Outputs, after: Outputs) -> Iterator[Change]:
+    def changes(self, senders: Sequence[Site], before: Read, after: Read) -> Changes:
+        """What the stream gains when these senders alone go from one output to another."""
+        gains = self._gains(senders, before, after)
+        return merged((self.passed(sender), gain) for sender, gain in gains)
+
+    def arriving(self, changes: Changes, receiver: Site, current: Read) -> Change:
+        """What the receiver's stream gains, with each norm on the way computed anew."""
+        first, change = min(changes), changes[min(changes)]
+        for passed, junction in enumerate(self._before(receiver)[first:], first + 1):
+            total = junction.total(current)
+            change = junction.norm(total + change) - junction.norm(total) + changes.get(passed, 0)
+        return change
+
+    def needs(self, senders: Iterable[Site], receiver: Site) -> list[Site]:
+        """The sites that `arriving` reads."""
+        on_the_way = self._before(receiver)[min(map(self.passed, senders)) :]
+        return [site for junction in on_the_way for site in (junction.stream, junction.output)]
+
+    def _before(self, receiver: Site) -> list[Junction]:
+        return [junction for junction in self.junctions if precedes(junction.output, receiver)]
+
+    def _gains(
+        self, senders: Sequence[Site], before: Read, after: Read
+    ) -> Iterator[tuple[Site, Change]]:
         together = self.together(senders)
         for site in senders:
             if site == EMBED:
-                yield after(site) - before(site)
+                yield site, after(site) - before(site)
             elif site.part == "mlp":
                 write = self.by_layer[site.layer].from_mlp
-                yield write(after(site)) - write(before(site))
+                yield site, write(after(site)) - write(before(site))
             elif site.layer not in together:
-                writer = self.by_layer[site.layer]
-                yield writer.multiplier * (after(site) - before(site)) @ writer.weight[site.head]
+                writer, moved = self.by_layer[site.layer], after(site) - before(site)
+                yield site, writer.multiplier * moved @ writer.weight[site.head]
         for layer, heads in together.items():
             writer = self.by_layer[layer]
             new = writer.total([(after if site in senders else before)(site) for site in heads])
             old = writer.total([*map(before, heads)])
-            yield writer.from_attention(new) - writer.from_attention(old)
+            yield heads[0], writer.from_attention(new) - writer.from_attention(old)
 
 
 class Receiver:
@@ -96,12 +138,20 @@ class Receiver:
     def __init__(self, adapter: Adapter, site: Site) -> None:
         self.site = Site(adapter.cfg.n_layers - 1, None, "resid_post") if site == LOGITS else site
         self.dtype, self.projection, self.mlp = adapter.dtype, None, None
-        self.stream = Site(self.site.layer, None, "resid_pre")
+        self.stream = self.site
         if site.head is not None:
             self.projection = adapter.weights.projection(site.layer, site.part)
+            self.stream = Site(site.layer, None, "resid_pre")
+            if site.part != "v" and _has_queries(adapter, site.layer):
+                head_norms(adapter, site.layer)  # Else the path would reach the other heads too.
         elif site.part in ("mlp", "neurons"):
             self.mlp = adapter.weights.mlp(site.layer)
             self.stream = Site(site.layer, None, self.mlp.reads)
+
+    @property
+    def needs(self) -> list[Site]:
+        """The sites that `shifted` reads."""
+        return [] if self.stream == self.site else [self.stream]
 
     def reads(self, sender: Site) -> bool:
         """False for a head that runs beside this MLP."""
@@ -112,7 +162,7 @@ class Receiver:
         self, activation: Float[Tensor, "batch pos d"], context: Context, change: Change
     ) -> Float[Tensor, "batch pos d"]:
         """Its activation, had `change` been added to the stream."""
-        if self.projection is None and self.mlp is None:
+        if self.stream == self.site:
             return working(activation) + change
         stream = working(context.current[self.stream])
         ours = self._received(stream, context)
@@ -133,6 +183,12 @@ class Receiver:
         return self.projection(self.site.head or 0, stream, context.data.positions.cpu())
 
 
+def _has_queries(adapter: Adapter, layer: int) -> bool:
+    """Without any, as in a compiled program, the layer's scores are zero whatever it reads."""
+    queries = adapter.weights.projection(layer, "q")
+    return bool(queries.weight.any() or queries.bias.any())
+
+
 class DirectPath:
     def __init__(self, adapter: Adapter, senders: Sequence[Site], receiver: Site) -> None:
         last = adapter.cfg.n_layers - 1
@@ -143,7 +199,8 @@ class DirectPath:
         if beside := [sender for sender in senders if not self.receiver.reads(sender)]:
             raise CircuitsError(f"{receiver} runs beside {beside[0]}, so it does not read it.")
         neighbours = [site for sites in self.writers.together(senders).values() for site in sites]
-        self.needs = (self.receiver.stream, *senders, *neighbours)
+        on_the_way = self.writers.needs(senders, self.receiver.stream)
+        self.needs = (*self.receiver.needs, *senders, *neighbours, *on_the_way)
 
     def patched(
         self, activation: Float[Tensor, "batch pos d"], context: Context
@@ -152,5 +209,6 @@ class DirectPath:
             # A path from the embedding into the first stream reads its own receiver.
             return working(activation if site == self.site else context.current[site])
 
-        change = self.writers.change(self.senders, current, lambda s: working(context.source[s]))
+        changes = self.writers.changes(self.senders, current, lambda s: working(context.source[s]))
+        change = self.writers.arriving(changes, self.receiver.stream, current)
         return self.receiver.shifted(activation, context, change)

@@ -1,7 +1,8 @@
 """Split logits, queries, keys and scores into the components that wrote them.
 
 Normalisations and caps are held at the scale that they have on each input, which makes the split
-exact. Every split is compared with the real activation, and refused if its parts do not add up.
+exact. So are the norms on the stream of a post-norm model, whose biases go to `biases`. Every split
+is compared with the real activation, and refused if its parts do not add up.
 """
 
 from collections.abc import Iterable
@@ -77,7 +78,7 @@ def sources(
     layer, index = parse_head(head)
     pattern, values = Site(layer, index, "pattern"), Site(layer, index, "v")
     stream = Stream(model, data, interventions, None, [pattern, values])
-    given, writer = stream.data, stream.writers[layer]
+    given, writer = stream.data, stream.writers.by_layer[layer]
     rows = given.answer_positions.nonzero()[:, 0]
     present = given.tokens[given.unpadded].unique().tolist()
     names = [given.vocab.tokens[i] if given.vocab else str(i) for i in present]
@@ -90,9 +91,10 @@ def sources(
             stream.total(layer, stream.at_answers),
         )
         mixed = stream.adapter.clipped(stream.read(values))[rows]
+        onward = stream.onward(Site(layer, index), stream.at_answers)
         for name, token in zip(names, present, strict=True):
             z = einsum(weights * (given.tokens[rows] == token), mixed, "a key, a key d -> a d")
-            yield name, writer.share(z @ writer.weight[index], total)
+            yield name, onward(writer.share(z @ writer.weight[index], total))
         others = (
             x for name, x in stream.parts(stream.at_answers) if name != str(Site(layer, index))
         )

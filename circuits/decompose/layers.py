@@ -83,6 +83,8 @@ class Lens(Mapping[str, Result]):
 def lens(model: Model, data: Inputs, *interventions: Interventions) -> Lens:
     """Unembed the stream, through the final norm, after the embedding and after each layer.
 
+    In a post-norm model, a layer's stream has been through that layer's norms, and no later ones.
+
     >>> seen = decompose.lens(model, data)
     >>> list(seen), seen["L1.resid_post"].accuracy
     (['embed', 'L0.resid_post', 'L1.resid_post'], 1.0)

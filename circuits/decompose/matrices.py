@@ -9,6 +9,7 @@ from torch import Tensor
 
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
+from circuits.paths import Writers
 from circuits.sites import Site, heads, parse_head
 from circuits.table import Table
 from circuits.vocab import Vocab
@@ -97,10 +98,11 @@ def ov(
     """
     reader = _Embeddings(model, head, vocab)
     values, weights = reader.through("v"), reader.adapter.weights
-    writer, *_ = [weights.writer(layer) for layer in range(reader.layer, model.cfg.n_layers)]
-    final, ignored = weights.unembedding, reader.ignored("v")
+    later = Writers(reader.adapter, range(reader.layer, model.cfg.n_layers))
+    writer, final, ignored = later.by_layer[reader.layer], weights.unembedding, reader.ignored("v")
+    on_the_stream = [(junction.norm, "each later") for junction in later.junctions]
     written = writer.multiplier * writer.weight[reader.head]
-    for norm, name in ((writer.attn_norm, "its own"), (final.norm, "the final")):
+    for norm, name in ((writer.attn_norm, "its own"), *on_the_stream, (final.norm, "the final")):
         written = norm.centre(written) * norm.gain
         if norm.scales:
             ignored.append(f"{name} normalisation's scale")
@@ -169,22 +171,24 @@ class _Embeddings:
         Site.parse(head).check(self.adapter)
         self.adapter.check_weights()
         self.embedding = self.adapter.weights.embedding
-        for layer in range(self.layer):  # The embeddings must come through unchanged.
-            self.adapter.weights.writer(layer)
+        self.junctions = Writers(self.adapter, range(self.layer)).junctions
         size = len(self.embedding.table)
         if vocab and len(vocab.tokens) != size:
             raise CircuitsError(f"The model has {size} tokens, not {len(vocab.tokens)}.")
         self.names = list(vocab.tokens) if vocab else [str(i) for i in range(size)]
 
     def through(self, part: str) -> Tensor:
-        return self.adapter.weights.projection(self.layer, part)(self.head, self.embedding.table)
+        stream = self.embedding.table
+        for junction in self.junctions:
+            stream = junction.norm(stream)
+        return self.adapter.weights.projection(self.layer, part)(self.head, stream)
 
     def ignored(self, part: str) -> list[str]:
         """What the real query or value depends on besides the token's embedding."""
         projection, found = self.adapter.weights.projection(self.layer, part), []
         if self.embedding.positional or projection.position_codes is not None:
             found.append("positions")
-        if projection.norm.scales and self.layer > 0:
+        if self.junctions or (projection.norm.scales and self.layer > 0):
             found.append("what earlier layers do to the normalisation")
         return found
 

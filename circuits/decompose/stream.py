@@ -10,7 +10,7 @@ from circuits.data import Inputs
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
 from circuits.model.checks import gap, tolerance, working
-from circuits.paths import EMBED
+from circuits.paths import EMBED, Writers
 from circuits.runs import Interventions, run
 from circuits.sites import Site
 
@@ -40,7 +40,7 @@ class Stream:
         adapter.check_weights()
         cfg, given = adapter.cfg, adapter.prepare(inputs)
         layers = range(cfg.n_layers if layer is None else layer)
-        self.writers = [adapter.weights.writer(i) for i in layers]
+        self.writers = Writers(adapter, layers)
         self.heads = [[Site(i, head) for head in range(cfg.n_heads)] for i in layers]
         self.mlps = [Site(i, None, "mlp") for i in layers] if adapter.has_mlps else []
         self.whole = (
@@ -49,8 +49,10 @@ class Stream:
             else Site(layer, None, "resid_pre")
         )
         self.n_parts = len(layers) * cfg.n_heads + len(self.mlps) + 2
-        require_small(given.tokens.numel() * cfg.d_model * (2 * len(layers) + 2))
-        read = [EMBED, self.whole, *(site for each in self.heads for site in each), *self.mlps]
+        read = [EMBED, self.whole, *self.mlps, *self.writers.needs([EMBED], self.whole)]
+        streams = 2 * len(layers) + len({*read} - {*self.mlps})
+        require_small(given.tokens.numel() * cfg.d_model * streams)
+        read += [site for sites in self.heads for site in sites]
         self.out = run(model, given, *interventions, read=[*read, *extra])
         self.data = self.out.data
         if not self.data.answer_positions.any():
@@ -68,20 +70,38 @@ class Stream:
         return None if self.data.per_position else self.data.scored
 
     def total(self, layer: int, pick: Pick) -> Float[Tensor, "... d_model"]:
-        return self.writers[layer].total([pick(self.read(site)) for site in self.heads[layer]])
+        outputs = [pick(self.read(site)) for site in self.heads[layer]]
+        return self.writers.by_layer[layer].total(outputs)
+
+    def onward(self, sender: Site, pick: Pick) -> Callable[[Tensor], Tensor]:
+        """From what a sender adds, to what the later norms on the stream leave of it."""
+        later = self.writers.junctions[self.writers.passed(sender) :]
+        totals = [junction.total(lambda site: pick(self.read(site))) for junction in later]
+
+        def carried(part: Tensor) -> Tensor:
+            for junction, total in zip(later, totals, strict=True):
+                part = junction.norm.linear(part, total)
+            return part
+
+        return carried
 
     def parts(self, pick: Pick) -> Iterator[tuple[str, Float[Tensor, "... d_model"]]]:
         """One at a time, since together they are as large as the stream times their number."""
         embed = pick(self.read(EMBED))
-        yield "embed", embed
+        yield "embed", self.onward(EMBED, pick)(embed)
         constant = torch.zeros_like(embed)
-        for layer, writer in enumerate(self.writers):
-            total = self.total(layer, pick)
+        for layer, writer in self.writers.by_layer.items():
+            total, onward = self.total(layer, pick), self.onward(self.heads[layer][0], pick)
             constant = constant + writer.constant(total)
+            for junction in self.adapter.weights.junctions(layer):
+                joined = junction.total(lambda site: pick(self.read(site)))
+                constant = junction.norm.linear(constant, joined) + junction.norm.bias
             for head, site in enumerate(self.heads[layer]):
-                yield str(site), writer.share(pick(self.read(site)) @ writer.weight[head], total)
+                written = pick(self.read(site)) @ writer.weight[head]
+                yield str(site), onward(writer.share(written, total))
         for site in self.mlps:
-            yield str(site), self.writers[site.layer].from_mlp(pick(self.read(site)))
+            written = self.writers.by_layer[site.layer].from_mlp(pick(self.read(site)))
+            yield str(site), self.onward(site, pick)(written)
         yield BIASES, constant
 
     def into_head(self, site: Site, pick: Pick) -> dict[str, Float[Tensor, "... d_head"]]:

@@ -35,9 +35,10 @@ def network_for_now(adapter: Adapter, length: int) -> Network | str:
             arranged = layout.Layout(adapter)
             short = arranged.read(adapter, adapter.example_length)
             _Comparison(short, adapter, adapter.weights.trace, zeros=True).check()
+            _check_length(adapter, arranged, length, zeros=True)
     except CircuitsError as error:
         return str(error)
-    return arranged.read(adapter, length) if adapter.is_hooked_transformer else found
+    return arranged.read(adapter, length)
 
 
 def checked_layout(adapter: Adapter, length: int) -> layout.Layout | str:
@@ -64,14 +65,21 @@ def _checked(adapter: Adapter, memory: Memory, length: int) -> layout.Layout:
         found, trace = layout.Layout(adapter), adapter.weights.trace
         _Comparison(found.read(adapter, adapter.example_length), adapter, trace).check()
         memory.notes["layout"] = found
-    # A HookedTransformer states what depends on the length; other code may not.
-    if not adapter.is_hooked_transformer and ("length", length) not in memory.notes:
-        tokens, whole = adapter.example(1, length), memory.notes["layout"].read(adapter, length)
-        this = Pass(whole, Frame(torch.arange(length, device=adapter.device)[None], None))
-        ours = this.logits(this.layers(whole.embed(tokens, this.frame.positions))[:, -1:])
-        _compare(ours, working(adapter.call(tokens, {})[:, -1:]), "the logits", adapter)
+    if ("length", length) not in memory.notes:
+        _check_length(adapter, memory.notes["layout"], length)
         memory.notes["length", length] = True
     return memory.notes["layout"]
+
+
+def _check_length(
+    adapter: Adapter, arranged: layout.Layout, length: int, zeros: bool = False
+) -> None:
+    # A HookedTransformer states what depends on the length; other code may not.
+    if not adapter.is_hooked_transformer:
+        tokens, whole = adapter.example(1, length), arranged.read(adapter, length)
+        this = Pass(whole, Frame(torch.arange(length, device=adapter.device)[None], None))
+        ours = this.logits(this.layers(whole.embed(tokens, this.frame.positions))[:, -1:])
+        _compare(ours, working(adapter.call(tokens, {})[:, -1:]), "the logits", adapter, zeros)
 
 
 def _compare(

@@ -178,13 +178,13 @@ class Pass:
     def _write(self, layer: int, before: Stream, z: Heads) -> Stream:
         block = self.network.blocks[layer]
         attn = block.out(self.visit(layer, "z", z).flatten(2))
-        stream = self.visit(layer, "attn", attn).add_(before)
+        stream = block.joined("attn", self.visit(layer, "attn", attn).add_(before))
         if (mlp := block.mlp) is not None:
             if not mlp.parallel:
                 before = stream = self.visit(layer, "resid_mid", stream)
             neurons = mlp.neurons(self.receive(layer, "mlp", before))
             out = mlp.out(self.visit(layer, "neurons", neurons))
-            stream = self.visit(layer, "mlp", out).add_(stream)
+            stream = block.joined("mlp", self.visit(layer, "mlp", out).add_(stream))
         return self.visit(layer, "resid_post", stream)
 
 

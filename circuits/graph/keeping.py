@@ -12,7 +12,8 @@ from circuits.errors import CircuitsError
 from circuits.graph.edges import Graph, Mask
 from circuits.intervention import Context, Intervention, Plan, Reader
 from circuits.model.checks import working
-from circuits.paths import EMBED, Change, Outputs, Receiver, Writers, path_sites
+from circuits.model.junctions import Read
+from circuits.paths import EMBED, Changes, Receiver, Writers, merged, path_sites
 from circuits.sites import Site
 from circuits.where import At
 
@@ -39,9 +40,7 @@ def keep(graph: Graph, mask: Mask, cut: Intervention) -> Intervention:
         for site, row in zip(path_sites(stage.receivers), stage.of(mask).tolist(), strict=True):
             # The logits always have a plan, so that the whole graph is an intervention too.
             if not all(row) or stage is graph.stages[-1]:
-                # An MLP's neurons are edited, which leaves its output for other interventions.
-                edited = replace(site, part="neurons") if site.part == "mlp" else site
-                kept[edited] = dict(zip(senders, row, strict=False))
+                kept[site] = dict(zip(senders, row, strict=False))
     return _Keep(tuple(kept), cut.at, graph, kept, cut, int(mask.sum()))
 
 
@@ -63,17 +62,19 @@ class _Keep(Intervention):
         adapter, senders = reader.adapter, self.cut.sites
         self.graph.check_same(Graph.seen_by(adapter))
         cuts = {plan.site: plan for plan in self.cut.plans(data, reader)}
-        reading, like = _Reading(Writers(adapter, range(self.graph.layers)), cuts), cuts[EMBED]
-        plans = []
+        writers = Writers(adapter, range(self.graph.layers))
+        reading, like, plans = _Reading(writers, cuts), cuts[EMBED], []
         for site, row in self.kept.items():
-            receiver = Receiver(adapter, site)
+            # An MLP's neurons are edited, which leaves its output for other interventions.
+            edited = replace(site, part="neurons") if site.part == "mlp" else site
+            receiver = Receiver(adapter, edited)
             plans.append(
                 replace(
                     like,
                     site=receiver.site,
                     replace=partial(reading.received, receiver, row),
                     copies=senders if like.copies else (),
-                    needs=(receiver.stream, *row),
+                    needs=(*receiver.needs, *row, *writers.needs([EMBED], receiver.stream)),
                 )
             )
         return plans
@@ -92,7 +93,7 @@ class _Reading:
         self.writers, self.cuts = writers, cuts
         self._pass: weakref.ref[Tensor] | None = None
         self._counted = 0
-        self._total: Tensor | None = None
+        self._total: Changes = {}
 
     def received(
         self, receiver: Receiver, row: dict[Site, bool], activation: Tensor, context: Context
@@ -108,19 +109,19 @@ class _Reading:
         if not dropped:
             return activation
         if len(dropped) <= len(kept):
-            change = self.writers.change(dropped, current, cut)
+            changes = self.writers.changes(dropped, current, cut)
         else:
-            change = self._all_cut(list(row), current, cut, context.current[EMBED])
-            change = change + self.writers.change(kept, cut, current) if kept else change
+            all_cut = self._all_cut(list(row), current, cut, context.current[EMBED])
+            changes = merged([*all_cut.items(), *self.writers.changes(kept, cut, current).items()])
+        change = self.writers.arriving(changes, receiver.stream, current)
         return receiver.shifted(activation, context, change)
 
-    def _all_cut(self, senders: list[Site], current: Outputs, cut: Outputs, key: Tensor) -> Change:
+    def _all_cut(self, senders: list[Site], current: Read, cut: Read, key: Tensor) -> Changes:
         """Within one pass, which `key` stands for, each sender is added once."""
         if self._pass is None or self._pass() is not key or len(senders) < self._counted:
-            self._pass, self._counted, self._total = weakref.ref(key), 0, None
+            self._pass, self._counted, self._total = weakref.ref(key), 0, {}
         if new := senders[self._counted :]:
-            change = self.writers.change(new, current, cut)
-            self._total = change if self._total is None else self._total + change
+            changes = self.writers.changes(new, current, cut)
+            self._total = merged([*self._total.items(), *changes.items()])
             self._counted = len(senders)
-        assert self._total is not None
         return self._total

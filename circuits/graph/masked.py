@@ -1,11 +1,12 @@
 """A dense pass over some pairs in which each edge has a weight from 0 to 1.
 
 A receiver reads the corrupt input's stream, plus each sender's change from its corrupt output
-times the edge's weight. Before a pair first differs no sender has changed, so those columns are
-computed once.
+times the edge's weight. Where the stream itself is normalised, that mix is made anew between each
+two norms. Before a pair first differs no sender has changed, so those columns are computed once.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -44,7 +45,8 @@ class _Corrupt(Pass):
 
     def visit(self, layer: int, part: str, x: Tensor) -> Tensor:
         last = part == "resid_post" and layer == len(self.network.blocks) - 1
-        if last or part in ("resid_pre", "resid_mid", "z", "mlp"):
+        joins = part == "attn" and self.network.post_norm
+        if last or part in ("resid_pre", "resid_mid", "z", "mlp") or joins:
             self.seen[layer, part] = self.kept.take(x).clone()
         return x
 
@@ -53,9 +55,19 @@ class _Corrupt(Pass):
         return k, v
 
 
+class _Stretch(NamedTuple):
+    """A part of the stream's way to a receiver, along which `senders` only add to it."""
+
+    senders: slice
+    corrupt: Tensor
+    """What they add on the corrupt input."""
+    then: Callable[[Tensor], Tensor]
+    """The norm that ends it, if any."""
+
+
 class _Step(NamedTuple):
     stage: Stage
-    received: Tensor
+    added: list[Tensor]
     output: Tensor
 
 
@@ -78,6 +90,7 @@ class Masked(Pass):
             theirs = network.embed(pairs.corrupt.tokens[:, columns].to(device), frame.positions)
             self.embedded = window.take(ours - theirs)
             self.corrupt.layers(theirs)
+        self.ways = {stage.edges.start: self._way(stage) for stage in graph.stages}
         self.whole = next(self.each([torch.ones(len(graph))]))
 
     @property
@@ -96,12 +109,12 @@ class Masked(Pass):
                         continue
                     before = None
                     if stage.of(mask).any():
-                        received = self._received(stage, mask, changes)
-                        changes[stage.nodes] = self._output(stage, received)
+                        added = self._added(stage, mask, changes)
+                        changes[stage.nodes] = self._output(stage, added)
                     else:
                         changes[stage.nodes] = 0
                 last = self.graph.stages[-1]
-                logits = self._output(last, self._received(last, mask, changes))
+                logits = self._output(last, self._added(last, mask, changes))
             before = mask
             yield logits
 
@@ -114,22 +127,25 @@ class Masked(Pass):
         """
         changes, steps, weights = self._changes(), list[_Step](), weights.to(self.embedded)
         for stage in self.graph.stages:
-            received = self._received(stage, weights, changes).requires_grad_()
+            added = [x.requires_grad_() for x in self._added(stage, weights, changes)]
             with torch.enable_grad():
-                output = self._output(stage, received)
+                output = self._output(stage, added)
                 if stage.kind == LOGITS:
                     output = losses = loss(output)
                 else:
                     changes[stage.nodes] = output.detach()
-            steps.append(_Step(stage, received, output))
+            steps.append(_Step(stage, added, output))
 
         on_weights, on_changes = torch.empty_like(weights), torch.zeros_like(changes)
-        for stage, received, output in reversed(steps):
+        for stage, added, output in reversed(steps):
             on_output = torch.ones_like(losses) if output is losses else on_changes[stage.nodes]
-            on_received = _by_pair(torch.autograd.grad(output, received, on_output)[0])
-            stage.of(on_weights).copy_(on_received @ _by_pair(changes[: stage.n_senders]).mT)
-            for pair, on_sent in enumerate(_by_pair(on_changes[: stage.n_senders])):
-                on_sent.addmm_(stage.of(weights[pair]).T, on_received[pair])
+            gradients = map(_by_pair, torch.autograd.grad(output, added, on_output))
+            for (senders, *_), on_added in zip(
+                self.ways[stage.edges.start], gradients, strict=True
+            ):
+                stage.of(on_weights)[..., senders] = on_added @ _by_pair(changes[senders]).mT
+                for pair, on_sent in enumerate(_by_pair(on_changes[senders])):
+                    on_sent.addmm_(stage.of(weights[pair])[:, senders].T, on_added[pair])
         return losses.detach(), on_weights.cpu()
 
     def _changes(self) -> Changes:
@@ -137,22 +153,44 @@ class Masked(Pass):
         changes[0] = self.embedded
         return changes
 
-    def _received(self, stage: Stage, weights: Weights, changes: Changes) -> Received:
-        reads = {"heads": "resid_pre", LOGITS: "resid_post"}.get(stage.kind, "resid_mid")
-        if reads == "resid_mid" and self.graph.parallel:
-            reads = "resid_pre"
-        received = self.corrupt.seen[stage.layer, reads].repeat(len(stage.receivers), 1, 1, 1)
-        sent = changes[: stage.n_senders]
-        if weights.ndim == 1:
-            received.flatten(1).addmm_(stage.of(weights), sent.flatten(1))
-        else:
-            for pair, into in enumerate(_by_pair(received)):
-                into.addmm_(stage.of(weights[pair]), sent[:, pair].flatten(1))
-        return received
+    def _way(self, stage: Stage) -> list[_Stretch]:
+        """The stream up to a stage: one stretch, or in a post-norm model one for each sublayer."""
+        seen, blocks = self.corrupt.seen, self.network.blocks
+        earlier = [other for other in self.graph.stages if other.nodes.stop <= stage.n_senders]
+        if not earlier or not self.network.post_norm:
+            reads = {"heads": "resid_pre", LOGITS: "resid_post"}.get(stage.kind, "resid_mid")
+            if reads == "resid_mid" and self.graph.parallel:
+                reads = "resid_pre"
+            return [_Stretch(slice(0, stage.n_senders), seen[stage.layer, reads], lambda x: x)]
+        way = []
+        for sublayer in earlier:
+            part = "mlp" if sublayer.kind == "mlp" else "attn"
+            senders, corrupt = sublayer.nodes, seen[sublayer.layer, part]
+            if not way:
+                senders, corrupt = slice(0, senders.stop), seen[0, "resid_pre"] + corrupt
+            way.append(_Stretch(senders, corrupt, partial(blocks[sublayer.layer].joined, part)))
+        return way
 
-    def _output(self, stage: Stage, received: Received) -> Tensor:
+    def _added(self, stage: Stage, weights: Weights, changes: Changes) -> list[Received]:
+        """What each stretch of the way adds, for each of the stage's receivers."""
+        sums = []
+        for senders, corrupt, _ in self.ways[stage.edges.start]:
+            sums.append(added := corrupt.repeat(len(stage.receivers), 1, 1, 1))
+            sent, its_weights = changes[senders], stage.of(weights)[..., senders]
+            if weights.ndim == 1:
+                added.flatten(1).addmm_(its_weights, sent.flatten(1))
+            else:
+                for pair, into in enumerate(_by_pair(added)):
+                    into.addmm_(its_weights[pair], sent[:, pair].flatten(1))
+        return sums
+
+    def _output(self, stage: Stage, added: list[Received]) -> Tensor:
         """How the stage's nodes change the stream; or the logits."""
         block, seen = self.network.blocks[stage.layer], self.corrupt.seen
+        first, *others = self.ways[stage.edges.start]
+        received = first.then(added[0])
+        for stretch, more in zip(others, added[1:], strict=True):
+            received = stretch.then(received + more)
         if stage.kind == LOGITS:
             return self.network.unembed(self.at_answers.take(received[0])).cpu()
         if stage.kind == "mlp":

@@ -55,6 +55,7 @@ class Found:
         return f"{self.circuit!r}\n({describe_method(self.method)})"
 
 
+@torch.inference_mode(False)
 def search(
     model: Model,
     pairs: Pairs,
@@ -109,6 +110,7 @@ def search(
     return Found(circuit, scores, ranking, how, start)
 
 
+@torch.inference_mode(False)
 def attribute(
     model: Model, pairs: Pairs, *, of: str = "kl", steps: int | None = None, seed: int = 0
 ) -> Ranking:

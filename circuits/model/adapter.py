@@ -222,7 +222,10 @@ class Adapter(Backend):
         if self.has_mlps:
             return None
         try:
-            linear = not self.weights.writer(self.cfg.n_layers - 1).attn_norm.scales
+            last = self.cfg.n_layers - 1
+            linear = not (
+                self.weights.writer(last).attn_norm.scales or self.weights.junctions(last)
+            )
             return ("resid_post", self.weights.unembedding) if linear else None
         except CircuitsError:
             return None

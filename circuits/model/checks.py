@@ -64,6 +64,15 @@ def differs(place: str, what: str, error: float, dtype: torch.dtype) -> Circuits
     )
 
 
+def refuse_autocast(device: torch.device) -> None:
+    """Under autocast, neither the model nor our arithmetic has the precision of the weights."""
+    if any(map(torch.is_autocast_enabled, {"cpu", device.type})):
+        raise CircuitsError(
+            "This analysis computes from the model's weights, and torch.autocast lowers the "
+            "precision too far to check that. Call it outside the autocast block."
+        )
+
+
 def all_finite(tensor: Tensor) -> bool:
     # One reduction is several times faster than isfinite, and propagates NaN too.
     return tensor.numel() == 0 or all(map(math.isfinite, torch.aminmax(tensor.detach())))

@@ -10,6 +10,7 @@ from circuits.errors import CircuitsError
 from circuits.model.adapter import Adapter
 from circuits.model.backend import lens_class
 from circuits.model.checks import working
+from circuits.model.memory import vouches
 from circuits.model.mlp import ACTIVATIONS, learns_activation, own_activations
 from circuits.model.network import (
     Block,
@@ -42,8 +43,8 @@ def obstacle(adapter: Adapter) -> str | None:
         lens_class("HookedTransformer", "HookedTransformer"),
         lens_class("model_bridge", "TransformerBridge"),
     )
-    if type(adapter.model) not in stock:
-        return "it is not a plain HookedTransformer or TransformerBridge"
+    if type(adapter.model) not in stock and not vouches(type(adapter.model)):
+        return "it is not a plain HookedTransformer, TransformerBridge or post-norm model"
     if adapter.dtype not in (torch.float32, torch.float64):
         return f"its weights are {adapter.dtype}"
     if _position_kind(adapter) not in ("standard", "rotary"):
@@ -90,6 +91,10 @@ class Layout:
         cfg, layers = adapter.cfg, range(adapter.cfg.n_layers)
         paths = ["ln_final", *(f"blocks.{i}.ln{n}" for i in layers for n in (1, 2))]
         self.norms = {path: _NormLayout.of(adapter, path) for path in paths}
+        self.junctions = [
+            {junction.output.part: junction.path for junction in adapter.weights.junctions(layer)}
+            for layer in layers
+        ]
         self.scorers = [adapter.scorer(i, adapter.example_length) for i in layers]
         if any(s.norms or s.clip or s.sinks is not None for s in self.scorers):
             raise CircuitsError("it normalises or clips its queries and keys, or has sinks")
@@ -107,30 +112,36 @@ class Layout:
             _first(adapter, "pos_embed.W_pos", "pos_embed.weight") if learned else None,
             [self._block(adapter, layer, length) for layer in range(adapter.cfg.n_layers)],
             self._norm(adapter, "ln_final"),
-            Linear(_required(adapter, "W_U"), adapter.part("b_U")),
+            Linear(_required(adapter, "W_U"), _first(adapter, "b_U")),
             setting(adapter.cfg, "output_logits_soft_cap"),
         )
 
     def _norm(self, adapter: Adapter, path: str) -> Function:
         return found.read(adapter) if (found := self.norms[path]) else _unchanged
 
+    def _reading_norm(self, adapter: Adapter, layer: int, name: str) -> Function:
+        """What a sublayer applies to its input: nothing, if that norm is on the stream itself."""
+        path = f"blocks.{layer}.{name}"
+        return _unchanged if path in self.junctions[layer].values() else self._norm(adapter, path)
+
     def _block(self, adapter: Adapter, layer: int, length: int) -> Block:
         attn, seen = f"blocks.{layer}.attn", adapter.attention(layer, length)
         inputs = {
             part.lower(): HeadsIn(
                 _required(adapter, f"{attn}.W_{part}"),
-                adapter.part(f"{attn}.b_{part}"),
+                _first(adapter, f"{attn}.b_{part}"),
                 adapter.cfg.n_heads,
             )
             for part in "QKV"
         }
         return Block(
-            self._norm(adapter, f"blocks.{layer}.ln1"),
+            self._reading_norm(adapter, layer, "ln1"),
             inputs,
             _with_tables(self.scorers[layer], seen.rotation, adapter.device),
             None if seen.plainly_causal else seen.mask.to(adapter.device),
-            Linear(_required(adapter, f"{attn}.W_O").flatten(0, 1), adapter.part(f"{attn}.b_O")),
+            Linear(_required(adapter, f"{attn}.W_O").flatten(0, 1), _first(adapter, f"{attn}.b_O")),
             self._mlp(adapter, layer) if self.activations else None,
+            {part: self._norm(adapter, path) for part, path in self.junctions[layer].items()},
         )
 
     def _mlp(self, adapter: Adapter, layer: int) -> FeedForward:
@@ -138,10 +149,10 @@ class Layout:
 
         def linear(name: str) -> Linear:
             weight = _required(adapter, f"{block}.mlp.W_{name}")
-            return Linear(weight, adapter.part(f"{block}.mlp.b_{name}"))
+            return Linear(weight, _first(adapter, f"{block}.mlp.b_{name}"))
 
         one_norm = self.parallel and not self.norms[f"{block}.ln2"]
-        norm = self._norm(adapter, f"{block}.ln1" if one_norm else f"{block}.ln2")
+        norm = self._reading_norm(adapter, layer, "ln1" if one_norm else "ln2")
         into = linear("in")
         plain = FeedForward(norm, into, self.activations[layer], linear("out"), self.parallel)
         if adapter.part(f"{block}.mlp.W_gate") is None:
@@ -152,7 +163,7 @@ class Layout:
 
 
 def _token_table(adapter: Adapter) -> Tensor:
-    return _required(adapter, "embed.W_E", "embed.weight")
+    return _required(adapter, "embed.W_E", "embed.weight", "W_E")
 
 
 def _unchanged(x: Tensor) -> Tensor:
@@ -180,7 +191,11 @@ def _activation(adapter: Adapter, layer: int) -> Function:
 
 def _first(adapter: Adapter, *paths: str) -> Tensor | None:
     found = (adapter.part(path) for path in paths)
-    return next((each for each in found if each is not None), None)
+    weight = next((each for each in found if each is not None), None)
+    # Autograd cannot keep a tensor that was made under inference_mode.
+    if weight is not None and weight.is_inference() and torch.is_grad_enabled():
+        return weight.clone()
+    return weight
 
 
 def _required(adapter: Adapter, *paths: str) -> Tensor:

@@ -53,7 +53,7 @@ def recall(backend: Backend) -> Memory | str:
         hooks = [*state["_forward_hooks"].values(), *state["_forward_pre_hooks"].values()]
         if not all(map(_belongs_to_bridge, hooks)) or (hooks and kind.__name__ == "HookPoint"):
             return "it has hooks attached"
-        if "forward" in state or not kind.__module__.startswith(_STOCK):
+        if "forward" in state or not (kind.__module__.startswith(_STOCK) or vouches(kind)):
             return f"its {kind.__name__} is not a module of TransformerLens, torch or transformers"
         signature.append(kind.forward)
         if kind.__name__ != "HookPoint":
@@ -63,6 +63,13 @@ def recall(backend: Backend) -> Memory | str:
     if found is None or found.signature != signature:
         found = _MEMORIES[backend.model] = Memory(signature)
     return found
+
+
+def vouches(kind: type) -> bool:
+    """Whether a module's class says that it is a plain part of a transformer, which depends on
+    nothing but its weights, buffers and public settings. A subclass must say so again.
+    """
+    return bool(vars(kind).get("plain_forward"))
 
 
 def version(tensor: Tensor) -> int | None:

@@ -73,6 +73,12 @@ def checked_mlp(backend: Backend, layer: int, trace: Trace) -> Mlp:
     """The arrangement that gives the model's activations, or an error that says where none does."""
     if not backend.has_mlps:
         raise CircuitsError(f"The model has no L{layer}.mlp: it is attention-only.")
+    experts = backend.part(f"blocks.{layer}.mlp.experts")
+    if experts is not None:
+        raise CircuitsError(
+            f"L{layer}.mlp is a mixture of experts, whose neurons and whose answer to another "
+            "stream cannot be computed. Ablation and activation patching still work."
+        )
     real, dtype = trace(layer, "neurons"), backend.dtype
     fits = [
         (each, gap(each.neurons(trace(layer, each.reads)), real))

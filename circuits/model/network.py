@@ -119,6 +119,12 @@ class Block:
     out: Linear
     """From the heads' outputs side by side."""
     mlp: FeedForward | None
+    junctions: dict[str, Function]
+    """The norms on the stream itself, after `attn` or `mlp` has been added to it."""
+
+    def joined(self, sublayer: str, total: Stream) -> Stream:
+        """The stream that goes on, from its sum with that sublayer's output."""
+        return self.junctions[sublayer](total) if sublayer in self.junctions else total
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,6 +148,10 @@ class Network:
 
     def unembed(self, stream: Stream) -> Float[Tensor, "*any output"]:
         return capped(self.out(self.norm(stream)), self.cap)
+
+    @cached_property
+    def post_norm(self) -> bool:
+        return any(block.junctions for block in self.blocks)
 
     @cached_property
     def causal(self) -> bool:

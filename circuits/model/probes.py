@@ -10,7 +10,7 @@ from torch import Tensor
 
 from circuits.errors import CircuitsError
 from circuits.model.backend import Backend
-from circuits.model.checks import tolerance, working
+from circuits.model.checks import refuse_autocast, tolerance, working
 from circuits.sites import Site
 
 _ROWS = 3
@@ -23,17 +23,20 @@ class Trace:
 
     The caller's hooks stay on, since they may change what the weights mean. With `stir`, queries
     and keys are random, so that patterns are telling however flat or saturated the model's are.
+    With `shake`, the sublayers' outputs are, so that the stream has no size of its own.
     """
 
-    def __init__(self, backend: Backend, stir: bool = False) -> None:
+    def __init__(self, backend: Backend, stir: bool = False, shake: bool = False) -> None:
+        refuse_autocast(backend.device)
         self.tokens, self._seen = (
             backend.example(_ROWS, backend.example_length),
             dict[str, Tensor](),
         )
         generator = torch.Generator().manual_seed(0)
+        random = ("hook_q", "hook_k") * stir + ("hook_attn_out", "hook_mlp_out") * shake
 
         def visit(name: str, x: Tensor) -> Tensor:
-            if stir and name.endswith(("hook_q", "hook_k")):
+            if name.endswith(random):
                 x = torch.randn(x.shape, generator=generator).to(x)
             self._seen[name] = working(x).clone()
             return x

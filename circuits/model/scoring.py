@@ -85,27 +85,31 @@ def divisor(backend: Backend, layer: int) -> float:
     return setting(attn, "attn_scale") or backend.cfg.d_head**0.5
 
 
+def head_norms(backend: Backend, layer: int) -> dict[str, Norm]:
+    """The norms of each head's own `q` and `k`, if it has any. One across heads is refused."""
+    norms = {}
+    for part in "qk":
+        if backend.part(path := f"blocks.{layer}.attn.{part}_norm") is not None:
+            if (norm := Norm.of(backend, path, backend.cfg.d_head)) is None:
+                raise CircuitsError(
+                    f"L{layer} normalises its queries and keys across heads, so one head's "
+                    "scores cannot be computed or changed apart from the others'."
+                )
+            norms[part] = norm
+    return norms
+
+
 def checked_scorer(backend: Backend, layer: int, stirred: Trace, seen: Survey | None) -> Scorer:
     """Shown to give the real patterns on random queries and keys. `seen` is of their length."""
     attn, cfg = f"blocks.{layer}.attn", backend.cfg
     q, k, real = stirred(layer, "q"), stirred(layer, "k"), stirred(layer, "pattern")
-    norms = {}
-    for part in "qk":
-        if backend.part(f"{attn}.{part}_norm") is not None:
-            norm = Norm.of(backend, f"{attn}.{part}_norm", q.shape[-1])
-            if norm is None:
-                raise CircuitsError(
-                    f"L{layer} normalises its queries and keys across heads, so one head's "
-                    "scores cannot be computed apart from the others'."
-                )
-            norms[part] = norm
     sinks, slopes = backend.part(f"{attn}.sinks"), None
     if getattr(cfg, "positional_embedding_type", None) == "alibi":
         start = 2 ** (-8 / cfg.n_heads)
         slopes = start ** torch.arange(1, cfg.n_heads + 1)
     stated = Scorer(
         divisor=divisor(backend, layer),
-        norms=norms,
+        norms=head_norms(backend, layer),
         clip=setting(cfg, "clip_qkv"),
         cap=setting(cfg, "attn_scores_soft_cap"),
         rotation=seen.rotation if seen else None,

@@ -16,6 +16,7 @@ from torch import Tensor
 from circuits.errors import CircuitsError
 from circuits.model.backend import Backend
 from circuits.model.checks import best, factor, gap, tolerance, working
+from circuits.model.junctions import Junction, measured_junctions
 from circuits.model.mlp import Mlp, checked_mlp
 from circuits.model.norms import Norm, setting
 from circuits.model.parts import Embedding, Projection, Unembedding, Writer
@@ -30,10 +31,16 @@ class Weights:
         self._projections: dict[tuple[int, str], Projection] = {}
         self._writers: dict[int, Writer] = {}
         self._mlps: dict[int, Mlp] = {}
+        self._junctions: dict[int, list[Junction]] = {}
+        self._measured_norms: dict[str, Norm | None] = {}
 
     @cached_property
     def trace(self) -> Trace:
         return Trace(self.backend)
+
+    @cached_property
+    def _shaken(self) -> Trace:
+        return Trace(self.backend, shake=True)
 
     def stored(self, path: str) -> Float[Tensor, "..."]:
         """A weight as the model stores it, unchecked."""
@@ -45,9 +52,13 @@ class Weights:
         found = self.backend.part(path)
         return torch.zeros_like(like) if found is None else working(found)
 
+    def _norm(self, path: str) -> Norm | None:
+        if path not in self._measured_norms:
+            self._measured_norms[path] = Norm.of(self.backend, path, self.cfg.d_model)
+        return self._measured_norms[path]
+
     def _norms(self, *paths: str) -> list[Norm]:
-        found = (Norm.of(self.backend, path, self.cfg.d_model) for path in paths)
-        return [Norm(), *(norm for norm in found if norm)]
+        return [Norm(), *filter(None, map(self._norm, paths))]
 
     @cached_property
     def position_codes(self) -> Float[Tensor, "context d_model"] | None:
@@ -139,20 +150,38 @@ class Weights:
             self._mlps[layer] = checked_mlp(self.backend, layer, self.trace)
         return self._mlps[layer]
 
+    def junctions(self, layer: int) -> list[Junction]:
+        """Where the layer normalises the stream itself. `writer` checks that it does no more."""
+        if layer not in self._junctions:
+            paths = f"blocks.{layer}.ln1", f"blocks.{layer}.ln2"
+            norms = {path: norm for path in paths if (norm := self._norm(path))}
+            self._junctions[layer] = measured_junctions(
+                self.backend, layer, norms, self.trace, lambda: self._shaken
+            )
+        return self._junctions[layer]
+
     def writer(self, layer: int) -> Writer:
-        """How the layer adds to the stream, which must then reach the next layer unchanged."""
+        """How the layer adds to the stream. Nothing else may change that, but its `junctions`."""
         if layer not in self._writers:
             self._writers[layer] = self._writer(layer)
         return self._writers[layer]
 
     def _writer(self, layer: int) -> Writer:
-        block, shown = f"blocks.{layer}", self.outputs(layer)
-        total, after = self._total(layer, shown), self.trace(layer, "resid_post")
-        mlp = self.trace(layer, "mlp") if self.backend.has_mlps else torch.zeros_like(total)
+        shown, after = self.outputs(layer), self.trace(layer, "resid_post")
         # Differences between inputs, so that a hook which adds a constant does no harm.
-        real = (after - self.trace(layer, "resid_pre")).diff(dim=0)
         size = torch.maximum(after[1:].abs(), after[:-1].abs())
+        writer = shown if self.junctions(layer) else self._adding(layer, shown, size)
+        if layer + 1 < self.cfg.n_layers:
+            later = self.trace(layer + 1, "resid_pre").diff(dim=0)
+            fits = [(writer, gap(after.diff(dim=0), later, size))]
+            best(fits, self.dtype, f"L{layer + 1}.resid_pre", f"L{layer}.resid_post")
+        return writer
 
+    def _adding(self, layer: int, shown: Writer, size: Tensor) -> Writer:
+        """For a layer that leaves the stream a sum."""
+        block, total = f"blocks.{layer}", self._total(layer, shown)
+        mlp = self.trace(layer, "mlp") if self.backend.has_mlps else torch.zeros_like(total)
+        real = (self.trace(layer, "resid_post") - self.trace(layer, "resid_pre")).diff(dim=0)
         fits = []
         attn_norms = self._norms(f"{block}.ln1_post", f"{block}.ln1")
         mlp_norms = self._norms(f"{block}.ln2_post", f"{block}.ln2")
@@ -163,26 +192,19 @@ class Weights:
                     shown.weight, shown.bias, attn_norm, mlp_norm, m * shown.multiplier, m
                 )
                 fits.append((each, gap(m * ours, real, size)))
-        what = "the stream plus what its sublayers write (is the stream itself normalised?)"
-        found = best(fits, self.dtype, f"L{layer}.resid_post", what)
-
-        if layer + 1 < self.cfg.n_layers:
-            later = self.trace(layer + 1, "resid_pre").diff(dim=0)
-            fits = [(found, gap(after.diff(dim=0), later, size))]
-            best(fits, self.dtype, f"L{layer + 1}.resid_pre", f"L{layer}.resid_post")
-        return found
+        what = "the stream plus what its sublayers write, nor that with a norm after each"
+        return best(fits, self.dtype, f"L{layer}.resid_post", what)
 
     @cached_property
     def unembedding(self) -> Unembedding:
         weight = self.stored("W_U")
         bias, cap = self._bias("b_U", weight[0]), setting(self.cfg, "output_logits_soft_cap")
         stream, real = self.trace(self.cfg.n_layers - 1, "resid_post"), self.trace.logits
-        fits = []
-        for norm in self._norms("ln_final"):
-            plain = Unembedding(norm, weight, bias, cap)
-            ours = plain(stream)
-            fits.append((plain, gap(ours, real)))
+        # The norm comes first, since it does not show on a stream that has just been normalised.
+        plain = [Unembedding(n, weight, bias, cap) for n in reversed(self._norms("ln_final"))]
+        fits = [(unembedding, gap(unembedding(stream), real)) for unembedding in plain]
         if cap is None and min(error for _, error in fits) > tolerance(self.dtype):
+            norm, ours = plain[0].norm, plain[0](stream)
             m = factor(ours, real)
             fits.append((Unembedding(norm, m * weight, m * bias, None), gap(m * ours, real)))
         return best(fits, self.dtype, "the logits", "the unembedding of the final stream")

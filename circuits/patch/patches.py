@@ -42,6 +42,7 @@ def path(senders: Sites, receivers: Sites, source: Inputs, at: At = None) -> Int
     A sender is a head, an MLP (`L0.mlp`), or `embed`. A receiver is a later head's `.q`, `.k` or
     `.v`, an MLP, `logits`, or a stream. This is the direct path through the residual stream:
     everything else, the components in between included, still reads the senders' own outputs.
+    Any norm on the way, such as those on a post-norm model's stream, is computed anew.
 
     >>> unchanged = run(model, data, patch.path("L0H0", "L1H3.q", source=data))
     >>> unchanged.accuracy

@@ -12,7 +12,7 @@ from circuits.errors import CircuitsError
 from circuits.model import Adapter
 from circuits.model.checks import gap, tolerance, working
 from circuits.model.norms import capped
-from circuits.paths import EMBED
+from circuits.paths import Change, Writers, merged
 from circuits.routes.edge import Edge, patches
 from circuits.runs import run
 from circuits.sites import Site, heads
@@ -41,20 +41,24 @@ class LastLayer(Patcher):
         self.scorer, self.readout = adapter.scorer(self.layer, data.longest), adapter.readout()
         senders = list(dict.fromkeys(edge.source for edge in edges))
         before, after = (Site(self.layer, None, part) for part in ("resid_pre", "resid_post"))
-        outputs = heads(adapter, -1)
-        clean = run(adapter.model, data, read=[*senders, before, after, *outputs])
-        ours = {name: working(each) for name, each in clean.activations.items()}
+        self.writers, self.before = Writers(adapter, range(self.layer)), before
+        outputs, on_the_way = heads(adapter, -1), self.writers.needs(senders, before)
+        clean = run(adapter.model, data, read=[*senders, before, after, *outputs, *on_the_way])
+        ours = {Site.parse(name): working(x) for name, x in clean.activations.items()}
         theirs = run(adapter.model, twins, read=senders).activations
+        self.on_the_way = {site: ours[site] for site in on_the_way}
 
         answers, self.positions = self.data.answer_positions, self.data.positions
         places = {True: answers, False: self.data.unpadded & ~answers}
-        self.changes = {}
+        self.changes: dict[tuple[Site, bool], tuple[int, Change]] = {}
         for site in senders:
-            change = self._written(site, working(theirs[str(site)]))
-            change = change - self._written(site, ours[str(site)])
+            changes = self.writers.changes(
+                [site], ours.__getitem__, lambda s: working(theirs[str(s)])
+            )
+            ((passed, change),) = changes.items()
             for at_answer, place in places.items():
                 if change[place].any():
-                    self.changes[site, at_answer] = change * place[..., None]
+                    self.changes[site, at_answer] = passed, change * place[..., None]
         self.live = [edge for edge in edges if (edge.source, edge.at_answer) in self.changes]
 
         # Each input's answered columns come first; `asked` says which of these slots are used.
@@ -63,19 +67,11 @@ class LastLayer(Patcher):
         self.asked = answers[self.rows, self.columns]
         visible = adapter.visible(self.layer, self.data, data.longest)
         self.visible = visible[self.rows, self.columns]
-        self.stream, self.final = ours[str(before)], ours[str(after)][answers]
-        self.outputs = torch.stack([ours[head][answers] for head in outputs], 1)
+        self.stream, self.final = ours[before], ours[after][answers]
+        self.outputs = torch.stack([ours[Site.parse(head)][answers] for head in outputs], 1)
         self.receivers = sorted({Site.parse(edge.head).head or 0 for edge in edges})
         self._inputs: dict[tuple[int, str, tuple[Edge, ...]], Tensor] = {}
         self.error = gap(self.logits([]), working(clean.logits)[clean.data.scored])
-
-    def _written(self, site: Site, output: Tensor) -> Float[Tensor, "n pos d_model"]:
-        if site == EMBED:
-            return output
-        writer = self.adapter.weights.writer(site.layer)
-        if site.head is None:
-            return writer.from_mlp(output)
-        return writer.multiplier * output @ writer.weight[site.head]
 
     def logits(self, edges: Sequence[Edge]) -> Logits:
         outputs = self.outputs.clone()
@@ -91,9 +87,10 @@ class LastLayer(Patcher):
         receiver = f"L{self.layer}H{head}.{part}"
         key = head, part, tuple(edge for edge in edges if edge.receiver == receiver)
         if (found := self._inputs.pop(key, None)) is None:
-            stream = self.stream.clone()
-            for edge in key[2]:
-                stream += self.changes.get((edge.source, edge.at_answer), 0)
+            stream, sent = self.stream, [(edge.source, edge.at_answer) for edge in key[2]]
+            if changes := merged(self.changes[start] for start in sent if start in self.changes):
+                read = self.on_the_way.__getitem__
+                stream = stream + self.writers.arriving(changes, self.before, read)
             found = self.adapter.weights.projection(self.layer, part)(head, stream, self.positions)
             if part == "v":
                 found = self.adapter.clipped(found)

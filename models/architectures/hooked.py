@@ -24,6 +24,7 @@ class Config:
     attention_dir: str = "bidirectional"
     real_inputs: bool = False
     attn_only: bool = False
+    d_mlp: int | None = None
     normalization_type: None = None
 
 
@@ -43,6 +44,8 @@ def per_head(x: Tensor, weight: Tensor, bias: Tensor) -> Float[Tensor, "n pos he
 
 
 class MLP(nn.Module):
+    plain_forward = True
+
     def __init__(
         self, d_in: int, d_hidden: int, d_out: int, act_fn: Callable[[Tensor], Tensor] = torch.relu
     ) -> None:

@@ -20,6 +20,8 @@ def _norm(spec: Any) -> nn.Module:
 
 
 class _Attention(nn.Module):
+    plain_forward = True
+
     def __init__(self, cfg: Config, scale: float | None) -> None:
         super().__init__()
         heads, d_model, d_head = cfg.n_heads, cfg.d_model, cfg.d_head
@@ -43,6 +45,8 @@ class _Attention(nn.Module):
 
 
 class _Block(nn.Module):
+    plain_forward = True
+
     def __init__(self, cfg: Config, spec: Any) -> None:
         super().__init__()
         self.attn_only = cfg.attn_only
@@ -66,6 +70,8 @@ class _Block(nn.Module):
 
 
 class PostNormModel(HookedRootModule):
+    plain_forward = True  # So the dense evaluator may stand in for it, once it has checked that.
+
     def __init__(self, architecture: Any) -> None:
         super().__init__()
         self.architecture = spec = architecture
@@ -79,6 +85,7 @@ class PostNormModel(HookedRootModule):
             n_ctx=spec.n_ctx,
             attention_dir="causal" if spec.causal else "bidirectional",
             attn_only=spec.d_mlp is None,
+            d_mlp=spec.d_mlp,
         )
         self.answer_at = spec.answer_at
         self.W_E = blank(cfg.d_vocab, cfg.d_model)

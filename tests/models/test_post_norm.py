@@ -5,7 +5,6 @@ import torch
 
 import models
 from circuits import CircuitsError, ablate, run
-from circuits.model import Adapter
 from models import PostNorm, UniqueCount, logic
 from tests.reference import close
 
@@ -55,9 +54,7 @@ def test_it_is_torchs_own_post_norm_layer_also_under_ablation(model):
     close(ablated, torch_logits(model)[:, -1], 1e-6)
 
 
-def test_what_needs_an_additive_stream_is_refused(model):
-    with pytest.raises(CircuitsError, match="is the stream itself normalised"):
-        Adapter(model).weights.writer(0)
+def test_what_needs_a_stream_without_norms_is_refused():
     with pytest.raises(CircuitsError, match="post-norm model cannot be rotated"):
         logic.disguise(logic.compile("a", "ab", 4, post_norm=True))
     with pytest.raises(CircuitsError, match="no normalisation"):
