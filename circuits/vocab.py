@@ -64,11 +64,13 @@ class Vocab:
         return cls(names, names, tuple(map(str, range(outputs))))
 
     @cached_property
-    def _ids(self) -> dict[str, int]:
+    def token_ids(self) -> dict[str, int]:
+        """Each token's id, by its exact name."""
         return {name: i for i, name in enumerate(self.tokens)}
 
     @cached_property
-    def _output_ids(self) -> dict[str, int]:
+    def output_ids(self) -> dict[str, int]:
+        """Each output's id, by its exact name."""
         return {name: i for i, name in enumerate(self.outputs)}
 
     @cached_property
@@ -101,30 +103,30 @@ class Vocab:
         """The token names in `abca`, `a b c a`, `A,B,C,A` or a list of such texts."""
         if not isinstance(text, str):
             return [name for part in text for name in self._part(part)]
-        if text in self._ids:
+        if text in self.token_ids:
             return [text]
         if self.joiner is not None:
             alike = [name for name in self.tokens if name.strip() == text.strip()]
             hint = f" Did you mean {alike[0]!r}?" if alike else ""
             raise CircuitsError(f"{text[:60]!r} is not one token of this tokenizer.{hint}")
-        separators = "".join(c for c in ", \t\r\n\u00a0\ufeff" if c not in self._ids)
+        separators = "".join(c for c in ", \t\r\n\u00a0\ufeff" if c not in self.token_ids)
         pieces = re.findall(f"[^{re.escape(separators)}]+", text)
         return [name for piece in pieces for name in self._spell(piece, text)]
 
     def _part(self, part: object) -> list[str]:
-        if isinstance(part, str) and part in self._ids:
+        if isinstance(part, str) and part in self.token_ids:
             return [part]
         if not isinstance(part, Iterable):
             raise CircuitsError(f"Expected a token's name, not {part!r}.")
         return self.split(part)
 
     def ids(self, text: Names) -> list[int]:
-        return [self._ids[name] for name in self.split(text)]
+        return [self.token_ids[name] for name in self.split(text)]
 
     def output_id(self, answer: str | int | float) -> int:
         """The logit for an answer given by name (`"#7"`) or by value (`7`)."""
-        if isinstance(answer, str) and answer in self._output_ids:
-            return self._output_ids[answer]
+        if isinstance(answer, str) and answer in self.output_ids:
+            return self.output_ids[answer]
         if answer not in self.values:
             raise CircuitsError(
                 f"Unknown answer {answer!r}; the outputs are {_list(self.outputs)}."
@@ -142,7 +144,7 @@ class Vocab:
         # Symbols come first, so that "ans" is three letters in an alphabet that has them.
         letters = [_match(letter, self.symbols, self.any_case) for letter in piece]
         single = self._single_letters
-        if piece not in self._ids and single and all(letters):
+        if piece not in self.token_ids and single and all(letters):
             return [name for name in letters if name]
         if whole := _match(piece, self.tokens, self.any_case):
             return [whole]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from circuits.data.text import vocab_of
+from circuits.data.naming import vocab_of
 from circuits.errors import CircuitsError
 from circuits.files import read_json, read_text
 from circuits.progress import notice

@@ -1,6 +1,6 @@
 """`Data`: inputs that have names, subsets and a method."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,11 +36,11 @@ class Data(Rows):
     def from_text(
         cls,
         model: Any,
-        prompts: str | Sequence[str],
+        prompts: str | Iterable[str],
         answers: Any = None,
         prepend_bos: bool | None = None,
     ) -> "Data":
-        """Tokenise prompts as `model.to_tokens` does, with names from the model's tokenizer.
+        """Tokenise prompts as a file's are, with names from the model's tokenizer.
 
         An answer is a text such as `" Mary"`, a set of one-token texts of which any is right, or
         None. An answer of several tokens is scored token by token, each after the true one before.

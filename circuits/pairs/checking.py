@@ -11,7 +11,7 @@ from torch import Tensor
 from circuits import targets
 from circuits.data import Data, Inputs
 from circuits.data.convert import Array, as_answers
-from circuits.data.text import reply_ids
+from circuits.data.encoder import TextEncoder
 from circuits.errors import CircuitsError
 from circuits.model import Adapter
 from circuits.runs import run
@@ -67,16 +67,23 @@ def _outputs(adapter: Adapter, given: Any, data: Data, inputs: Given) -> Shaped[
     """Ids for answers that are given as ids, names or, after texts, texts."""
     given = [given] * len(data) if isinstance(given, str | int | Set) else given
     given = given.tolist() if isinstance(given, pd.Series) else given
-    if (prompts := _texts(inputs)) is not None and (texts := _texts(given)) is not None:
+    if (prompts := _texts(inputs)) is not None and (texts := _one_each(given)) is not None:
         if len(texts) != len(prompts):
             raise CircuitsError(f"Give one answer for each of the {len(prompts)} pairs.")
-        tokenizer = getattr(adapter.model, "tokenizer", None)
-        replies = [reply_ids(tokenizer, *each) for each in zip(prompts, texts, strict=True)]
+        examples = map(TextEncoder.of(adapter.model).encode, prompts, texts)
+        replies = [example.scored for example in examples]
         for row, reply in enumerate(replies):
             if len(reply) > 1:
                 raise BadPair(row, several_tokens(texts[row], len(reply)))
-        given = [reply[0] for reply in replies]
+        given = [reply[0] if reply else None for reply in replies]
     return as_answers(given, data.unpadded, data.vocab).cpu()
+
+
+def _one_each(given: Any) -> list[Any] | None:
+    """A list, if these are texts, or plain numbers that could be meant as texts."""
+    if isinstance(given, list | tuple) and any(type(answer) is int for answer in given):
+        return list(given)
+    return _texts(given)
 
 
 def several_tokens(answer: object, count: int) -> str:

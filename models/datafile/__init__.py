@@ -1,4 +1,4 @@
-"""Files of inputs: `records` reads rows, `examples` gives them ids, and `reading` makes a task."""
+"""Files of inputs: `records` reads rows, `rows` gives them ids, and `reading` makes a task."""
 
 from models.datafile.checking import check_rows
 from models.datafile.given import as_task

@@ -6,7 +6,7 @@ import torch
 
 from circuits import targets
 from circuits.data import Data
-from circuits.data.text import vocab_of
+from circuits.data.naming import vocab_of
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
 from circuits.vocab import Vocab

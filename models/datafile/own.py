@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 import torch
-from jaxtyping import Bool, Int8
+from jaxtyping import Bool
 from torch import Tensor
 
 from circuits import targets
 from circuits.data import NO_ANSWER, Data
+from circuits.data.examples import no_sets
 from circuits.errors import CircuitsError
 from circuits.model import Model
 from circuits.model.answering import in_words, only_position, read_at
@@ -15,7 +16,6 @@ from circuits.runs import run
 from models.tasks import Task
 from models.tasks.unknown import UnknownTask
 
-MAX_SET_ENTRIES = 2**29  # rows × positions × outputs
 _LOGITS_AT_ONCE = 2**24
 
 
@@ -53,16 +53,6 @@ def own_answers(
         answers[~places] = NO_ANSWER
     answers = answers[:, 0] if once and not target else answers
     return replace(inputs, answers=answers, target=target or targets.CLASS)
-
-
-def no_sets(n: int, width: int, outputs: int) -> Int8[Tensor, "n pos output"]:
-    """Room for a set at each position, if that is within the limit."""
-    if n * width * outputs > MAX_SET_ENTRIES:
-        raise CircuitsError(
-            f"Sets over {outputs:,} outputs, at {width:,} positions of {n:,} rows, exceed the "
-            f"limit of {MAX_SET_ENTRIES:,} entries. Give fewer rows."
-        )
-    return torch.full((n, width, outputs), NO_ANSWER, dtype=torch.int8)
 
 
 def _places(

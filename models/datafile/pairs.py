@@ -1,32 +1,53 @@
 """A file of pairs: each row has a `clean` and a `corrupt` input, and may have answers."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
 
 import torch
 
+from circuits.data.examples import Example, has_sets, stack
 from circuits.errors import CircuitsError
 from circuits.files import PathLike
 from circuits.model import Model
 from circuits.pairs import Pairs
 from circuits.pairs.checking import BadPair, several_tokens
-from circuits.progress import notice
-from models.datafile.examples import INPUT_FIELDS, Answer, Decoder, Example
-from models.datafile.reading import cells_are_ids, check_options, padded_inputs, read_task, task_of
+from models.datafile import fields
+from models.datafile.reading import check_options, plain_rows
 from models.datafile.records import Record, read_records
+from models.datafile.rows import RowReader
+from models.datafile.summary import report, shown
+from models.datafile.tokens import Input
 from models.tasks import Task
 
-_INPUTS = ("clean", "corrupt")
-_FIELDS = (*_INPUTS, "right", "wrong", "right_id", "wrong_id", "answers")
-_SYNONYMS = {  # as other tools call them
-    "corrupted": "corrupt",
-    **dict.fromkeys(("answer", "correct", "right_answer", "correct_answer"), "right"),
-    **dict.fromkeys(("incorrect", "wrong_answer", "incorrect_answer"), "wrong"),
-    "correct_idx": "right_id",
-    "incorrect_idx": "wrong_id",
+
+def _spellings(*sides: str) -> dict[str, str | None]:
+    """The names of a side's field, each with the input field that it is read as."""
+    longer = {f"{side}_{field}": field for side in sides for field in fields.INPUTS}
+    longer |= {f"{field}_{side}": field for side in sides for field in fields.INPUTS}
+    return {**dict.fromkeys(sides), **longer}
+
+
+def _with_ids(*names: str) -> dict[str, str | None]:
+    ids = [f"{name}_{suffix}" for name in names for suffix in ("id", "idx")]
+    return {**dict.fromkeys(ids, "answer_id"), **dict.fromkeys(names, "answer")}
+
+
+# Each part of a row, by our name and then by those of other tools.
+_CLEAN, _CORRUPT = _spellings("clean"), _spellings("corrupt", "corrupted", "counterfactual")
+_RIGHT = _with_ids("right", "answer", "correct", "right_answer", "correct_answer")
+_WRONG = _with_ids("wrong", "incorrect", "wrong_answer", "incorrect_answer")
+_PARTS: dict[str, Mapping[str, str | None]] = {
+    "clean": {**_CLEAN, **{field: field for field in fields.INPUTS}},
+    "corrupt": _CORRUPT,
+    "right": _RIGHT,
+    "wrong": _WRONG,
+    "answers": {field: field for field in fields.BY_POSITION},
 }
+_LIKE_A_TWIN = re.compile(
+    r"corrupt|counterfact|contrast|twin|patch|perturb|noised|flipped|swapped|foil"
+    r"|^(\w+_(prompt|text|input)|(prompt|text|input|tokens|ids)_?(2|b|alt|other))$"
+)
 
 
 def read_pairs(
@@ -47,108 +68,103 @@ def read_pairs(
     ['aaaaaaaaaa']
     """
     check_options(task, answers_at, sets)
-    path = Path(path).expanduser()
-    records = [_renamed(each) for each in read_records(path, (*_INPUTS, *INPUT_FIELDS))]
-    if not any(name in record.fields for record in records for name in _INPUTS):
-        return Pairs.resampled(model, read_task(path, model, task, answers_at, sets).rows, seed)
-    named = {name for record in records for name in record.fields}
-    if unread := sorted(named - {*_FIELDS, *_SYNONYMS, ""}):
-        notice(f"{path}: {', '.join(unread):.200} is not read. Pairs have {', '.join(_FIELDS)}.")
+    inputs = dict.fromkeys(("clean", "corrupt", *fields.INPUTS, *_CLEAN, *_CORRUPT))
+    records = read_records(Path(path).expanduser(), inputs, (*fields.KNOWN, *_RIGHT, *_WRONG))
+    reader = RowReader(records, model, task)
+    if not any(name in _CLEAN or name in _CORRUPT for name in reader.names):
+        if twins := [name for name in reader.names if _LIKE_A_TWIN.search(name)]:
+            raise CircuitsError(
+                f"{reader.path}: The field {twins[0]!r:.40} may hold each input's twin. If so, "
+                "rename it to corrupt; if inputs are to be paired at random, remove it."
+            )
+        return Pairs.resampled(model, plain_rows(reader, answers_at, sets).rows, seed)
 
-    rows = _Rows(records, model, task)
-    clean, corrupt, wrong = [], [], []
+    with reader.blamed():
+        parts = _parts(reader.names, wants_own=answers_at is not None)
+    rows = []
     for record in records:
         with record.blamed():
-            rows.check_complete(record)
-            clean.append(rows.clean(record))
-            corrupt.append(rows.input(record, "corrupt"))
-            wrong += [rows.wrong(record)] if "wrong" in rows.given else []
-
-    if "right" in rows.given and not sets and task.set_target is None:
-        sets = (
-            "any" if any(isinstance(a, frozenset) for e in clean for a in e.answers or ()) else None
-        )
-    ours = task_of(records, clean, model, task, answers_at, sets)
-    places = {record.line: place for place, record in enumerate(records)}
-    kept = [places[line] for line in ours.lines]  # Rows whose answers are all empty are left out.
-    theirs = padded_inputs([corrupt[place] for place in kept], task, path)
+            rows.append(_PairRow(reader, parts, record))
+    if "right" in parts and has_sets(row.clean for row in rows) and reader.task.set_target is None:
+        sets = sets or "any"
+    clean = reader.task_of([row.clean for row in rows], answers_at, sets)
+    rows = [row for row in rows if row.clean.scored or clean.own_answers]
+    corrupt = stack([row.corrupt for row in rows], task.vocab)
+    wrong = torch.tensor([row.wrong for row in rows]) if "wrong" in parts else None
     try:
-        return Pairs.of(model, ours.rows, theirs, wrong=torch.tensor(wrong) if wrong else None)
+        pairs = Pairs.of(model, clean.rows, corrupt, wrong=wrong)
     except BadPair as error:
-        with records[kept[error.row]].blamed():
+        with rows[error.row].record.blamed():
             raise CircuitsError(error.cause) from None
+    rival = "" if wrong is None else f", not {task.vocab.outputs[wrong[0]]!r}"
+    report(reader, clean, f"{rival}; against {shown(corrupt)}")
+    return pairs
 
 
-def _renamed(record: Record) -> Record:
-    synonyms = {_SYNONYMS[key]: value for key, value in record.fields.items() if key in _SYNONYMS}
-    return replace(record, fields=synonyms | dict(record.fields))
+def _parts(names: Collection[str], wants_own: bool) -> dict[str, dict[str, str | None]]:
+    """For each part that the file has: its fields, and the field that each is read as."""
+    parts = {
+        part: {name: meaning for name, meaning in spellings.items() if name in names}
+        for part, spellings in _PARTS.items()
+    }
+    if any(name in _CLEAN for name in names):
+        parts["clean"] = {name: how for name, how in parts["clean"].items() if name in _CLEAN}
+    if not parts["right"] and not parts["answers"]:
+        parts["right"] = {name: name for name in fields.answer_fields(names, wants_own)}
+    given = [part for part in ("right", "wrong", "answers") if parts[part]]
+    if given not in ([], ["right"], ["right", "wrong"], ["answers"]):
+        raise CircuitsError(
+            f"The file has {' and '.join(given)}. Give right, right and wrong, or answers for "
+            "each position."
+        )
+    read = {fields.MASK, *(name for part in parts.values() for name in part)}
+    unread = [name for name in names if name not in read]
+    fields.check_unread(unread, None if given or wants_own else "right")
+    return {part: parts[part] for part in ("clean", "corrupt", *given)}
 
 
-def _has(record: Record, name: str) -> bool:
-    return any(record.fields.get(key) not in (None, "") for key in (name, f"{name}_id"))
+class _PairRow:
+    """One row, each part of which is read as in a file of plain inputs."""
 
-
-class _Rows:
-    """Reads each part of a row as a file of plain inputs would have it."""
-
-    def __init__(self, records: list[Record], model: Model, task: Task) -> None:
-        self.field = "text" if getattr(task, "tokenizer", None) else "tokens"
-        sides = [self._side(record, name) for record in records for name in _INPUTS]
-        are_ids = self.field == "tokens" and cells_are_ids(sides, task)
-        self.decoder, self.outputs = Decoder(task, model.cfg.n_ctx, are_ids), task.vocab.outputs
-        answers = ("right", "wrong", "answers")
-        self.given = [name for name in answers if any(_has(record, name) for record in records)]
-        if self.given not in ([], ["right"], ["right", "wrong"], ["answers"]):
-            raise CircuitsError(
-                f"{records[0].path} has {' and '.join(self.given)}. Give right, right and wrong, "
-                "or answers for each position."
-            )
-
-    def check_complete(self, record: Record) -> None:
-        if missing := [name for name in (*_INPUTS, *self.given) if not _has(record, name)]:
-            raise CircuitsError(f"There is no {missing[0]}. Each row needs the same fields.")
-
-    def input(self, record: Record, name: str, **answers: Any) -> Example:
-        return self.decoder.example(self._side(record, name, answers))
-
-    def clean(self, record: Record) -> Example:
-        if "answers" in self.given:
-            return self.input(record, "clean", answers=record.fields["answers"])
-        example = self.input(record, "clean")
-        if not self.given:
-            return example
-        before: list[Answer] = [None] * (len(example.tokens) - 1)
-        return replace(example, answers=[*before, self._answer(record, "right")])
-
-    def wrong(self, record: Record) -> int:
-        answers = self._answer(record, "right"), self._answer(record, "wrong")
-        if not isinstance(answers[1], int) or not isinstance(answers[0], int):
+    def __init__(
+        self, reader: RowReader, parts: Mapping[str, Mapping[str, str | None]], record: Record
+    ) -> None:
+        self.reader, self.parts, self.record = reader, parts, record
+        source = self._input("clean")
+        self.corrupt = reader.limited(reader.unanswered(record, self._input("corrupt")))
+        if "answers" in parts:
+            self.clean = self._answered("answers", source)
+        elif "right" in parts:
+            self.clean = self._one_token("right", source)
+        else:
+            self.clean = reader.unanswered(record, source)
+        reader.limited(self.clean)
+        self.wrong = self._one_token("wrong", source).scored[0] if "wrong" in parts else None
+        if "wrong" in parts and (has_sets([self.clean]) or isinstance(self.wrong, frozenset)):
             raise CircuitsError(
                 "A logit difference needs one right and one wrong token. For a set of right "
                 "answers, leave the wrong one out."
             )
-        return answers[1]
 
-    def _side(self, record: Record, name: str, more: Mapping[str, Any] | None = None) -> Record:
-        return replace(record, fields={self.field: record.fields.get(name, ""), **(more or {})})
+    def _field(self, part: str) -> tuple[str, str | None]:
+        for field, meaning in self.parts[part].items():
+            if self.record.has(field):
+                return field, meaning
+        raise CircuitsError(f"There is no {part}. Each row needs the same fields.")
 
-    def _answer(self, record: Record, name: str) -> Answer:
-        if (given := record.fields.get(f"{name}_id")) not in (None, ""):
-            if not (text := str(given).strip()).isdecimal() or int(text) >= len(self.outputs):
-                raise CircuitsError(
-                    f"{given!r:.40} is not an id from 0 to {len(self.outputs) - 1}."
-                )
-            return int(text)
-        given = record.fields[name]
-        is_text = self.field == "text" and isinstance(record.fields["clean"], str)
-        if is_text and any(
-            type(each) is int for each in (given if type(given) is list else [given])
-        ):
-            raise CircuitsError(
-                f"The answer {given!r:.40} may be a text or an id. Put a text in quotes, and give "
-                f"an id as {name}_id."
-            )
-        answers = self.input(record, "clean", answer=given).answers or ()
-        if len(reply := [each for each in answers if each is not None]) != 1:
-            raise CircuitsError(several_tokens(given, len(reply)))
-        return reply[0]
+    def _input(self, part: str) -> Input:
+        field, meaning = self._field(part)
+        usual = "text" if self.reader.has_tokenizer else "tokens"
+        return self.reader.input(self.record, field, meaning or usual)
+
+    def _answered(self, part: str, source: Input) -> Example:
+        field, meaning = self._field(part)
+        role = None if part == "answers" else f"as the {part} answer"
+        return self.reader.answered(self.record, field, source, meaning, role)
+
+    def _one_token(self, part: str, source: Input) -> Example:
+        example = self._answered(part, source)
+        if len(example.scored) != 1:
+            given = self.record.fields[self._field(part)[0]]
+            raise CircuitsError(several_tokens(given, len(example.scored)))
+        return example

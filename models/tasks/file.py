@@ -12,6 +12,7 @@ from jaxtyping import Int
 
 from circuits.data import Data
 from circuits.data.convert import Array
+from circuits.data.examples import Example
 from circuits.errors import CircuitsError
 from circuits.targets import SetTarget
 from circuits.vocab import Names
@@ -134,9 +135,9 @@ class FileTask(UnknownTask):
         """The rows with these numbers, counted from 0."""
         return _take(self.rows, np.asarray(rows), None)
 
-    def encode(self, text: str) -> list[int]:
+    def _example(self, text: str) -> Example:
         source = self.source
-        return source.encode(text) if isinstance(source, UnknownTask) else super().encode(text)
+        return source._example(text) if isinstance(source, UnknownTask) else super()._example(text)
 
     def find(self, tokens: Sequence[int]) -> int | None:
         """The first row that is this input, if any is."""

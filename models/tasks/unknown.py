@@ -7,6 +7,8 @@ from torch import Tensor
 
 from circuits.data import NO_ANSWER, Data
 from circuits.data.convert import Array
+from circuits.data.encoder import TextEncoder
+from circuits.data.examples import Example, stack
 from circuits.errors import CircuitsError
 from circuits.vocab import Names, Vocab
 from models.tasks.base import Task
@@ -14,15 +16,23 @@ from models.tasks.layout import Layout
 
 
 class UnknownTask(Task):
-    """It has names, and reads whole inputs. It can neither draw inputs nor answer them."""
+    """It has names, and reads whole inputs. It can neither draw inputs nor answer them.
+
+    `pad_id` is the token that the model's configuration declares as padding.
+    """
 
     kind: ClassVar[str] = "unknown"
 
     def __init__(
-        self, vocab: Vocab, n_positions: int, tokenizer: Any = None, prepend_bos: bool = True
+        self,
+        vocab: Vocab,
+        n_positions: int,
+        tokenizer: Any = None,
+        prepend_bos: bool = True,
+        pad_id: int | None = None,
     ) -> None:
         self._vocab, self._n_positions, self.tokenizer = vocab, n_positions, tokenizer
-        self._prepend_bos = prepend_bos
+        self._prepend_bos, self.pad_id = prepend_bos, pad_id
 
     def __repr__(self) -> str:
         return f"UnknownTask({self.vocab})"
@@ -64,21 +74,21 @@ class UnknownTask(Task):
 
     def encode(self, text: str) -> list[int]:
         """The ids of a text. Without a tokenizer, every token is typed, BOS too."""
-        if (tokenizer := self.tokenizer) is None:
-            return self.vocab.ids(text)
-        ids, bos = tokenizer.encode(text, add_special_tokens=False), tokenizer.bos_token_id
-        if tokenizer.unk_token_id in ids and tokenizer.unk_token not in text:
-            raise CircuitsError(f"The tokenizer does not know every word of {text[:60]!r}.")
-        return [bos, *ids] if self._prepend_bos and ids and bos not in (None, ids[0]) else ids
+        return self._example(text).tokens
 
     def parse(self, *texts: str) -> Data:
         """Whole inputs, with no answers."""
-        rows = [self.encode(text) for text in texts]
-        if not rows or not all(rows):
+        if not texts or not all(texts):
             raise CircuitsError("Give at least one input, and none that is empty.")
-        width = max(map(len, rows))
-        padded = [row + [0] * (width - len(row)) for row in rows]
-        return Data(padded, vocab=self.vocab, lengths=[*map(len, rows)])
+        return stack([self._example(text) for text in texts], self.vocab)
+
+    def _example(self, text: str) -> Example:
+        if self.tokenizer is not None:
+            size = len(self.vocab.tokens)
+            return TextEncoder(self.tokenizer, size, self._prepend_bos).encode(text)
+        if not (ids := self.vocab.ids(text)):
+            raise CircuitsError(f"The input {text!r:.40} has no tokens.")
+        return Example(ids, len(ids) - 1)
 
     def is_one_input(self, arguments: Sequence[str]) -> bool:
         return self.tokenizer is None and all(len(self.encode(each)) == 1 for each in arguments)

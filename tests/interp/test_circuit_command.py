@@ -125,7 +125,7 @@ def test_sets_and_answers_by_position_keep_their_meaning(reader, tmp_path, capsy
         [6],
         [7],
     ]
-    assert "label is not read" in capsys.readouterr().err
+    assert "not read: label" in capsys.readouterr().err
     several = reader(tmp_path / "p.jsonl", row | {"answers": [None, "w8", "w9"]})
     assert several.clean.truth.tolist() == [[-100, 8, 9]]
     with pytest.raises(CircuitsError, match="has wrong. Give right"):

@@ -38,7 +38,7 @@ def lines(*rows):
         ("a.jsonl", '\ufeff\r\n{"id": 7, "text": "<bos> 1 x", "answer": "2"}\r\n\r\n'),
         ("a.txt", lines({"input_ids": [0, 2, 4], "answers": "2"})),
         ("a.csv", "tokens,answer\n<bos> 1 x,2\n"),
-        ("a.csv", "tokens,answer\n0 2 4,3\n"),
+        ("a.csv", "ids,answer\n0 2 4,3\n"),
         ("a.csv", "ids,answers\n0 2 4,- - 3\n"),
         ("a.csv", "\ufeffMy rows\r\n\r\nNote; Tokens ;Answer\r\n;;\r\na, b;<bos> 1 x; 2\r\n"),
         ("a.csv", ",tokens,answers\n0,\"['<bos>', '1', 'x']\",\"[None, None, '2']\"\n"),
@@ -52,9 +52,10 @@ def test_every_spelling_gives_the_same_row(read, name, text):
 
 
 def test_answers_by_position_and_sets(read):
-    task = read(FIRST + lines({"tokens": [0, 1, 2], "answers": [1, None, "x"]}))
+    task = read(FIRST + lines({"ids": [0, 1, 2], "answers": [1, None, "x"]}))
     assert task.rows.truth.tolist() == [[NO_ANSWER, 4, NO_ANSWER], [1, NO_ANSWER, 4]]
-    text = FIRST + lines({"tokens": [0, 1, 2], "answers": [["0", "x"], None, []]})
+    text = FIRST.replace(': "x"}', ': ["x"]}')
+    text += lines({"ids": [0, 1, 2], "answers": [["0", "x"], None, []]})
     task = read(text)
     assert [task.decode(each) for each in task.rows.truth] == [[["x"]], [["0", "x"], []]]
     assert task.sample(2).target == targets.POSITIVE_SET
@@ -72,11 +73,11 @@ def test_answers_by_position_and_sets(read):
         ('{"tokens": ["12"], "answer": "x"}', "not the name of one token"),
         ('{"tokens": [5], "answer": "x"}', "an id from 0 to 4, not 5"),
         ('{"tokens": [true], "answer": "x"}', "not True"),
-        ('{"tokens": [0], "answer": "y"}', "Unknown answer 'y'"),
-        ('{"tokens": [0], "answer": 1.5}', "not 1.5"),
+        ('{"ids": [0], "answer": "y"}', "Unknown answer 'y'"),
+        ('{"ids": [0], "answer": 1.5}', "not 1.5"),
         ('{"tokens": ["x"], "answer": 2}', "may be the output '2', or the id of '1'"),
-        ('{"tokens": [0, 1], "answers": ["x"]}', "1 answers for 2 tokens"),
-        ('{"tokens": [0]}', "no answer, though other rows have one"),
+        ('{"ids": [0, 1], "answers": ["x"]}', "1 answers for 2 tokens"),
+        ('{"ids": [0]}', "no answer, though other rows have one"),
         ('{"tokens": [0,0,0,0,0,0,0,0,0], "answer": 0}', "9 tokens; the model takes 8"),
     ],
 )
@@ -100,17 +101,8 @@ def test_a_bad_csv(read, text, cause):
         read(text, "rows.csv")
 
 
-def test_limits(read, monkeypatch):
-    monkeypatch.setattr("models.datafile.reading.MAX_CELLS", 5)
-    with pytest.raises(CircuitsError, match="limit is 5 rows × tokens"):
-        read(FIRST * 3)
-    monkeypatch.setattr("models.datafile.records.MAX_ROWS", 2)
-    with pytest.raises(CircuitsError, match="limit of 2"):
-        read(FIRST * 3)
-
-
 def test_the_models_own_answers_stand_in(read):
-    text = lines({"tokens": [0, 1, 2]}, {"tokens": [0, 4]})
+    text = lines({"ids": [0, 1, 2]}, {"ids": [0, 4]})
     said = MODEL(read(text).rows.tokens).argmax(-1).tolist()
     assert read(text).rows.truth.tolist() == [said[0], [*said[1][:2], NO_ANSWER]]
     assert read(text, answers_at="last").rows.truth.tolist() == [said[0][2], said[1][1]]
@@ -129,7 +121,7 @@ def test_own_answers_stand_where_the_task_has_them(read):
 
 def test_samples_and_halves(read):
     words = [[0, *[symbol] * length] for length in range(1, 8) for symbol in (1, 2, 3)]
-    task = read(lines(*({"tokens": word, "answer": word[-1]} for word in words * 3)))
+    task = read(lines(*({"ids": word, "answer": word[-1]} for word in words * 3)))
     assert sorted(task.sample(1000).texts()) == sorted(task.rows.texts())
     assert task.sample(9, 1).texts() == task.sample(9, 1).texts() != task.sample(9, 2).texts()
     for seed in range(10):

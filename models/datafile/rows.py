@@ -1,0 +1,155 @@
+"""Reads the rows of one file for one model, and remembers how."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from circuits import targets
+from circuits.data.encoder import SEES_ITS_ANSWER, TextEncoder, reads_ahead
+from circuits.data.examples import Example, has_sets, stack, within_limit
+from circuits.errors import CircuitsError
+from circuits.model import Model
+from circuits.model.answering import in_words, only_position
+from models.datafile import fields
+from models.datafile.answers import AnswerReader
+from models.datafile.own import own_answers
+from models.datafile.padding import check_unpadded, padding_runs
+from models.datafile.records import Record
+from models.datafile.tokens import Form, Input, InputReader
+from models.tasks import Task
+from models.tasks.file import FileTask
+
+SETS = {"positive": targets.POSITIVE_SET, "likely": targets.LIKELY_SET, "any": targets.ANY_OF}
+
+
+class RowReader:
+    """`how` says for each field that has been read what it was taken for."""
+
+    def __init__(self, records: Sequence[Record], model: Model, task: Task) -> None:
+        task = task.source if isinstance(task, FileTask) else task
+        self.records, self.model, self.task = records, model, task
+        self.path, self.names = records[0].path, fields.names_in(records)
+        encoder = None if getattr(task, "tokenizer", None) is None else TextEncoder.of(model)
+        self._inputs = InputReader(task, model.cfg.n_ctx, encoder)
+        self._answers = AnswerReader(task.vocab, encoder)
+        self._position, self._padding = only_position(model), padding_runs(task)
+        self._forms: set[Form] = set()
+        self.has_tokenizer = encoder is not None
+        self.how: dict[str, str] = {}
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Put the file before a refusal that concerns all its rows."""
+        try:
+            yield
+        except CircuitsError as error:
+            raise CircuitsError(f"{self.path}: {error}") from None
+
+    def input(self, record: Record, field: str, meaning: str | None = None) -> Input:
+        """The input in a field, to be answered where the model answers."""
+        source = self._inputs.read(record, field, meaning)
+        self._forms.add(source.form)
+        self._note(field, f"as {source.form}")
+        if record.has(fields.MASK) and source.form != "text":
+            self._note(fields.MASK, "for padding")
+        length, position = len(source.example.tokens), self._position
+        self._inputs.check_length(length)
+        if position is None:
+            return source
+        if not -length <= position < length:
+            raise CircuitsError(
+                f"The input has {length} tokens, and the model answers at {in_words(position)}."
+            )
+        return replace(source, example=replace(source.example, at=position % length))
+
+    def unanswered(self, record: Record, source: Input) -> Example:
+        """The input, for a place to answer that the file does not give."""
+        # A classifier is given its padding as it was in training.
+        if self._position is None and source.form != "text" and not record.has(fields.MASK):
+            check_unpadded(source.example.tokens, self._padding)
+        return source.example
+
+    def answered(
+        self,
+        record: Record,
+        field: str,
+        source: Input,
+        meaning: str | None = None,
+        role: str | None = None,
+    ) -> Example:
+        """The input with the answers in a field. `role` is what to say that the field is."""
+        example = self._answers.read(record, field, source, meaning)
+        self._inputs.check_length(len(example.tokens))
+        if len(example.tokens) > len(source.example.tokens) and reads_ahead(self.model):
+            raise CircuitsError(SEES_ITS_ANSWER)
+        by_position = (meaning or field) in fields.BY_POSITION
+        if record.has(field):
+            self._note(field, role or ("by position" if by_position else "as the answer"))
+        if not by_position:
+            self.unanswered(record, source)
+        if self._position is not None and example.answers is not None:
+            others = example.answers[: example.at] + example.answers[example.at + 1 :]
+            if any(answer is not None for answer in others):
+                raise CircuitsError(
+                    f"This model answers only at {in_words(self._position)}, and was never "
+                    "trained elsewhere. Give one output as answer."
+                )
+        return example
+
+    def _note(self, field: str, how: str) -> None:
+        known = self.how.setdefault(field, how)
+        if how not in known:
+            self.how[field] = f"{known} or {how}"
+
+    def limited(self, example: Example) -> Example:
+        """The example, unless it is too long for so many rows."""
+        return next(within_limit([example], len(self.records)))
+
+    def task_of(
+        self, examples: Sequence[Example], answers_at: str | None, sets: str | None
+    ) -> FileTask:
+        """The task of the rows in which something is scored, or of all if that is none."""
+        target, vocab = SETS[sets] if sets else None, self.task.vocab
+        lines = [r.line for r, e in zip(self.records, examples, strict=True) if e.scored]
+        if not lines:
+            with self.blamed():
+                if answers_at is None and "text" in self._forms and len(self._forms) > 1:
+                    raise CircuitsError(
+                        "Some rows are texts and some are lists of tokens, with no answers. Say "
+                        "where the model's own stand in, with --answers-at."
+                    )
+                inputs = stack([replace(example, answers=None) for example in examples], vocab)
+                is_text, target = "text" in self._forms, target or self.task.set_target
+                rows = own_answers(self.model, inputs, self.task, answers_at, is_text, target)
+            return FileTask(self.task, rows, True, self.path.name, [r.line for r in self.records])
+
+        if answers_at:
+            raise CircuitsError(
+                f"{self.path} has answers, so there is no choice of where they are."
+            )
+        for record, example in zip(self.records, examples, strict=True):
+            if example.answers is None:
+                with record.blamed():
+                    raise CircuitsError("There is no answer, though other rows have one.")
+        examples = [example for example in examples if example.scored]
+        if target is None and has_sets(examples):
+            target = self.task.set_target or self._usual_sets(examples, lines)
+        with self.blamed():
+            return FileTask(self.task, stack(examples, vocab, target), False, self.path.name, lines)
+
+    def _usual_sets(self, examples: Sequence[Example], lines: Sequence[int]) -> targets.Target:
+        """How sets are judged unasked. A single answer beside them must keep its meaning."""
+        if self._forms == {"text"}:
+            return targets.ANY_OF
+        first = {
+            isinstance(answer, frozenset): line
+            for line, example in zip(reversed(lines), reversed(examples), strict=True)
+            for answer in example.scored
+        }
+        if len(first) > 1:
+            raise CircuitsError(
+                f"{self.path}: Line {first[True]} has a set of answers, and line {first[False]} a "
+                "single one. Say how all are judged: --sets any (the largest logit is among "
+                "them), positive or likely."
+            )
+        return targets.POSITIVE_SET
