@@ -19,6 +19,8 @@ from interp.sweep.jobs import Job, Measuring, Training, work
 Drafts = Generator[Draft, None, None]
 Results = Generator[tuple[Sequence[Cell], list[Files]], None, None]
 _LIVES = 3  # A job that was running this often when a worker died is taken to be the cause.
+_PATIENCE = 10  # seconds, to reach a scheduler
+_LEFT = "Finished cells are saved, and the others stay to do."
 _MOST_SUBMITTED = 2048  # jobs on a cluster at once, since each may hold a model
 
 
@@ -53,7 +55,20 @@ def run_locally(backlog: Backlog, processes: int) -> Drafts:
                 if deaths + 1 < _LIVES:
                     interrupted.append((job, deaths + 1))
                 else:
+                    _require_workers()
                     yield from job.failed(error)
+
+
+def _require_workers() -> None:
+    """Before a job is blamed for a death, see that a process survives without one."""
+    try:
+        with _pool(1) as pool:
+            pool.submit(os.getpid).result()
+    except BrokenProcessPool:
+        raise CircuitsError(
+            f"Worker processes die as they start. {_LEFT} A script must start its sweep under "
+            '`if __name__ == "__main__":`. One worker (--workers 1) needs no other process.'
+        ) from None
 
 
 def _drain(
@@ -123,7 +138,7 @@ def connect(scheduler: str | None) -> Iterator[Any]:
     except ImportError:
         raise CircuitsError("--scheduler needs Dask: pip install '.[dask]' in a clone.") from None
     try:
-        client = Client(scheduler, timeout=10, set_as_default=False)
+        client = Client(scheduler, timeout=_PATIENCE, set_as_default=False)
     except (OSError, ValueError) as error:
         raise CircuitsError(f"Cannot reach a Dask scheduler at {scheduler}: {error}") from None
     with client:
@@ -131,17 +146,27 @@ def connect(scheduler: str | None) -> Iterator[Any]:
 
 
 def run_on_dask(client: Any, backlog: Backlog) -> Drafts:
-    """Dask reruns the work of a worker that dies, and gives up on a job that kills several."""
+    """Dask reruns the work of a worker that dies, and gives up on a job that kills several.
+
+    `work` reports a cell's own errors. Any other is the cluster's, and leaves the cell to do.
+    """
     import distributed
 
     running: dict[Any, Job] = {}
     finishing = distributed.as_completed(loop=client.loop)
-    # `work` reports a cell's own errors, so whatever is raised here is the cluster's.
-    errors, any_ran = [], False
+    deaths: list[Exception] = []
+    errors: list[Exception] = []
+    any_ran = False
     while True:
         while len(running) < _MOST_SUBMITTED and (job := backlog.take()):
             # Analyses go first, so that the table fills while other cells still wait.
-            future = client.submit(work, job, pure=False, priority=int(isinstance(job, Measuring)))
+            priority = int(isinstance(job, Measuring))
+            try:
+                future = client.submit(work, job, pure=False, priority=priority)
+            except Exception as error:
+                if client.status == "running":
+                    raise
+                raise _lost(error) from None
             running[future] = job
             finishing.add(future)
         if not running:
@@ -150,16 +175,33 @@ def run_on_dask(client: Any, backlog: Backlog) -> Drafts:
         job = running.pop(future)
         try:
             drafts, any_ran = future.result(), True
-        except Exception as error:
-            errors.append(error)
+        except distributed.KilledWorker as error:
+            deaths.append(error)
             drafts = job.failed(error)
+        except Exception as error:
+            if future.status != "error":  # It was cancelled, or its result cannot be fetched.
+                raise _lost(error) from None
+            errors.append(error)
+            continue
         yield from drafts
-    if errors and not any_ran:
-        cause = errors[0].__cause__ or errors[0]
+    if errors or (deaths and not any_ran):
+        outcome = f"failed to run {len(errors):,} of its jobs" if any_ran else "ran no cell"
         raise CircuitsError(
-            f"The cluster ran no cell ({type(cause).__name__}: {' '.join(str(cause).split())}). "
-            "The scheduler and every worker need this version of interp-circuits."
+            f"The cluster {outcome} ({_cause([*errors, *deaths][0])}). The scheduler and every "
+            f"worker need this version of interp-circuits. {_LEFT}"
         )
+
+
+def _lost(error: Exception) -> CircuitsError:
+    return CircuitsError(
+        f"The Dask scheduler was lost, or dropped the work ({_cause(error)}). {_LEFT} "
+        "Run the sweep again once it is back."
+    )
+
+
+def _cause(error: Exception) -> str:
+    cause = error.__cause__ or error
+    return f"{type(cause).__name__}: {' '.join(str(cause).split())}"
 
 
 def locally(groups: Sequence[Sequence[Cell]], processes: int) -> Results:
