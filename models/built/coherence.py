@@ -30,6 +30,7 @@ def fewest_dimensions(n: int, limit: float) -> int:
 
 
 @cache
+@torch.inference_mode(False)
 def search(n: int, d: int, seed: int = 0) -> Float[Tensor, "n d"]:
     """Minimise ever higher norms of the overlaps, which tend to their maximum."""
     if d >= n:

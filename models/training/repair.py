@@ -31,6 +31,7 @@ class Repaired:
     wrong: list[int]
 
 
+@torch.inference_mode(False)
 def repair(
     model: Model, task: Task, rounds: int = 8, seed: int = 0, recipe: Recipe = _RECIPE
 ) -> Repaired:

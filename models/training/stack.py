@@ -83,6 +83,7 @@ def _steps(draws: Sequence[Draws], size: int) -> Iterator[tuple[Ids, Ids]]:
         yield from zip(tokens.split(size, 1), answers.split(size, 1), strict=True)
 
 
+@torch.inference_mode(False)
 def train_stack(
     task: Task, seeds: Sequence[int], recipe: Recipe, architecture: Architecture
 ) -> list[Trained | CircuitsError]:

@@ -14,6 +14,7 @@ from models.training.stack import Stack
 from models.training.step import Stepper
 
 
+@torch.inference_mode(False)
 def estimate_seconds(
     task: Task, architecture: Architecture, recipe: Recipe, stacked: int = 1, device: str = "cpu"
 ) -> float:
