@@ -8,9 +8,11 @@ use one thread each, so no setting has to be changed and put back.
 import contextvars
 import ctypes
 import os
+import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -25,6 +27,34 @@ _PROCESS = os.getpid()
 _SUBNORMAL = 5e-324
 _REST, _LONGEST_REST = 20, 1.0  # times what the team lost, and seconds
 _resting_until = 0.0
+
+
+class SharedSetting:
+    """A temporary change to something that all threads see.
+
+    The first thread to need it makes the change, and the last to leave undoes it.
+    """
+
+    def __init__(self, change: Callable[[], AbstractContextManager[Any]]) -> None:
+        self._change, self._lock, self._undo = change, threading.Lock(), ExitStack()
+        self._users: set[object] = set()
+        self._value: Any = None
+
+    @contextmanager
+    def __call__(self) -> Iterator[Any]:
+        """Hold the setting. Every holder is given what the change gave the first."""
+        user = object()
+        try:
+            with self._lock:
+                if not self._users:
+                    self._value = self._undo.enter_context(self._change())
+                self._users.add(user)
+            yield self._value
+        finally:
+            with self._lock:
+                self._users.discard(user)
+                if not self._users:
+                    self._undo.close()
 
 
 def spans(n: int, size: int) -> list[slice]:

@@ -1,8 +1,10 @@
 """What a model must have, and how to call it without leaving a trace on it."""
 
 import sys
+import threading
+import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
@@ -11,6 +13,7 @@ from jaxtyping import Bool, Float, Real
 from torch import Tensor
 
 from circuits.errors import CircuitsError
+from circuits.threads import SharedSetting
 
 Hooks = Mapping[str, Callable[[Tensor], Tensor | None]]
 
@@ -41,14 +44,38 @@ def _caches(handle: Any) -> bool:
     return (getattr(function, "__module__", None) or "").startswith("transformer_lens.")
 
 
+@contextmanager
+def _back_to_training() -> Iterator[set[torch.nn.Module]]:
+    """A set for the modules that are switched to evaluation, which are switched back at the end."""
+    switched: set[torch.nn.Module] = set()
+    try:
+        yield switched
+    finally:
+        while switched:
+            vars(switched.pop())["training"] = True
+
+
+class _Sharing:
+    """What lets threads share a model: turns at its hooks, and one spell out of training mode."""
+
+    def __init__(self) -> None:
+        self.hooks, self.mode = threading.RLock(), SharedSetting(_back_to_training)
+
+
+_SHARING: "weakref.WeakKeyDictionary[Any, _Sharing]" = weakref.WeakKeyDictionary()
+_eager = SharedSetting(lambda: torch.compiler.set_stance("force_eager"))
+
+
 class Backend:
     def __init__(self, model: Model) -> None:
         # Hooks do not fire inside a compiled graph, so the module behind it is run.
         self.model: Model = getattr(model, "_orig_mod", model)
         if not all(hasattr(self.model, name) for name in ("cfg", "hooks", "hook_dict")):
+            remedy = "Note that models.load returns (model, task)."
+            if isinstance(self.model, torch.nn.Module):
+                remedy = "Make one of a plain PyTorch module with models.adopt(module, tokens)."
             raise CircuitsError(
-                f"Expected a TransformerLens model, not {type(model).__name__}. "
-                "Note that models.load returns (model, task)."
+                f"Expected a TransformerLens model, not {type(self.model).__name__}. {remedy}"
             )
         self.cfg, weight = self.model.cfg, next(self.model.parameters())
         self.device, self.dtype = weight.device, weight.dtype
@@ -61,6 +88,10 @@ class Backend:
     def modules(self) -> list[torch.nn.Module]:
         roots = [self.model, getattr(self.model, "original_model", None)]
         return list(dict.fromkeys(m for root in roots if root is not None for m in root.modules()))
+
+    @property
+    def _sharing(self) -> _Sharing:
+        return _SHARING.get(self.model) or _SHARING.setdefault(self.model, _Sharing())
 
     @property
     def real_inputs(self) -> bool:
@@ -94,6 +125,18 @@ class Backend:
     def is_hooked_transformer(self) -> bool:
         return isinstance(self.model, lens_class("HookedTransformer", "HookedTransformer"))
 
+    def work(self, positions: int) -> int:
+        """Parameters in use × positions, to which the time of one input's pass is proportional.
+
+        Of the token embeddings a position reads one row. The rows of a position table count as far
+        as the input reaches, and so stand for attention, which also grows with the square.
+        """
+        used = 0
+        for name, weight in self.model.named_parameters():
+            rows = {"W_E": 1, "W_pos": positions}.get(name.rpartition(".")[2])
+            used += (weight[:rows] if rows and not self.real_inputs else weight).numel()
+        return used * positions
+
     def obeys_pattern_hook(self, layer: int) -> bool:
         """Whether an edited pattern is certain to be used. Some bridges only display theirs."""
         attention = lens_class("components.abstract_attention", "AbstractAttention")
@@ -120,10 +163,10 @@ class Backend:
             options["attention_mask"] = mask.long()
         elif self.is_hooked_transformer and getattr(self.tokenizer, "padding_side", "") == "left":
             options["attention_mask"] = torch.ones_like(tokens)  # It would guess one otherwise.
-        if getattr(self.cfg, "positional_embedding_type", None) == "alibi":
-            self._forget_alibi()
         named = [(name, lambda x, hook, visit=visit: visit(x)) for name, visit in hooks.items()]
-        with self.model.hooks(fwd_hooks=named):
+        with self._sharing.hooks, self.model.hooks(fwd_hooks=named):
+            if getattr(self.cfg, "positional_embedding_type", None) == "alibi":
+                self._forget_alibi()
             return self.model(tokens, **options)
 
     def _forget_alibi(self) -> None:
@@ -149,32 +192,28 @@ class Backend:
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """No gradients, no dropout and no compiled graphs. Every mode is put back afterwards."""
-        training = [module for module in self.modules if module.training]
-        with ExitStack() as stack:
-            stack.enter_context(torch.no_grad())
-            if "torch._dynamo" in sys.modules:
-                stack.enter_context(torch.compiler.set_stance("force_eager"))
-            try:
-                for module in training:
+        eager = _eager() if "torch._dynamo" in sys.modules else nullcontext()
+        with torch.no_grad(), eager, self._sharing.mode() as switched:
+            for module in self.modules:
+                if module.training:
+                    switched.add(module)
                     vars(module)["training"] = False  # A bridge would pass an assignment on.
-                yield
-            finally:
-                for module in training:
-                    vars(module)["training"] = True
+            yield
 
     @contextmanager
     def without_hooks(self, only_caching: bool = False) -> Iterator[None]:
         """Set the caller's hooks aside. Permanent ones stay: they are part of the architecture."""
-        kept: dict[Any, dict[int, Any]] = {}
-        for point in self.hook_dict.values():
-            aside = _caches if only_caching else _is_temporary
-            if temporary := {handle.hook.id for handle in point.fwd_hooks if aside(handle)}:
-                kept.setdefault(point, dict(point._forward_hooks))
-                for key in temporary:
-                    point._forward_hooks.pop(key, None)
-        try:
-            yield
-        finally:
-            for point, hooks in kept.items():
-                point._forward_hooks.clear()
-                point._forward_hooks.update(hooks)
+        with self._sharing.hooks:
+            kept: dict[Any, dict[int, Any]] = {}
+            for point in self.hook_dict.values():
+                aside = _caches if only_caching else _is_temporary
+                if temporary := {handle.hook.id for handle in point.fwd_hooks if aside(handle)}:
+                    kept.setdefault(point, dict(point._forward_hooks))
+                    for key in temporary:
+                        point._forward_hooks.pop(key, None)
+            try:
+                yield
+            finally:
+                for point, hooks in kept.items():
+                    point._forward_hooks.clear()
+                    point._forward_hooks.update(hooks)

@@ -1,6 +1,7 @@
 """What a worker does. Training and each analysis are jobs apart, so a crash loses only one."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 
 import models
 from circuits import files
+from circuits.threads import SharedSetting
 from interp.sweep.analyses import ANALYSES, Emergence
 from interp.sweep.cell import Cell, Draft
 from models.training import Trained
@@ -67,18 +69,20 @@ class Measuring:
 
 
 Job = Training | Measuring
+# A new thread starts from the count that was set last, which may be another job's 1.
+_usual_threads = SharedSetting(lambda: nullcontext(torch.get_num_threads()))
 
 
 def work(job: Job) -> list[Draft]:
     """Everything comes back in the drafts, failures too."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # Rounding must not depend on the machine's core count.
-    try:
-        return job.run()
-    except Exception as error:  # One cell's failure must not end the sweep.
-        return job.failed(error)
-    finally:
-        torch.set_num_threads(threads)
+    with _usual_threads() as threads:
+        torch.set_num_threads(1)  # Rounding must not depend on the machine's core count.
+        try:
+            return job.run()
+        except Exception as error:  # One cell's failure must not end the sweep.
+            return job.failed(error)
+        finally:
+            torch.set_num_threads(threads)
 
 
 def _draft(cell: Cell, trained: Trained | Exception, watcher: Emergence | None) -> Draft:
