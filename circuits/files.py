@@ -27,6 +27,11 @@ class NotSaved(CircuitsError):
     folder: Path | None = None
 
 
+def as_path(path: PathLike) -> Path:
+    """A path that a user gave. As in a shell, `~` is the home folder, and `~nobody-here` a name."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def read_text(path: Path) -> str:
     """A text file in UTF-8 or, with its BOM, UTF-16; line ends become `\\n`."""
     try:

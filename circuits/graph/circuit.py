@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from operator import and_, or_, sub
-from pathlib import Path
 from typing import Any
 
 from circuits import files
@@ -167,13 +166,13 @@ class Circuit:
 
     def save(self, path: files.PathLike) -> None:
         """As one JSON file."""
-        path = Path(path).expanduser()
+        path = files.as_path(path)
         files.write_files(path.parent, {path.name: files.to_json(self.to_json())})
 
     @classmethod
     def load(cls, path: files.PathLike) -> "Circuit":
         """From a file that `save` or `interp circuit` wrote."""
-        path = Path(path).expanduser()
+        path = files.as_path(path)
         saved = files.read_json(path)
         files.check_version(saved, FORMAT_VERSION, path)
         try:

@@ -4,7 +4,6 @@ import html
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -110,13 +109,13 @@ class Program(Node, kind="program"):
 
     def save(self, path: files.PathLike) -> None:
         """Write it as JSON, with its sites and attention. `source()` is for reading and running."""
-        file = Path(path)
+        file = files.as_path(path)
         files.write_files(file.parent, {file.name: files.to_json(self.to_json())})
 
     @classmethod
     def load(cls, path: files.PathLike) -> "Program":
         """What `save` wrote, or the `program.json` of `interp decompile`."""
-        return cls.from_json(files.read_json(Path(path)))
+        return cls.from_json(files.read_json(files.as_path(path)))
 
     def _on(self, tokens: Sequence[str]) -> Interpreter:
         if isinstance(tokens, str) and " " in tokens:

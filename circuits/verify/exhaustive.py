@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 from jaxtyping import Int
@@ -11,9 +10,9 @@ from jaxtyping import Int
 from circuits import metrics
 from circuits.data import Task
 from circuits.errors import CircuitsError
-from circuits.files import PathLike
+from circuits.files import PathLike, as_path
 from circuits.intervention import Intervention
-from circuits.model import Model
+from circuits.model import Adapter, Model
 from circuits.progress import progress
 from circuits.runs import run
 from circuits.targets import SetTarget
@@ -58,8 +57,7 @@ def exhaustive(
             "exact count. Use zero or mean ablation."
         )
     obstacle = lattice.obstacle(model, space, interventions) if bounds else "they are switched off"
-    parameters = sum(weight.numel() for weight in model.parameters())
-    limit = min(_MAX_INPUTS, _MAX_WORK // (space.width * parameters))
+    limit = min(_MAX_INPUTS, _MAX_WORK // Adapter(model).work(space.width))
     if obstacle and space.n_words > limit:
         counted = "words, valid or not" if space.validity == "declared" else "inputs"
         raise CircuitsError(
@@ -67,7 +65,7 @@ def exhaustive(
             f"enumeration stops at {limit:,} for this model. A search can still look for wrong "
             "ones: circuits.verify.search, or --search."
         )
-    path = None if resume is None else Path(resume)
+    path = None if resume is None else as_path(resume)
     identity = [
         model,
         space.frame,

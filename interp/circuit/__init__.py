@@ -39,7 +39,7 @@ class CircuitReport(Report):
     """It is saved with its circuit, for `Circuit.load`."""
 
     def save(self, folder: files.PathLike, overwrite: bool = False) -> None:
-        check_replaceable(Path(folder), overwrite)
+        check_replaceable(files.as_path(folder), overwrite)
         super().save(folder, overwrite)
 
     def _files(self) -> dict[str, bytes]:

@@ -56,10 +56,11 @@ def _parse(program: str) -> Any:
 
     # No program is a bare name with a dot or a slash. Path.exists raises on long text.
     like_path = re.fullmatch(r"[\w~:\\./ -]{1,4096}", program) and re.search(r"[./\\]", program)
-    is_file = os.path.isfile(program) or (like_path and "//" not in program)  # noqa: PTH113
+    path = files.as_path(program)
+    is_file = os.path.isfile(path) or (like_path and "//" not in program)  # noqa: PTH113
     if not is_file:
         return logic.parse(program)
-    text = files.read_text(Path(program))
+    text = files.read_text(path)
     try:
         return logic.parse(text)
     except CircuitsError as error:

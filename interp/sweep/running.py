@@ -36,7 +36,7 @@ def run(
     >>> run(interp.sweep.read("one.toml"), "grid")
     {'done': 1, 'failed': 0, 'skipped': 0}
     """
-    folder, processes = Path(out).expanduser(), cores() if processes is None else processes
+    folder, processes = files.as_path(out), cores() if processes is None else processes
     require_range(1, 1024, workers=processes)
     with workers.connect(scheduler) as client, store.claim(folder, cells):
         plan = _plan(cells, folder)
@@ -78,7 +78,7 @@ def estimate(cells: Sequence[Cell], out: files.PathLike | None = None) -> dict[s
     >>> estimate(interp.sweep.read("one.toml"))["cells"]
     1
     """
-    folder = None if out is None else Path(out).expanduser()
+    folder = None if out is None else files.as_path(out)
     if folder:
         store.check(folder)
     plan = _plan(cells, folder)

@@ -33,7 +33,7 @@ def read(path: files.PathLike) -> list[Cell]:
     >>> len(read("grid.toml"))
     6
     """
-    path = Path(path).expanduser()
+    path = files.as_path(path)
     try:
         spec = tomllib.loads(files.read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:

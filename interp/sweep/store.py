@@ -82,7 +82,7 @@ def load(folder: files.PathLike) -> pd.DataFrame:
     >>> load("grid")["steps"].tolist()
     [2]
     """
-    folder, rows = Path(folder).expanduser(), []
+    folder, rows = files.as_path(folder), []
     for key in _keys(folder):
         if stored := _read(folder, key):
             settings = {k: v for k, v in stored["settings"].items() if k != "analyses"}

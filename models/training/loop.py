@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,7 +12,7 @@ from torch import Tensor
 from circuits import metrics, run
 from circuits.data import Data
 from circuits.errors import CircuitsError
-from circuits.files import PathLike
+from circuits.files import PathLike, as_path
 from circuits.model import Model
 from circuits.progress import progress
 from circuits.result import Result
@@ -77,7 +76,7 @@ def train(
     check_device(device)
     record = {"seed": seed, "recipe": dataclasses.asdict(recipe)}
     settings = {"task": describe(task), "architecture": describe(architecture), **record}
-    folder = None if out is None else RunFolder(Path(out).expanduser(), settings)
+    folder = None if out is None else RunFolder(as_path(out), settings)
     record = {**(about or {}), **record}
     model = architecture.build()
     check_fit(model, task, "Cannot train")

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import models
-from circuits import CircuitsError
+from circuits import CircuitsError, files
 from interp.report import fingerprint
 from interp.studies.positional import training
 from interp.studies.positional.measure import Seeds, Trained, measure
@@ -24,7 +24,7 @@ def prepare(request: Request) -> Study:
     """`model` is a checkpoint or a folder of them; with `train`, the missing ones go there."""
     subject = {"command": "reproduce", "study": "positional-attention", "seed": request.seed}
     if request.train:
-        folder = Path(request.model or f"runs/positional-{request.train}-{request.seed}")
+        folder = files.as_path(request.model or f"runs/positional-{request.train}-{request.seed}")
         jobs = training.plan(request.train, request.only, folder, request.seed)
 
         def train_and_measure() -> Outcome:
