@@ -18,6 +18,7 @@ from circuits.program.syntax import (
     NUMBER,
     POSITION,
     TOKEN,
+    TRUE,
     TRUTH,
     Const,
     Expr,
@@ -116,8 +117,17 @@ def with_differences(pool: Pool) -> Pool:
 
 def conditions(
     variables: Sequence[Expr], sample: Sample, cells: Bool[Tensor, "n pos"], alphabet: Alphabet
+) -> list[Expr]:
+    """Conditions on one variable or two that hold at some of the cells, and their negations.
+
+    Where no value is common enough to ask about, the only condition is the one that always holds.
+    """
+    return list(_conditions(variables, sample, cells, alphabet)) or [TRUE]
+
+
+def _conditions(
+    variables: Sequence[Expr], sample: Sample, cells: Bool[Tensor, "n pos"], alphabet: Alphabet
 ) -> Iterator[Expr]:
-    """Conditions on one variable or two that hold at some of the cells, and their negations."""
     for each in variables:
         values = sample.values(each)[cells]
         if each.type == TRUTH:
