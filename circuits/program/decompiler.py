@@ -8,7 +8,7 @@ import torch
 
 from circuits.data import Inputs
 from circuits.errors import CircuitsError
-from circuits.model import Model
+from circuits.model import Adapter, Model
 from circuits.program import evidence
 from circuits.program.evidence import Evidence
 from circuits.program.program import Program
@@ -19,6 +19,7 @@ from circuits.progress import progress
 from circuits.sites import heads
 
 FEWEST_INPUTS, MAX_HEADS, MAX_WORK, MAX_TOKENS, MAX_LENGTH = 8, 64, 1_000_000_000, 2000, 512
+MAX_OUTPUTS = 10_000
 _TESTED = 0.3  # of the distinct inputs
 _FITTED_TOKENS, _TESTED_TOKENS = 40_000, 20_000
 
@@ -60,8 +61,14 @@ def decompile(
     """
     if not 0 < minutes <= math.inf:
         raise CircuitsError(f"The time budget must be more than 0 minutes, not {minutes}.")
+    check_size(model)
     clock, sample = Clock(minutes), Sample.of(model, inputs)
-    _check_size(sample)
+    check_size(model, sample.data.longest)
+    if len(sample) < FEWEST_INPUTS:
+        raise CircuitsError(
+            f"Too few distinct inputs: {len(sample)}. A program is fitted on some and tested on "
+            f"others, which takes at least {FEWEST_INPUTS}; a few hundred are better."
+        )
     order = torch.randperm(len(sample), generator=torch.Generator().manual_seed(seed))
     held = round(_TESTED * len(order))
     tested = sample.take(order[:held]).first(_TESTED_TOKENS)
@@ -77,14 +84,17 @@ def decompile(
     return Decompiled(program, found, tuple(search.needed), len(fitted), clock.ran_out)
 
 
-def _check_size(sample: Sample) -> None:
-    model, length = sample.model, sample.data.longest
-    work = length * sum(weight.numel() for weight in model.parameters())
+def check_size(model: Model, positions: int = 1) -> None:
+    """Refuse a model that is too large for inputs of this length; by default, for any inputs."""
+    adapter = Adapter(model)
+    if not heads(model):
+        raise CircuitsError("This model has no attention heads, so there is nothing to decompile.")
     sizes = {
         "heads": (len(heads(model)), MAX_HEADS),
-        "tokens in its vocabulary": (len(sample.vocab.tokens), MAX_TOKENS),
-        "positions in an input": (length, MAX_LENGTH),
-        "parameters × positions": (work, MAX_WORK),
+        "tokens in its vocabulary": (adapter.cfg.d_vocab, MAX_TOKENS),
+        "outputs": (adapter.n_outputs, MAX_OUTPUTS),
+        "positions in an input": (positions, MAX_LENGTH),
+        "parameters × positions": (adapter.work(positions), MAX_WORK),
     }
     for what, (size, most) in sizes.items():
         if size > most:
@@ -92,8 +102,3 @@ def _check_size(sample: Sample) -> None:
                 f"This model is too large to decompile: it has {size:,} {what}, and the limit is "
                 f"{most:,}. The library's other analyses take larger models."
             )
-    if len(sample) < FEWEST_INPUTS:
-        raise CircuitsError(
-            f"Too few distinct inputs: {len(sample)}. A program is fitted on some and tested on "
-            f"others, which takes at least {FEWEST_INPUTS}; a few hundred are better."
-        )

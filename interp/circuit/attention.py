@@ -5,7 +5,7 @@ from contextlib import suppress
 from circuits import CircuitsError, Pairs, rules
 from circuits.graph import Circuit
 from circuits.graph.attending import habits
-from circuits.model import Model
+from circuits.model import Adapter, Model
 
 _RULE_WORK, _FEWEST, _MOST = 2e10, 100, 500  # as in explain; inputs
 
@@ -22,7 +22,7 @@ def captions(model: Model, pairs: Pairs, circuit: Circuit, seed: int) -> dict[st
 
 def _accepted(model: Model, pairs: Pairs, heads: list[str], seed: int) -> dict[str, list[str]]:
     """Forcing takes passes for each head, which a large model cannot afford."""
-    work = sum(weight.numel() for weight in model.parameters()) * pairs.clean.longest
+    work = Adapter(model).work(pairs.clean.longest)
     n = min(_MOST, int(_RULE_WORK / (work * max(1, len(heads)))))
     if min(n, len(pairs)) >= _FEWEST:
         with suppress(CircuitsError):  # A model whose attention cannot be forced has no rules.

@@ -21,11 +21,12 @@ def decompile(
     """Write the model's algorithm as a Python program, and test that it really works that way."""
     import interp.decompile
     import models
+    from circuits.program.decompiler import check_size
     from models.loading import locate
 
     with shared.quiet_stdout():
         source = locate(model)
-        loaded, task = shared.load(source, device, task_file, data, answers_at, sets)
+        loaded, task = shared.load(source, device, task_file, data, answers_at, sets, check_size)
         subject = interp.decompile.subject(loaded, task, seed)
     with shared.report_folder(out, model, subject, overwrite) as folder:
         interp.decompile.check_replaceable(folder, minutes, overwrite)

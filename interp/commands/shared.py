@@ -50,14 +50,19 @@ def load(
     data: Path | None = None,
     answers_at: str | None = None,
     sets: str | None = None,
+    check_size: Callable[[Any], None] = lambda model: None,
 ) -> tuple[Any, Any]:
-    """The model and a task that has inputs: its own, or the rows of `data`."""
+    """The model and a task that has inputs: its own, or the rows of `data`.
+
+    `check_size` may refuse the model before the file is read, which can mean running it on all.
+    """
     import models
     from models.tasks.unknown import UnknownTask
 
     if data is None:
         refuse_reading(answers_at, sets)
     model, task = models.load(source, device, task_file)
+    check_size(model)
     if data is not None:
         return model, models.read_task(data, model, task, answers_at, sets)
     if isinstance(task, UnknownTask):

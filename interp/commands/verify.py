@@ -33,6 +33,7 @@ def verify(
     import circuits
     from interp.explain.behaviour import verification_report
     from interp.report import fingerprint
+    from interp.report.folder import inputs_subject
     from models.datafile import check_rows
 
     if search and data:
@@ -43,7 +44,7 @@ def verify(
         chosen: dict[str, Any] = {"containing": containing, "without": without}
         subject = {"command": "verify", "weights": fingerprint(loaded), **chosen}
         subject |= {"interventions": [*map(repr, edits)], "search": seed if search else None}
-        subject |= {"data": task.digest} if data else {}
+        subject |= inputs_subject(task)
     with shared.report_folder(out, model, subject, overwrite) as folder:
         progress = folder / _PROGRESS
         with shared.quiet_stdout():

@@ -5,16 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from circuits import CircuitsError, files, program, run
-from circuits.model import Model
+from circuits.data import Inputs
+from circuits.model import Adapter, Model
+from circuits.program.decompiler import check_size
 from circuits.program.sample import Sample
 from circuits.table import percent
 from interp.decompile import exact, sections, sentences
 from interp.decompile.circuit import diagram
 from interp.explain import caveats
 from interp.report import Report, fingerprint
-from interp.report.folder import RESULT
+from interp.report.folder import RESULT, inputs_subject
 from models import Task
 from models.checkpoint import check_fit, describe
+from models.datafile import as_task
 from models.tasks.file import FileTask
 
 __all__ = ["decompile", "diagram"]
@@ -29,7 +32,7 @@ class ProgramReport(Report):
     """It is saved with its program: as Python, and as a tree for `Program.load`."""
 
     def save(self, folder: files.PathLike, overwrite: bool = False) -> None:
-        check_replaceable(Path(folder), self["minutes"], overwrite)
+        check_replaceable(files.as_path(folder), self["minutes"], overwrite)
         super().save(folder, overwrite)
 
     def _files(self) -> dict[str, bytes]:
@@ -39,22 +42,25 @@ class ProgramReport(Report):
 
 def decompile(
     model: Model,
-    task: Task,
+    task: Task | Inputs,
     name: str = "a model",
     minutes: float | int = 2,
     seed: int = 0,
     about: Mapping[str, Any] | None = None,
     threads: int | None = None,
 ) -> Report:
-    """Decompile on a file's rows or a task's samples. `about` is the checkpoint's record.
+    """Decompile on a task's samples; or on `Data` or bare tokens, given in the task's place.
 
-    The exact count of disagreements takes `threads`: by default, one for each core.
+    `about` is the checkpoint's record. Only a task allows an exact count of disagreements, which
+    takes `threads`: by default, one for each core.
 
     >>> model, task = models.planted({"L1H0": "a", "L1H1": "bc"}, models.UniqueCount(3, 5), 2)
     >>> report = decompile(model, task)
     >>> report["verdict"], report["exact"]["inputs"], report["exact"]["disagreements"]
     ('faithful', 243, 0)
     """
+    check_size(model, 1 if isinstance(task, Task) else Adapter(model).prepare(task).longest)
+    task = as_task(model, task)
     check_fit(model, task, "Cannot decompile")
     drawn = min(_MOST_DRAWN, max(_FEWEST_DRAWN, _DRAWN_TOKENS // task.n_positions))
     data = task.rows if isinstance(task, FileTask) else task.sample(drawn, seed)
@@ -89,8 +95,8 @@ def decompile(
 
 
 def subject(model: Model, task: Task, seed: int) -> dict[str, Any]:
-    file = {"data": task.digest} if isinstance(task, FileTask) else {}
-    return {"command": "decompile", "weights": fingerprint(model), "seed": seed, **file}
+    inputs = inputs_subject(task)
+    return {"command": "decompile", "weights": fingerprint(model), "seed": seed, **inputs}
 
 
 def check_replaceable(folder: Path, minutes: float | int, overwrite: bool) -> None:

@@ -4,12 +4,14 @@ import timeit
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from circuits import CircuitsError, heads, run
-from circuits.model import Model
+from circuits import CircuitsError, run
+from circuits.data import Inputs
+from circuits.model import Adapter, Model
 from circuits.progress import announce
 from circuits.table import percent
 from interp.explain import (
     behaviour,
+    budget,
     circuit,
     diagram,
     edges,
@@ -24,14 +26,15 @@ from interp.explain import (
 )
 from interp.explain.stage import Experiment, Stage
 from interp.report import Report, fingerprint
+from interp.report.folder import inputs_subject
 from interp.report.wording import caveats
 from models import Task, count_parameters
 from models.checkpoint import check_fit, describe
+from models.datafile import as_task
 from models.tasks.file import FileTask
 
 __all__ = ["explain"]
 
-MAX_HEADS, MAX_WORK = 128, 200_000_000
 _TIMED_WORK = 2e8  # as in Experiment.forward_work
 _FEWEST_INPUTS = 20  # distinct ones, to state a mechanism
 _WORKS = 0.9
@@ -55,7 +58,7 @@ _STAGES = (
 
 def explain(
     model: Model,
-    task: Task,
+    task: Task | Inputs,
     name: str = "a model",
     n: int = 10_000,
     seed: int = 0,
@@ -63,24 +66,29 @@ def explain(
 ) -> Report:
     """Run every analysis that applies, on up to `n` inputs. `about` is the checkpoint's record.
 
+    `Data` or bare tokens may take the task's place. Without answers, the model's own stand in.
+
     >>> model, task = models.planted({"L1H0": "a", "L1H1": "bc"}, models.UniqueCount(3, 3), 2)
     >>> explain(model, task, n=500)["partition"]
     {'L1H0': ['a'], 'L1H1': ['b', 'c']}
     """
+    longest = task.n_positions if isinstance(task, Task) else Adapter(model).prepare(task).longest
+    budget.check_size(model, longest)
+    task = as_task(model, task)
     check_fit(model, task, "Cannot explain")
-    inputs = min(n, len(task.rows)) if isinstance(task, FileTask) else n
-    experiment, n_heads = Experiment(model, task, inputs, seed), len(heads(model))
-    if n_heads > MAX_HEADS or experiment.forward_work > MAX_WORK:
+    if isinstance(task, FileTask) and task.rows.real_valued:
         raise CircuitsError(
-            f"explain takes up to {MAX_HEADS} heads and {MAX_WORK:,} parameters × positions; this "
-            f"model has {n_heads} and {experiment.forward_work:,}. Use circuits directly."
+            "explain tests whether answers change, and these are real numbers. Give classes as "
+            "answers, or measure a loss with circuits.run and circuits.metrics."
         )
+    experiment = Experiment(model, task, budget.inputs(task, n), seed)
     stages = [stage for stage in _STAGES if stage.applies(experiment)]
     _announce(experiment, stages)
     parts = [stage.run(experiment) for stage in stages]
     name = name.removeprefix("bundled:")
     results: dict[str, Any] = {"model": name, "task": describe(task)}
-    results["parameters"] = count_parameters(model)
+    # A model that its user froze for analysis has no trainable ones.
+    results["parameters"] = count_parameters(model) or sum(w.numel() for w in model.parameters())
     results |= {"partition": {}, "unassigned": []}
     for part in parts:
         results |= part.results
@@ -90,7 +98,7 @@ def explain(
         mechanism = []
         findings.insert(
             0,
-            f"{task.name} has only {task.n_distinct} distinct inputs, so no mechanism is stated: "
+            f"{task.title} has only {task.n_distinct} distinct inputs, so no mechanism is stated: "
             "the rules and paths below may fit by chance. Give a few hundred inputs.",
         )
     notes = caveats(about or {})
@@ -100,7 +108,9 @@ def explain(
             "describes what it does, and not a way to solve the task."
         )
     if not task.sample(1).real_valued:
-        findings.append("For the algorithm as a program that runs, use `interp decompile`.")
+        in_memory = isinstance(task, FileTask) and not task.file
+        how = "interp.decompile.decompile(model, data)" if in_memory else "interp decompile"
+        findings.append(f"For the algorithm as a program that runs, use `{how}`.")
     sections = [section for part in parts for section in part.sections]
     return Report.of(
         f"Explanation of {name}",
@@ -121,5 +131,5 @@ def _announce(experiment: Experiment, stages: Sequence[Stage]) -> None:
 
 
 def subject(model: Model, n: int, seed: int, task: Task | None = None) -> dict[str, Any]:
-    file = {"data": task.digest} if isinstance(task, FileTask) else {}
-    return {"command": "explain", "weights": fingerprint(model), "n": n, "seed": seed, **file}
+    inputs = {} if task is None else inputs_subject(task)
+    return {"command": "explain", "weights": fingerprint(model), "n": n, "seed": seed, **inputs}

@@ -1,4 +1,4 @@
-"""How many inputs and paths a large model's heads are tested on.
+"""How large a model may be, and how many inputs and paths its heads are tested on.
 
 Paths grow with the square of the heads, and each costs a forward pass. Work is counted as in
 `Experiment.forward_work`; one core does about 4e9 of it in a second.
@@ -6,9 +6,13 @@ Paths grow with the square of the heads, and each costs a forward pass. Work is 
 
 from collections.abc import Mapping
 
-from circuits import Data, heads, sites, wiring
+from circuits import CircuitsError, Data, heads, sites, wiring
+from circuits.model import Adapter, Model
 from interp.explain.stage import Experiment
+from models import Task
+from models.tasks.file import FileTask
 
+MAX_HEADS, MAX_WORK, MAX_LOGITS = 128, 200_000_000, 2**26
 _CIRCUIT_WORK, _PATH_WORK, _RULE_WORK = 6e9, 1e10, 2e10
 _MLP_WORK = 3e10
 _FEWEST_INPUTS, _FEWEST_PATHS = 100, 48
@@ -17,6 +21,32 @@ DETAILED_MLPS = 4
 _PASSES_PER_MLP, _PASSES_FOR_WAVES = 10, 4
 _PASSES_PER_PATCH = 3  # the input, its source, and the patched run
 _PASSES_PER_HEAD = 3  # recording its attention, scoring rules, and forcing the best
+
+
+def check_size(model: Model, positions: int = 1) -> None:
+    """Refuse a model that is too large for inputs of this length; by default, for any inputs."""
+    work, n_heads = Adapter(model).work(positions), len(heads(model))
+    if not n_heads:
+        raise CircuitsError("This model has no attention heads, so there is nothing to explain.")
+    if n_heads > MAX_HEADS or work > MAX_WORK:
+        has = f"{work:,}" if positions > 1 else f"{work:,} parameters"
+        raise CircuitsError(
+            f"explain takes up to {MAX_HEADS} heads and {MAX_WORK:,} parameters × positions; this "
+            f"model has {n_heads} and {has}. Use circuits directly."
+        )
+
+
+def inputs(task: Task, n: int) -> int:
+    """How many inputs a test may draw: up to `n`, and no more than leave room for their logits."""
+    n = min(n, len(task.rows)) if isinstance(task, FileTask) else n
+    outputs, positions = task.sizes[1], task.n_positions if task.sample(1).per_position else 1
+    if (room := MAX_LOGITS // (outputs * positions)) < min(n, _FEWEST_INPUTS):
+        raise CircuitsError(
+            f"explain holds up to {MAX_LOGITS:,} logits at once, and with {outputs:,} outputs at "
+            f"{positions:,} positions that is only {room:,} inputs. Give shorter inputs, or "
+            "answers at one position of each."
+        )
+    return min(n, room)
 
 
 def samples(experiment: Experiment, n: int) -> tuple[Data, Data]:
@@ -93,4 +123,4 @@ def _detailed(experiment: Experiment) -> int:
 def _fewest(experiment: Experiment) -> int:
     answers = experiment.task.sample(_FEWEST_LONG_INPUTS, experiment.seed).answer_positions
     inputs = _FEWEST_ANSWERS * len(answers) // max(1, int(answers.sum()))
-    return min(_FEWEST_INPUTS, max(_FEWEST_LONG_INPUTS, inputs))
+    return min(experiment.n, _FEWEST_INPUTS, max(_FEWEST_LONG_INPUTS, inputs))

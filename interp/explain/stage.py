@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from circuits.model import Model
+from circuits.model import Adapter, Model
 from circuits.plot import Flow
 from interp.report.wording import listing as listing
 from models import Mixer, Task
@@ -22,10 +23,10 @@ class Experiment:
     found: dict[str, Any] = field(default_factory=dict)
     """What earlier stages found, for later ones, under the names of their JSON keys."""
 
-    @property
+    @cached_property
     def forward_work(self) -> int:
-        """Parameters × positions, to which the time of one input's forward pass is proportional."""
-        return sum(weight.numel() for weight in self.model.parameters()) * self.task.n_positions
+        """Parameters in use × positions, for the task's longest input."""
+        return Adapter(self.model).work(self.task.n_positions)
 
     def affordable(self, work: float, least: int, most: int) -> int:
         """How many forward passes that much work buys; `most` wins if the limits cross."""

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from circuits import Table, files
@@ -81,7 +80,7 @@ class Report:
     @classmethod
     def load(cls, folder: files.PathLike) -> "Report":
         """The report that was saved in a folder."""
-        path = Path(folder) / RESULT
+        path = files.as_path(folder) / RESULT
         content = files.read_json(path)
         files.check_version(content, FORMAT_VERSION, path)
         if missing := {"title", "subject", "findings", "sections"} - set(content):
@@ -93,8 +92,8 @@ class Report:
 
     def save(self, folder: files.PathLike, overwrite: bool = False) -> None:
         """Write `result.json` and a `report.html` that opens offline."""
-        check_folder(Path(folder), self["subject"], overwrite)
-        files.write_files(Path(folder), self._files())
+        check_folder(folder, self["subject"], overwrite)
+        files.write_files(files.as_path(folder), self._files())
 
     def _files(self) -> dict[str, bytes]:
         lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in self.content.items())
@@ -104,3 +103,6 @@ class Report:
 
     def __repr__(self) -> str:
         return render.text(self.content)
+
+    def _repr_html_(self) -> str:
+        return render.cell(self.content)

@@ -10,6 +10,10 @@ from typing import Any
 from circuits import files
 from circuits.errors import CircuitsError
 from circuits.model import Model
+from models import Task
+from models.checkpoint import describe
+from models.tasks.custom import identity_hash, is_built_in
+from models.tasks.file import FileTask
 
 RESULT, PAGE = "result.json", "report.html"
 
@@ -26,6 +30,15 @@ def fingerprint(model: Model) -> str:
     return digest.hexdigest()[:16]
 
 
+def inputs_subject(task: Task) -> dict[str, Any]:
+    """The part of a report's subject that says what the inputs and their answers were."""
+    given = {"data": task.digest} if isinstance(task, FileTask) else {}
+    source = task.source if isinstance(task, FileTask) else task
+    if not is_built_in(type(source)):
+        return given | {"task": {"kind": source.kind}, "task_hash": identity_hash(source)}
+    return given or {"task": json.loads(files.to_json(describe(source)))}
+
+
 def default_folder(name: str, subject: Mapping[str, Any]) -> Path:
     """A folder under `reports/` that differs for each `subject`.
 
@@ -33,16 +46,20 @@ def default_folder(name: str, subject: Mapping[str, Any]) -> Path:
     >>> folder == default_folder("mine", {"command": "explain", "seed": 1})
     False
     """
-    label = re.sub(r"[^\w.-]", "-", Path(name.removeprefix("bundled:")).resolve().name)[:50]
+    source = files.as_path(name.removeprefix("bundled:")).resolve()
+    label = re.sub(r"[^\w.-]", "-", source.name)[:50]
     key = hashlib.sha256(json.dumps(subject, sort_keys=True).encode()).hexdigest()[:6]
     return Path("reports") / f"{subject['command']}-{label}-{key}"
 
 
-def check_folder(folder: Path, subject: Mapping[str, Any], overwrite: bool = False) -> None:
+def check_folder(
+    folder: files.PathLike, subject: Mapping[str, Any], overwrite: bool = False
+) -> None:
     """Accept a new or empty folder, or one that holds an earlier report of the same work.
 
     >>> check_folder(Path("new"), {"command": "mine"})
     """
+    folder = files.as_path(folder)
     found = files.contents(folder)
     for name in (RESULT, PAGE):
         if name in found and (folder / name).is_dir():
@@ -50,12 +67,23 @@ def check_folder(folder: Path, subject: Mapping[str, Any], overwrite: bool = Fal
     if not found or overwrite:
         return
     try:
-        earlier = files.read_json(folder / RESULT).get("subject")
+        earlier = _subject_of(files.read_json(folder / RESULT), subject)
     except CircuitsError:
         earlier = None
     if earlier != subject:
-        what = "a report of another model or other settings" if earlier else "other work"
+        what = "a report of another model or task, or other settings" if earlier else "other work"
         raise CircuitsError(
             f"{folder} already holds {what} ({', '.join(found[:3])}). "
             "Choose another folder with --out, or pass --overwrite."
         )
+
+
+def _subject_of(report: Mapping[str, Any], wanted: Mapping[str, Any]) -> Any:
+    """A saved report's subject. Older ones lack the task, which most record among their results.
+
+    None of them holds a user's code, so those of a user's task never equal the `wanted` one.
+    """
+    subject = report.get("subject")
+    if isinstance(subject, dict) and "task" in wanted and not {"task", "data"} & subject.keys():
+        return subject | {"task": report.get("task", wanted["task"])}
+    return subject

@@ -1,4 +1,4 @@
-"""Render a report's JSON as terminal text or as one self-contained HTML page."""
+"""Render a report's JSON as terminal text, a notebook's output, or one self-contained page."""
 
 import io
 import shutil
@@ -31,10 +31,10 @@ def text(content: Mapping[str, Any]) -> str:
     opening, rest = _opening(content)
     lines = content["title"], "", *([*opening, ""] if opening else []), *rest
     console.print(*map(_line, lines), sep="\n")
-    blocks = [block for part in content["sections"] for block in part["blocks"]]
-    for block in (each for each in blocks if "code" in each):
-        console.print("", printable(block["code"].rstrip()), sep="\n", soft_wrap=True)
-    for block in (each for each in blocks if each.get("brief")):
+    code, tables = _brief(content)
+    for source in code:
+        console.print("", printable(source.rstrip()), sep="\n", soft_wrap=True)
+    for block in tables:
         grid = _grid(block)
         shown = rich.table.Table(box=box, title=_line(grid["title"]), title_justify="left")
         for index, name in enumerate(grid["header"]):
@@ -57,24 +57,37 @@ def page(content: Mapping[str, Any]) -> str:
     """The whole report as HTML that needs no network."""
     from plotly.offline import get_plotlyjs
 
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("interp.report", ""), autoescape=True
-    )
-    template = templates.get_template("page.html")
-    opening, rest = _opening(content)
     sections = list(content["sections"])
     # The diagram belongs with the opening, above the table of contents.
     lead = [each for each in sections[:1] if each["blocks"][-1].get("plot") in _CIRCUITS]
-    return template.render(
-        title=content["title"],
-        opening=opening,
-        findings=rest,
+    return _html(
+        "page.html",
+        content,
         lead=[block for each in lead for block in each["blocks"]],
         sections=sections[len(lead) :],
         plotly=get_plotlyjs(),
-        grid=_grid,
         draw=_draw,
     )
+
+
+def cell(content: Mapping[str, Any]) -> str:
+    """What `text` shows, as HTML for a notebook."""
+    code, tables = _brief(content)
+    return _html("cell.html", content, blocks=[*({"code": source} for source in code), *tables])
+
+
+def _html(template: str, content: Mapping[str, Any], **values: Any) -> str:
+    loader, (opening, rest) = jinja2.PackageLoader("interp.report", ""), _opening(content)
+    layout = jinja2.Environment(loader=loader, autoescape=True).get_template(template)
+    return layout.render(
+        title=content["title"], opening=opening, findings=rest, grid=_grid, **values
+    )
+
+
+def _brief(content: Mapping[str, Any]) -> tuple[list[str], list[Mapping[str, Any]]]:
+    """The code and the tables that are shown with the findings."""
+    blocks = [block for part in content["sections"] for block in part["blocks"]]
+    return [b["code"] for b in blocks if "code" in b], [b for b in blocks if b.get("brief")]
 
 
 def _opening(content: Mapping[str, Any]) -> tuple[list[str], list[str]]:

@@ -10,13 +10,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from circuits import CircuitsError
+from circuits import CircuitsError, files
 from models import Task
 from models.checkpoint import describe
 from models.settings import parse
 from models.tasks import find_task
+from models.tasks.custom import sample_hash
 
-_PROBED = 200  # inputs
 _RUNNING = threading.Lock()  # Running a file changes `sys.modules`, and Dask workers have threads.
 
 
@@ -31,7 +31,7 @@ class TaskFile:
     @classmethod
     def read(cls, name: str, folder: Path) -> "TaskFile":
         file, selector = name.rsplit(":", 1) if ".py:" in name else (name, "")
-        path = (folder / Path(file).expanduser()).absolute()
+        path = (folder / files.as_path(file)).absolute()
         try:
             return cls(str(path), selector and f":{selector}", path.read_bytes())
         except OSError as error:
@@ -74,7 +74,7 @@ class OwnTask:
 
     @classmethod
     def of(cls, file: TaskFile, task: Task) -> "OwnTask":
-        if (sample := _sample_hash(task)) != _sample_hash(task):
+        if (sample := sample_hash(task)) != sample_hash(task):
             raise CircuitsError(
                 f"{file.path} gives other inputs or answers each time for one seed, so its cells "
                 "could not be told apart. In `draw`, use only the `rng` that it is given."
@@ -95,22 +95,9 @@ def make(own: OwnTask) -> Task:
     task = own.file.run()
     if json.dumps(describe(task)) != own.described:
         task = parse(type(task), json.loads(own.described), own.file.path)
-    if _sample_hash(task) != own.sample:
+    if sample_hash(task) != own.sample:
         raise CircuitsError(
             f"{own.file.path} gives other inputs or answers than when the spec was read. Something "
             "that it imports or reads has changed, or differs on this worker."
         )
     return task
-
-
-def _sample_hash(task: Task) -> str:
-    digest = hashlib.sha256()
-    try:
-        samples = [task.sample(_PROBED), task.sample(_PROBED, 0, task.training_distribution)]
-    except Exception as error:  # The user's own code can raise anything.
-        raise CircuitsError(f"{task.kind} failed: {type(error).__name__}: {error}") from error
-    for data in samples:
-        # Real answers may differ in their last bits between machines.
-        answers = data.truth.bfloat16() if data.real_valued else data.truth
-        digest.update(json.dumps([data.tokens.tolist(), answers.tolist()]).encode())
-    return digest.hexdigest()
