@@ -13,18 +13,35 @@ FAMILIES = tuple(
 """The values of `model_type` that TransformerLens has a converter for."""
 _ENCODERS = ("bert", "electra", "mpnet", "esm")
 _DIRECTLY = "Load it yourself, with TransformerLens, and use `circuits` on it directly."
-_SAVE = "Build the model in Python, and save it with save_pretrained or models.save."
+_ADOPT = "For a model of your own, build its module in Python, and use models.adopt."
+_MERGE = "Merge it into its base model (merge_and_unload in peft), and save the result."
 _BY_FILE = {
-    "adapter_config.json": (
-        "a LoRA or other adapter, without its base model",
-        "Merge the two (merge_and_unload in peft), and save the result with save_pretrained.",
-    ),
+    "adapter_*": ("a LoRA or other adapter", _MERGE),
     "*.gguf": ("a GGUF file, for llama.cpp", "Give the model that it was converted from."),
     "*.onnx": ("an ONNX export", "Give the model that it was exported from."),
     "*.h5": ("TensorFlow weights", "Convert them to PyTorch, and save with save_pretrained."),
     "*.msgpack": ("Flax weights", "Convert them to PyTorch, and save with save_pretrained."),
 }
-_STATE_DICTS = ("*.safetensors", "*.pt", "*.pth", "*.bin", "*.ckpt")
+_WEIGHTS = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
+ADAPTER = "adapter_config.json"
+
+
+def is_weight_file(path: Path) -> bool:
+    # Hidden ones are the leftovers of archivers and editors, such as ._model.pt.
+    return path.suffix.lower() in _WEIGHTS and path.name[0] != "." and path.is_file()
+
+
+def weight_files(folder: Path) -> list[Path]:
+    return sorted(filter(is_weight_file, folder.iterdir()))
+
+
+def refuse_adapter(folder: Path) -> None:
+    """Refuse weights that lie beside an adapter: alone, they are not the folder's model."""
+    if adapter := [*folder.glob(ADAPTER), *folder.glob("adapter_model.*")]:
+        raise CircuitsError(
+            f"{folder} holds a LoRA or other adapter ({adapter[0].name}) beside its base weights. "
+            f"{_MERGE} For the base model alone, copy it to a folder without the adapter's files."
+        )
 
 
 def refuse_files(folder: Path, lacking: str) -> NoReturn:
@@ -35,8 +52,11 @@ def refuse_files(folder: Path, lacking: str) -> NoReturn:
             raise CircuitsError(f"{start} The folder seems to hold {what}. {remedy}")
     if inner := sorted(folder.glob("*/config.json")):
         raise CircuitsError(f"{start} It holds folders of models: give one, as {inner[0].parent}.")
-    if found := [path.name for pattern in _STATE_DICTS for path in sorted(folder.glob(pattern))]:
-        raise CircuitsError(f"{start} {found[0]} seems to be a bare state dict. {_SAVE}")
+    if stored := weight_files(folder):
+        raise CircuitsError(
+            f"{start} It holds {stored[0].name}, which seems to be a bare state dict. If that is "
+            f"of a Hugging Face model, save the model with save_pretrained. {_ADOPT}"
+        )
     raise CircuitsError(f"{start} Give a folder that holds a model's configuration and weights.")
 
 
@@ -45,19 +65,16 @@ def refuse_file(path: Path) -> NoReturn:
     for pattern, (what, remedy) in _BY_FILE.items():
         if path.match(pattern):
             raise CircuitsError(f"{path} is a file, and seems to be {what}. {remedy}")
-    if any(map(path.match, _STATE_DICTS)) and not path.with_name("config.json").exists():
-        raise CircuitsError(f"{path} is a file, and seems to be a bare state dict. {_SAVE}")
     raise CircuitsError(f"{path} is a file. Give the model's folder, {path.parent}.")
 
 
 def refuse_config(folder: Path, config: Mapping[str, Any]) -> NoReturn:
     """For a configuration in no known layout."""
-    if {"d_model", "d_head", "n_ctx"} <= config.keys():
-        raise CircuitsError(f"{folder} seems to hold TransformerLens's own settings. {_DIRECTLY}")
     keys = ", ".join(list(config)[:6]) or "nothing"
     raise CircuitsError(
         f"{folder / 'config.json'} is in no known layout: it has no format_version (a checkpoint), "
-        f"model_type (Hugging Face) or model (a puzzle), but {keys}. {_SAVE}"
+        "model_type (Hugging Face), model (a puzzle) or d_model, n_layers, … (a state dict, with "
+        f"the arguments of HookedTransformerConfig), but {keys}. {_ADOPT}"
     )
 
 

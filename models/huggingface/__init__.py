@@ -7,8 +7,8 @@ from typing import Any
 from circuits.model import Model
 from models import names
 from models.checkpoint import check_fit
-from models.huggingface import convert, original
-from models.huggingface.tokenizer import attach_tokenizer
+from models.huggingface import convert, original, tokenizer
+from models.huggingface.isolation import isolated
 from models.tasks import Task
 from models.tasks.unknown import UnknownTask
 
@@ -18,15 +18,16 @@ def recognises(config: Mapping[str, Any]) -> bool:
 
 
 def read(folder: Path, config: Mapping[str, Any], given: Task | None = None) -> tuple[Model, Task]:
-    with original.quiet():
+    with isolated():
         model = convert.hooked(original.read(folder, config), folder)
-        tokenizer = attach_tokenizer(model, folder)
+        own_tokenizer = tokenizer.attach(model, folder)
+        special = _special_ids(config)
     if given is not None:
         check_fit(model, given, str(folder))
         return model, given
     size = model.cfg.d_vocab
-    vocab = names.vocabulary(folder, size, size, _special_ids(config), tokenizer)
-    return model, UnknownTask(vocab, model.cfg.n_ctx, tokenizer, model.cfg.default_prepend_bos)
+    vocab = names.vocabulary(folder, size, size, special, own_tokenizer)
+    return model, UnknownTask(vocab, model.cfg.n_ctx, own_tokenizer, model.cfg.default_prepend_bos)
 
 
 def _special_ids(config: Mapping[str, Any]) -> set[int]:

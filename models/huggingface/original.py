@@ -1,10 +1,7 @@
 """Hugging Face's own model, from local files and with none of their code."""
 
-import logging
 import pickle
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,34 +9,11 @@ import torch
 
 from circuits.errors import CircuitsError
 from models import foreign
+from models.huggingface import weight_files
 
 MAX_PARAMETERS = 1_000_000_000
-WEIGHTS = (
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-)
 # Buffers that older releases stored with the weights.
 _HARMLESS = ("attn.bias", "attention.bias", "masked_bias", "inv_freq", "causal_mask")
-
-
-@contextmanager
-def quiet() -> Iterator[None]:
-    """Without the libraries' progress bars and warnings: what matters is checked, and raised."""
-    from transformers.utils import logging as theirs
-
-    bars, level = theirs.is_progress_bar_enabled(), logging.root.manager.disable
-    theirs.disable_progress_bar()
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(level)
-        if bars:
-            theirs.enable_progress_bar()
 
 
 def settings(folder: Path, config: Mapping[str, Any]) -> Any:
@@ -48,9 +22,9 @@ def settings(folder: Path, config: Mapping[str, Any]) -> Any:
     from transformers import AutoConfig, AutoModelForCausalLM
 
     try:
-        found = AutoConfig.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
+        parsed = AutoConfig.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
         with torch.device("meta"):
-            empty = AutoModelForCausalLM.from_config(found, trust_remote_code=False)
+            empty = AutoModelForCausalLM.from_config(parsed, trust_remote_code=False)
     except Exception as error:  # Each family checks its settings in its own way.
         raise CircuitsError(f"{folder / 'config.json'} is not valid: {cause(error)}") from None
     if (size := empty.num_parameters()) > MAX_PARAMETERS:
@@ -58,20 +32,19 @@ def settings(folder: Path, config: Mapping[str, Any]) -> Any:
             f"{folder} has {size:,} parameters; the limit is {MAX_PARAMETERS:,}. "
             "Load it with TransformerLens, and use `circuits` on it directly."
         )
-    return found
+    return parsed
 
 
 def read(folder: Path, config: Mapping[str, Any]) -> Any:
     """The model in float32. Every weight is from the files, and every one of theirs is used."""
-    found = settings(folder, config)
-    if not any((folder / name).exists() for name in WEIGHTS):
-        foreign.refuse_files(folder, "model.safetensors or pytorch_model.bin")
+    parsed = settings(folder, config)
+    weight_files.check(folder, config)
     from transformers import AutoModelForCausalLM
 
     try:
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             folder,
-            config=found,
+            config=parsed,
             dtype=torch.float32,
             attn_implementation="eager",
             trust_remote_code=False,
@@ -90,7 +63,7 @@ def read(folder: Path, config: Mapping[str, Any]) -> Any:
     unused = [name for name in report["unexpected_keys"] if not name.endswith(_HARMLESS)]
     problems = [
         *(f"{name} is missing" for name in sorted(report["missing_keys"])),
-        *(f"{each[0]} has another shape" for each in sorted(report["mismatched_keys"])),
+        *(f"{name} has another shape" for name, *_ in sorted(report["mismatched_keys"])),
         *(f"{name} is not part of this architecture" for name in sorted(unused)),
         *(
             f"{name} holds NaN or infinite values"
@@ -105,6 +78,11 @@ def read(folder: Path, config: Mapping[str, Any]) -> Any:
             f"config.json describes: {'; '.join(problems[:4])}{more}."
         )
     return model.eval()
+
+
+def layers_of(original: Any) -> torch.nn.ModuleList:
+    """The model's layers, which each family keeps under a name of its own."""
+    return next(part for part in original.modules() if isinstance(part, torch.nn.ModuleList))
 
 
 def cause(error: Exception) -> str:

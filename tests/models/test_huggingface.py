@@ -67,22 +67,25 @@ def folder(tmp_path):
                 "rotary_emb_base": 50,
             },
         ),
-        ("gptj", {"rotary_dim": 2}),
+        ("gptj", {"rotary_dim": 2, "layer_norm_epsilon": 0.1}),
         ("opt", {"ffn_dim": 24, "word_embed_proj_dim": 16}),
         ("bloom", {}),
+        ("bloom", {"hidden_size": 12, "num_attention_heads": 3}),
         ("llama", GROUPED),
         ("llama", GROUPED | {"head_dim": 6}),
         ("mistral", GROUPED | {"sliding_window": 5}),
         ("mixtral", GROUPED | EXPERTS),
-        ("qwen2", GROUPED),
+        ("qwen2", GROUPED | {"head_dim": 6}),
         ("qwen3", GROUPED | {"head_dim": 6}),
         ("phi", {"intermediate_size": 24}),
         ("phi3", GROUPED),
         ("gemma", GROUPED | {"head_dim": 6}),
+        ("gemma", GROUPED | {"head_dim": 6, "num_key_value_heads": 4, "hidden_activation": None}),
         ("gemma2", GROUPED | WINDOWS | {"head_dim": 6}),
         ("gemma3_text", GROUPED | WINDOWS | {"head_dim": 6}),
         ("olmo", {"intermediate_size": 24}),
         ("olmo2", {"intermediate_size": 24}),
+        ("olmo2", GROUPED),
         ("olmo3", GROUPED | WINDOWS),
         ("olmoe", GROUPED | {"num_experts": 3, "num_experts_per_tok": 2}),
         ("apertus", GROUPED),
@@ -111,10 +114,32 @@ def test_forms_of_the_weights(tmp_path, form):
     assert_same(tmp_path, original.float())
 
 
-def test_a_setting_that_changes_the_logits_is_never_dropped(tmp_path):
-    build("llama", **GROUPED, mlp_bias=True).save_pretrained(tmp_path)
-    with pytest.raises(CircuitsError, match="logits differ from Hugging Face's"):
+@pytest.mark.parametrize(
+    ("kind", "settings", "message"),
+    [
+        ("llama", GROUPED | {"mlp_bias": True}, r"in layer 0\. .* counterpart: mlp_bias=True\."),
+        ("llama", GROUPED | {"is_causal": False}, r"mask\. .* counterpart: is_causal=False\."),
+        (
+            "opt",
+            {"ffn_dim": 24, "do_layer_norm_before": False},
+            r"are do_layer_norm_before=False\.",
+        ),
+        ("olmo", GROUPED, r"are num_key_value_heads=2\."),
+        ("gpt_oss", GROUPED | EXPERTS | {"swiglu_limit": 90.0}, "swiglu_limit=90"),
+    ],
+)
+def test_a_setting_that_is_not_reproduced_is_named(tmp_path, kind, settings, message):
+    build(kind, **settings).save_pretrained(tmp_path)
+    with pytest.raises(CircuitsError, match=message):
         models.load(tmp_path)
+
+
+def test_rounding_that_the_model_magnifies_is_no_difference(tmp_path):
+    sizes = {"hidden_size": 128, "num_attention_heads": 2, "num_hidden_layers": 6}
+    original = build("llama", **GROUPED | sizes | {"max_position_embeddings": 128})
+    original.save_pretrained(tmp_path)
+    ours, theirs = models.load(tmp_path)[0](TOKENS), original(TOKENS).logits
+    assert (ours - theirs).abs().max() < 1e-2 * theirs.abs().max()
 
 
 @pytest.mark.parametrize(
@@ -141,13 +166,43 @@ def test_a_refusal_says_what_the_configuration_is(folder, changes, message):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("adapter_config.json", "LoRA"), ("m.gguf", "GGUF"), ("weights.pt", "bare state dict")],
+    [("adapter_config.json", "LoRA"), ("m.gguf", "GGUF")],
 )
 def test_a_refusal_says_what_the_files_are(tmp_path, name, message):
     (tmp_path / name).write_text("{}")
     for source in (tmp_path, tmp_path / name):
         with pytest.raises(CircuitsError, match=message):
             models.load(source)
+
+
+@pytest.mark.parametrize("name", ["adapter_config.json", "adapter_model.safetensors"])
+def test_an_adapter_beside_the_weights_is_not_ignored(folder, name):
+    (folder / name).write_text("{}")
+    with pytest.raises(CircuitsError, match=rf"adapter \({name}\) beside its base weights"):
+        models.load(folder)
+
+
+def test_shards_that_are_not_the_whole_model(tmp_path):
+    build().save_pretrained(tmp_path, max_shard_size="8KB")
+    (tmp_path / "model.safetensors").touch()
+    with pytest.raises(CircuitsError, match="two sets of weights"):
+        models.load(tmp_path)
+    (tmp_path / "model.safetensors").unlink()
+    (shard := max(tmp_path.glob("*.safetensors"))).unlink()
+    with pytest.raises(CircuitsError, match=f"{shard.name} is missing, a shard"):
+        models.load(tmp_path)
+    (tmp_path / "model.safetensors.index.json").unlink()
+    with pytest.raises(CircuitsError, match=r"not their index, model\.safetensors\.index\.json"):
+        models.load(tmp_path)
+
+
+def test_weights_that_are_not_read_are_named(folder, capsys):
+    (folder / "optimizer.pt").touch()
+    models.load(folder)
+    assert "not from" not in capsys.readouterr().err
+    (folder / "tuned.pt").touch()
+    models.load(folder)
+    assert "from model.safetensors, and not from tuned.pt" in capsys.readouterr().err
 
 
 def test_damaged_weights(folder):
@@ -188,6 +243,11 @@ def test_names_come_from_vocab_txt_or_are_ids(folder):
     (folder / "vocab.txt").write_text("a\nb\na\n")
     with pytest.raises(CircuitsError, match="line 3: 'a' is named twice"):
         models.load(folder)
+
+
+def test_special_ids_that_the_family_wrote_unasked_are_symbols(tmp_path):
+    build("llama", **GROUPED, bos_token_id=1, eos_token_id=2).save_pretrained(tmp_path)
+    assert models.load(tmp_path)[1].vocab.symbols == tuple("0123456")
 
 
 def test_text_is_read_by_the_tokenizer(folder, cli, tmp_path):
