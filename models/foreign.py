@@ -39,7 +39,7 @@ def refuse_adapter(folder: Path) -> None:
     """Refuse weights that lie beside an adapter: alone, they are not the folder's model."""
     if adapter := [*folder.glob(ADAPTER), *folder.glob("adapter_model.*")]:
         raise CircuitsError(
-            f"{folder} holds a LoRA or other adapter ({adapter[0].name}) beside its base weights. "
+            f"{folder} holds a LoRA or other adapter ({adapter[0].name}) beside its base model. "
             f"{_MERGE} For the base model alone, copy it to a folder without the adapter's files."
         )
 

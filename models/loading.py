@@ -54,6 +54,7 @@ def load(
         foreign.refuse_config(_config_of(path).parent, config)
     if path.is_file() and layout is not state_dict:
         foreign.refuse_file(path)
+    foreign.refuse_adapter(_config_of(path).parent)
     with torch.inference_mode(False):  # Weights made in that mode could never have gradients.
         model, found = layout.read(path, config, given)
         model = move(model, device)
@@ -100,7 +101,7 @@ def locate(source: PathLike) -> Path:
                 f"Write ./{name} or bundled:{name}."
             )
         return _BUNDLED / name.removeprefix("bundled:")
-    if path.is_dir() or state_dict.is_weight_file(path):
+    if path.is_dir() or foreign.is_weight_file(path):
         return path
     if path.exists():
         foreign.refuse_file(path)

@@ -1,4 +1,4 @@
-"""Which files of a Hugging Face folder hold the weights, and what else there would change them."""
+"""Which files of a Hugging Face folder hold the weights."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,7 +33,7 @@ def shards(weights: Path) -> list[str]:
 
 
 def check(folder: Path, config: Mapping[str, Any]) -> None:
-    """Refuse a folder whose weights are not all there, or are not all that makes the model."""
+    """Refuse a folder whose weights are not all there, or are there twice."""
     present = [folder / name for name in choices(config) if (folder / name).exists()]
     if not present:
         if loose := sorted(folder.glob("*-[0-9]*-of-[0-9]*.*")):
@@ -43,7 +43,6 @@ def check(folder: Path, config: Mapping[str, Any]) -> None:
                 f"{index}. Copy it from where the shards came, or save the model again."
             )
         foreign.refuse_files(folder, " or ".join(choices(config)[::2]))
-    foreign.refuse_adapter(folder)
     weights = present[0]
     if (index := weights.with_name(weights.name + _INDEX)).exists():
         raise CircuitsError(

@@ -13,14 +13,13 @@ from models import foreign, names
 from models.architectures.transformer import construct
 from models.checkpoint import CONFIG, check_fit
 from models.state_dict import arguments
-from models.state_dict.stored import StateDict, is_weight_file, weight_files
+from models.state_dict.stored import StateDict
 from models.tasks import Task
 from models.tasks.unknown import UnknownTask
 from models.weights import assign, check_tensors
 
-__all__ = ["is_weight_file", "read", "recognises", "refuse_unconfigured"]
+__all__ = ["read", "recognises", "refuse_unconfigured"]
 
-_ADAPTER = "adapter_config.json"
 _ROTARY_TOLERANCE = 1e-2  # The tables may have been saved in half precision.
 
 
@@ -33,11 +32,6 @@ def read(source: Path, config: Mapping[str, Any], given: Task | None = None) -> 
     """The model in a folder with one weight file, or in one such file of several."""
     stored = StateDict.read(_weight_file(source))
     folder = stored.path.parent
-    if (folder / _ADAPTER).exists():
-        raise CircuitsError(
-            f"{folder} also holds an adapter ({_ADAPTER}), which would change the model. Merge it "
-            "into the weights, or move it away."
-        )
     model = _construct(arguments.checked(config, stored, folder / CONFIG), folder / CONFIG)
     shapes = {name: weight.shape for name, weight in model.named_parameters()}
     absent = {name: torch.zeros(shapes[name]) for name in shapes if stored.is_zero(name)}
@@ -57,7 +51,7 @@ def read(source: Path, config: Mapping[str, Any], given: Task | None = None) -> 
 def refuse_unconfigured(source: Path) -> NoReturn:
     """For a folder or a weight file with no configuration. A state dict gets one to complete."""
     folder = source if source.is_dir() else source.parent
-    if (folder / _ADAPTER).exists() or not weight_files(folder):
+    if (folder / foreign.ADAPTER).exists() or not foreign.weight_files(folder):
         foreign.refuse_files(folder, CONFIG)
     try:
         template = arguments.template(StateDict.read(_weight_file(source)))
@@ -71,7 +65,7 @@ def refuse_unconfigured(source: Path) -> NoReturn:
 
 
 def _weight_file(source: Path) -> Path:
-    paths = weight_files(source) if source.is_dir() else [source]
+    paths = foreign.weight_files(source) if source.is_dir() else [source]
     if not paths:
         foreign.refuse_files(source, "a weight file (.pt, .pth, .bin or .safetensors)")
     if len(paths) > 1:

@@ -12,21 +12,11 @@ from torch import Tensor
 from circuits.errors import CircuitsError
 from models.weights import Record, read_stored
 
-_SUFFIXES = (".pt", ".pth", ".bin", ".safetensors", ".ckpt")
 _EMBEDDING = "embed.W_E"
 _FIRST_OUTPUTS = "blocks.0.attn.W_O"
 _BUFFERS = ("mask", "IGNORE", "rotary_sin", "rotary_cos")
 _NOT_IN_GROKKING_CODE = re.compile(r"blocks\.\d+\.attn\.b_[QKVO]|unembed\.b_U")
 _DEEPEST = 3  # dictionaries around a state dict
-
-
-def is_weight_file(path: Path) -> bool:
-    # Hidden ones are the leftovers of archivers and editors, such as ._model.pt.
-    return path.suffix.lower() in _SUFFIXES and path.name[0] != "." and path.is_file()
-
-
-def weight_files(folder: Path) -> list[Path]:
-    return sorted(filter(is_weight_file, folder.iterdir()))
 
 
 @dataclass(frozen=True)

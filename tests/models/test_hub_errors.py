@@ -84,7 +84,7 @@ def test_a_whole_copy_serves_while_the_hub_fails(hub, tmp_path, monkeypatch, cap
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("adapter_config.json", "{}", "beside its base weights"),
+        ("adapter_config.json", "{}", "beside its base model"),
         ("config.json", '{"d_model": 8, "n_layers": 1}', "hf download owner/tiny --local-dir"),
     ],
 )

@@ -178,7 +178,7 @@ def test_a_refusal_says_what_the_files_are(tmp_path, name, message):
 @pytest.mark.parametrize("name", ["adapter_config.json", "adapter_model.safetensors"])
 def test_an_adapter_beside_the_weights_is_not_ignored(folder, name):
     (folder / name).write_text("{}")
-    with pytest.raises(CircuitsError, match=rf"adapter \({name}\) beside its base weights"):
+    with pytest.raises(CircuitsError, match=rf"adapter \({name}\) beside its base model"):
         models.load(folder)
 
 
