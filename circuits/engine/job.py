@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from circuits.data import Data
@@ -112,7 +113,10 @@ class Job:
 
     def method(self, key: Hashable) -> dict[str, Any]:
         described = [repr(each) for each in dict.fromkeys(self.variants[key])]
-        return self.data.method | {"interventions": described, "evaluator": self.evaluator.name}
+        method = self.data.method | {"interventions": described, "evaluator": self.evaluator.name}
+        if torch.is_autocast_enabled(device := self.adapter.device.type):
+            method["precision"] = f"autocast to {torch.get_autocast_dtype(device)}"
+        return method
 
     def fallback_rates(self, key: Hashable) -> dict[str, float]:
         return {

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from circuits.engine.edits import Batch, Edit
 from circuits.model import Adapter
-from circuits.model.checks import differs, gap, tolerance, working
+from circuits.model.checks import differs, gap, refuse_autocast, tolerance, working
 from circuits.sites import Site
 
 
@@ -54,6 +54,7 @@ class Rebuild:
         ours = seen[self.pattern] @ values
         error = gap(*(working(x[real]) for x in (ours, natural, size.maximum(natural.abs()))))
         if error > 10 * tolerance(self.adapter.dtype):
+            refuse_autocast(self.adapter.device)
             raise differs(str(self.head), "its pattern times its values", error, self.adapter.dtype)
 
         for site in (self.k, self.v, self.pattern):

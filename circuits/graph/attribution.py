@@ -6,7 +6,6 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from circuits import threads
 from circuits.errors import CircuitsError
 from circuits.graph.edges import Mask
 from circuits.graph.ranking import Ranking
@@ -37,7 +36,7 @@ def integrate(
 
     with progress("attribution", n * steps, unit=" passes") as bar:
         parts = zip(batches, offsets.split([*map(len, batches)]), strict=True)
-        total = torch.stack(threads.each(summed, parts)).sum(0)
+        total = torch.stack(trials.each(summed, parts)).sum(0)
     if not all_finite(total):
         raise CircuitsError("The model's gradients are NaN or infinite on these inputs.")
     return among * total / (n * steps) * (1 if of_score else -1)

@@ -14,7 +14,6 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from circuits import threads
 from circuits.graph.ranking import Ranking
 from circuits.graph.trials import Rows, Trials
 from circuits.progress import progress
@@ -72,7 +71,7 @@ def learn(
         batch = trials.masked(rows)
         return torch.stack([batch.answers.kl(x, batch.whole).sum() for x in batch.each(masks)])
 
-    return tried[int(torch.stack(threads.each(total_kl, batches[::3])).sum(0).argmin())]
+    return tried[int(torch.stack(trials.each(total_kl, batches[::3])).sum(0).argmin())]
 
 
 def _gradient(
@@ -86,7 +85,7 @@ def _gradient(
         kl, gradient = batch.gradient(weights, partial(batch.answers.kl, whole=batch.whole))
         return kl, gradient[:, candidates]
 
-    found = threads.each(of_part, zip(parts, gates.split([*map(len, parts)]), strict=True))
+    found = trials.each(of_part, zip(parts, gates.split([*map(len, parts)]), strict=True))
     kl, gradient = map(torch.cat, zip(*found, strict=True))
     return (gradient / (kl + kl.mean() / 2).clamp(min=1e-9)[:, None] / len(kl)).float()
 

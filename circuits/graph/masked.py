@@ -6,17 +6,16 @@ two norms. Before a pair first differs no sender has changed, so those columns a
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import NamedTuple
 
 import torch
 from einops import rearrange
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from circuits.dense.forward import Heads, Keys, Pass
+from circuits.dense.forward import Pass
 from circuits.dense.window import Frame, Window
 from circuits.graph.answers import Answers, EachInput, Logits
+from circuits.graph.corrupt import Corrupt
 from circuits.graph.edges import LOGITS, Graph, Stage
 from circuits.model.network import Network
 from circuits.pairs import Pairs
@@ -35,46 +34,14 @@ def widths(pairs: Pairs, causal: bool) -> Int[Tensor, " n"]:
     return data.last + 1 - (pairs.differing | data.answer_positions).byte().argmax(1)
 
 
-class _Corrupt(Pass):
-    """The unedited pass, with whole keys and values, and the rest of it in `kept`."""
-
-    def __init__(self, network: Network, frame: Frame, kept: Window) -> None:
-        super().__init__(network, frame)
-        self.kept, self.seen = kept, dict[tuple[int, str], Tensor]()
-        self.keys_and_values: list[tuple[Keys, Keys]] = []
-
-    def visit(self, layer: int, part: str, x: Tensor) -> Tensor:
-        last = part == "resid_post" and layer == len(self.network.blocks) - 1
-        joins = part == "attn" and self.network.post_norm
-        if last or part in ("resid_pre", "resid_mid", "z", "mlp") or joins:
-            self.seen[layer, part] = self.kept.take(x).clone()
-        return x
-
-    def complete(self, layer: int, k: Heads, v: Heads) -> tuple[Keys, Keys]:
-        self.keys_and_values.append((k, v))
-        return k, v
-
-
-class _Stretch(NamedTuple):
-    """A part of the stream's way to a receiver, along which `senders` only add to it."""
-
-    senders: slice
-    corrupt: Tensor
-    """What they add on the corrupt input."""
-    then: Callable[[Tensor], Tensor]
-    """The norm that ends it, if any."""
-
-
-class _Step(NamedTuple):
-    stage: Stage
-    added: list[Tensor]
-    output: Tensor
-
-
 class Masked(Pass):
-    """`whole` is the logits with every edge kept. Logits are on the CPU, at the answers."""
+    """`whole` is the logits with every edge kept. Logits are on the CPU, at the answers.
 
-    def __init__(self, network: Network, graph: Graph, pairs: Pairs) -> None:
+    Unless it `records` all the stages for their gradients, it computes each twice and holds one.
+    """
+
+    def __init__(self, network: Network, graph: Graph, pairs: Pairs, records: bool = True) -> None:
+        self.records = records
         self.graph, self.answers, device = graph, Answers(pairs), network.tokens.device
         clean = pairs.clean.to(device)
         columns = slice(int(clean.first.min()), int(clean.last.max()) + 1)
@@ -84,13 +51,12 @@ class Masked(Pass):
         super().__init__(network, frame, window=window)
         self.at_answers = Window(self.answers.columns.to(device) - columns.start - first)
 
-        self.corrupt = _Corrupt(network, frame, window)
+        self.corrupt = Corrupt(network, graph, frame, window)
         with torch.no_grad():
             ours = network.embed(clean.tokens[:, columns], frame.positions)
             theirs = network.embed(pairs.corrupt.tokens[:, columns].to(device), frame.positions)
             self.embedded = window.take(ours - theirs)
             self.corrupt.layers(theirs)
-        self.ways = {stage.edges.start: self._way(stage) for stage in graph.stages}
         self.whole = next(self.each([torch.ones(len(graph))]))
 
     @property
@@ -125,56 +91,46 @@ class Masked(Pass):
 
         The stages are joined by hand: autograd would copy all the earlier changes at each one.
         """
-        changes, steps, weights = self._changes(), list[_Step](), weights.to(self.embedded)
-        for stage in self.graph.stages:
+        changes, weights = self._changes(), weights.to(self.embedded)
+
+        def recorded(stage: Stage) -> tuple[list[Received], Tensor]:
             added = [x.requires_grad_() for x in self._added(stage, weights, changes)]
             with torch.enable_grad():
                 output = self._output(stage, added)
-                if stage.kind == LOGITS:
-                    output = losses = loss(output)
-                else:
-                    changes[stage.nodes] = output.detach()
-            steps.append(_Step(stage, added, output))
+                return added, loss(output) if stage.kind == LOGITS else output
+
+        steps = []
+        for stage in self.graph.stages[:-1]:
+            if self.records:
+                steps.append(recorded(stage))
+                changes[stage.nodes] = steps[-1][1].detach()
+            else:
+                with torch.no_grad():
+                    changes[stage.nodes] = self._output(stage, self._added(stage, weights, changes))
 
         on_weights, on_changes = torch.empty_like(weights), torch.zeros_like(changes)
-        for stage, added, output in reversed(steps):
-            on_output = torch.ones_like(losses) if output is losses else on_changes[stage.nodes]
+        for stage in reversed(self.graph.stages):
+            added, output = steps.pop() if steps and stage.kind != LOGITS else recorded(stage)
+            if stage.kind == LOGITS:
+                losses, on_output = output.detach(), torch.ones_like(output)
+            else:
+                on_output = on_changes[stage.nodes]
             gradients = map(_by_pair, torch.autograd.grad(output, added, on_output))
-            for (senders, *_), on_added in zip(
-                self.ways[stage.edges.start], gradients, strict=True
-            ):
+            for (senders, *_), on_added in zip(self.corrupt.way(stage), gradients, strict=True):
                 stage.of(on_weights)[..., senders] = on_added @ _by_pair(changes[senders]).mT
                 for pair, on_sent in enumerate(_by_pair(on_changes[senders])):
                     on_sent.addmm_(stage.of(weights[pair])[:, senders].T, on_added[pair])
-        return losses.detach(), on_weights.cpu()
+        return losses, on_weights.cpu()
 
     def _changes(self) -> Changes:
         changes = self.embedded.new_empty(len(self.graph.nodes) - 1, *self.embedded.shape)
         changes[0] = self.embedded
         return changes
 
-    def _way(self, stage: Stage) -> list[_Stretch]:
-        """The stream up to a stage: one stretch, or in a post-norm model one for each sublayer."""
-        seen, blocks = self.corrupt.seen, self.network.blocks
-        earlier = [other for other in self.graph.stages if other.nodes.stop <= stage.n_senders]
-        if not earlier or not self.network.post_norm:
-            reads = {"heads": "resid_pre", LOGITS: "resid_post"}.get(stage.kind, "resid_mid")
-            if reads == "resid_mid" and self.graph.parallel:
-                reads = "resid_pre"
-            return [_Stretch(slice(0, stage.n_senders), seen[stage.layer, reads], lambda x: x)]
-        way = []
-        for sublayer in earlier:
-            part = "mlp" if sublayer.kind == "mlp" else "attn"
-            senders, corrupt = sublayer.nodes, seen[sublayer.layer, part]
-            if not way:
-                senders, corrupt = slice(0, senders.stop), seen[0, "resid_pre"] + corrupt
-            way.append(_Stretch(senders, corrupt, partial(blocks[sublayer.layer].joined, part)))
-        return way
-
     def _added(self, stage: Stage, weights: Weights, changes: Changes) -> list[Received]:
         """What each stretch of the way adds, for each of the stage's receivers."""
         sums = []
-        for senders, corrupt, _ in self.ways[stage.edges.start]:
+        for senders, corrupt, _ in self.corrupt.way(stage):
             sums.append(added := corrupt.repeat(len(stage.receivers), 1, 1, 1))
             sent, its_weights = changes[senders], stage.of(weights)[..., senders]
             if weights.ndim == 1:
@@ -187,7 +143,7 @@ class Masked(Pass):
     def _output(self, stage: Stage, added: list[Received]) -> Tensor:
         """How the stage's nodes change the stream; or the logits."""
         block, seen = self.network.blocks[stage.layer], self.corrupt.seen
-        first, *others = self.ways[stage.edges.start]
+        first, *others = self.corrupt.way(stage)
         received = first.then(added[0])
         for stretch, more in zip(others, added[1:], strict=True):
             received = stretch.then(received + more)

@@ -1,9 +1,9 @@
 """Try masks on some pairs: by the masked pass where it applies, and otherwise through `run`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from jaxtyping import Float, Int
@@ -14,6 +14,7 @@ from circuits.dense.checking import network_for_now
 from circuits.errors import CircuitsError
 from circuits.graph.answers import Answers, Figures
 from circuits.graph.edges import Graph, Mask
+from circuits.graph.footprint import Footprint
 from circuits.graph.keeping import keep, replacement
 from circuits.graph.masked import Masked, widths
 from circuits.model import Adapter, Model
@@ -23,11 +24,11 @@ from circuits.progress import progress
 from circuits.result import Result
 from circuits.runs import measure
 
-# Numbers: in all the receivers of one pair; in a batch's changes; and kept between passes.
-MAX_RECEIVED, _IN_BATCH, _KEPT = 2**27, 2**24, 2**28
+# Numbers: in a batch's changes; held at once for a batch; and kept between passes.
+_IN_BATCH, _HELD, _KEPT = 2**24, 2**26, 2**28
 _MOST_CELLS = 4096
-_PER_NUMBER = 20  # What a receiver's own copy and norm cost, in multiplications for each number.
 
+Item, Out = TypeVar("Item"), TypeVar("Out")
 Rows = Int[Tensor, " batch"]
 
 
@@ -44,20 +45,16 @@ class Trials:
             self.adapter.prepare(data)
         pairs.clean.target.check(pairs.clean.truth, self.adapter.n_outputs)
 
+        # Reading the network takes a pass at full length, so the least footprint is checked first.
+        self.footprint = Footprint(self.adapter, self.graph, pairs.clean, widths(pairs, True))
         longest = pairs.clean.longest
         found = network_for_now(self.adapter, longest) if against == "pairs" else against
         self.network = None if isinstance(found, str) else found
         self.obstacle = found if isinstance(found, str) else None
-        self.widths = widths(pairs, self.network is not None and self.network.causal)
-        self._receivers = sum(len(stage.receivers) for stage in self.graph.stages)
-        if (size := self._receivers * int(self.widths.max()) * model.cfg.d_model) > MAX_RECEIVED:
-            raise CircuitsError(
-                f"On a pair with {int(self.widths.max()):,} positions from its first difference, "
-                f"the graph's {self._receivers:,} receivers read {size:,} numbers; the limit is "
-                f"{MAX_RECEIVED:,}. Use shorter inputs, or pairs that differ later."
-            )
+        if self.network is None or not self.network.causal:
+            self.footprint = Footprint(self.adapter, self.graph, pairs.clean, widths(pairs, False))
         self._kept: dict[tuple[int, ...], Masked] = {}
-        self._room = _KEPT
+        self._room = _KEPT - max(0, int(self.footprint.held.max()) - _HELD)
 
     @property
     def method(self) -> dict[str, Any]:
@@ -66,32 +63,30 @@ class Trials:
     @cached_property
     def work(self) -> Float[Tensor, " n"]:
         """About how many multiplications a pass takes for each pair."""
-        weights = sum(w.numel() for name, w in self.model.named_parameters() if "embed" not in name)
-        d_model, answers = self.model.cfg.d_model, self.pairs.clean.answer_positions.sum(1)
-        cell = weights + d_model * (len(self.graph) + _PER_NUMBER * self._receivers)
-        return (cell * self.widths + d_model * self.adapter.n_outputs * answers).double()
+        return self.footprint.work()
 
     def batches(self, most: int | None = None) -> list[Rows]:
         """Pairs of like width together, as many as there is room for, or at `most`."""
         per_cell = len(self.graph.nodes) * self.model.cfg.d_model
         room, found = min(_MOST_CELLS, _IN_BATCH // per_cell), list[list[int]]()
         # A long common start, or many logits, also take room.
-        sizes = self.widths.maximum(self._numbers // per_cell)
+        sizes = self.footprint.widths.maximum(self.footprint.kept // per_cell)
         # A file may be in order of template, and a batch for learning should be mixed.
         mixed = torch.randperm(len(sizes), generator=torch.Generator().manual_seed(0))
         order = mixed[sizes[mixed].argsort(stable=True)]
-        for size, row in zip(sizes[order].tolist(), order.tolist(), strict=True):
-            if not found or len(found[-1]) == most or (len(found[-1]) + 1) * size > room:
+        held = self.footprint.held[order].cummax(0).values
+        fitting = (room // sizes[order]).minimum(_HELD // held).clamp(max=most or len(order))
+        for count, row in zip(fitting.tolist(), order.tolist(), strict=True):
+            if not found or len(found[-1]) >= count:
                 found.append([])
             found[-1].append(row)
         return [torch.tensor(rows) for rows in found]
 
-    @cached_property
-    def _numbers(self) -> Int[Tensor, " n"]:
-        """About how many a masked pass keeps for each pair."""
-        cfg, data = self.model.cfg, self.pairs.clean
-        layer = 2 * cfg.n_heads * cfg.d_head * data.lengths + 4 * cfg.d_model * self.widths
-        return cfg.n_layers * layer + self.adapter.n_outputs * data.answer_positions.sum(1)
+    def each(self, function: Callable[[Item], Out], batches: Iterable[Item]) -> list[Out]:
+        """On several threads, unless one pair alone needs more than a batch's memory."""
+        if self.footprint.held.max() > _HELD:
+            return [function(batch) for batch in batches]
+        return threads.each(function, batches)
 
     def masked(self, rows: Rows) -> Masked:
         if self.network is None:
@@ -100,7 +95,8 @@ class Trials:
                 f"{self.obstacle}. Exact patching works on it: use the method exact."
             )
         if (found := self._kept.get(key := tuple(rows.tolist()))) is None:
-            found = Masked(self.network, self.graph, self.pairs[rows])
+            records = bool(self.footprint.recorded[rows].max() * len(rows) <= _HELD)
+            found = Masked(self.network, self.graph, self.pairs[rows], records)
             if found.size <= self._room:
                 self._kept[key], self._room = found, self._room - found.size
         return found
@@ -139,7 +135,7 @@ class Trials:
 
         passes = len(masks) * len(self.pairs)
         with progress(doing or "", passes, bool(doing), unit=" passes") as bar:
-            threads.each(fill, self._whole_batches)
+            self.each(fill, self._whole_batches)
         return found
 
     def _through_run(self, masks: Sequence[Mask]) -> Float[Tensor, "mask n 3"]:
@@ -152,7 +148,7 @@ class Trials:
 
     def within(self, work: float, least: int, most: int, seed: int) -> "Trials":
         """These trials; or those of a random sample that takes that `work`, and can be kept."""
-        affordable = min(work / self.work.mean(), _KEPT / self._numbers.double().mean())
+        affordable = min(work / self.work.mean(), _KEPT / self.footprint.kept.double().mean())
         count = min(most, max(least, int(affordable)))
         if count >= len(self.pairs):
             return self

@@ -68,8 +68,8 @@ def refuse_autocast(device: torch.device) -> None:
     """Under autocast, neither the model nor our arithmetic has the precision of the weights."""
     if any(map(torch.is_autocast_enabled, {"cpu", device.type})):
         raise CircuitsError(
-            "This analysis computes from the model's weights, and torch.autocast lowers the "
-            "precision too far to check that. Call it outside the autocast block."
+            "This analysis redoes some of the model's arithmetic, and under torch.autocast the "
+            "precision is too low to check that. Call it outside the autocast block."
         )
 
 

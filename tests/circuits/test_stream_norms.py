@@ -168,10 +168,12 @@ def test_a_circuit_is_kept_alike_by_every_evaluator(case, rng):
 def test_the_gradient_of_every_edge(case):
     masked = Trials(case.model, Pairs.of(case.model, CLEAN, CORRUPT)).masked(torch.arange(5))
     weights = torch.rand(5, len(case.graph), generator=torch.Generator().manual_seed(0))
-    _, ours = masked.gradient(weights, lambda logits: logits.square().sum((1, 2)))
-    weights = weights.double().requires_grad_()
-    by_edge = dict(zip(case.graph.edges, weights.T[..., None, None], strict=True))
-    close(ours, torch.autograd.grad(case.mixed(by_edge).square().sum(), weights)[0])
+    exact = weights.double().requires_grad_()
+    by_edge = dict(zip(case.graph.edges, exact.T[..., None, None], strict=True))
+    (expected,) = torch.autograd.grad(case.mixed(by_edge).square().sum(), exact)
+    assert masked.records
+    for masked.records in (True, False):
+        close(masked.gradient(weights, lambda logits: logits.square().sum((1, 2)))[1], expected)
 
 
 def test_routes_are_patched_by_arithmetic_as_by_runs(case, rng):
