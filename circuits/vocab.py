@@ -12,7 +12,7 @@ from circuits.errors import CircuitsError
 
 Names = str | Iterable[Any]
 """Token names, in one text or in lists of texts."""
-_NUMBER = re.compile(r" ?-?[0-9]+(\.[0-9]+)?")
+_NUMBER = re.compile(r" ?[+-]?[0-9]+(\.[0-9]+)?")
 
 
 @dataclass(frozen=True, repr=False)

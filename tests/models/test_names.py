@@ -11,6 +11,7 @@ def test_markers_are_no_symbols_and_signed_numbers_are_ordered(tmp_path):
     vocab = vocabulary(tmp_path, 9, 9, special={7})
     assert vocab.symbols == ("+1", "-4", "+", "end")
     assert vocab.values == (1, -4, *[None] * 7)
+    assert vocab.ranks("number")[:2] == [1, 0]
 
 
 def test_outputs_of_another_number_are_not_taken_for_the_first_tokens(tmp_path, capsys):
