@@ -103,8 +103,8 @@ def checked_scorer(backend: Backend, layer: int, stirred: Trace, seen: Survey | 
     """Shown to give the real patterns on random queries and keys. `seen` is of their length."""
     attn, cfg = f"blocks.{layer}.attn", backend.cfg
     q, k, real = stirred(layer, "q"), stirred(layer, "k"), stirred(layer, "pattern")
-    sinks, slopes = backend.part(f"{attn}.sinks"), None
-    if getattr(cfg, "positional_embedding_type", None) == "alibi":
+    sinks, slopes = backend.part(f"{attn}.sinks"), backend.part(f"{attn}.slopes")
+    if slopes is None and getattr(cfg, "positional_embedding_type", None) == "alibi":
         start = 2 ** (-8 / cfg.n_heads)
         slopes = start ** torch.arange(1, cfg.n_heads + 1)
     stated = Scorer(

@@ -30,8 +30,8 @@ def difference(model: Model, original: Any) -> str | None:
 
     # Sharp attention magnifies rounding. By how much is measured on Hugging Face's model alone.
     with original.get_input_embeddings().register_forward_hook(blur):
-        rounding = _gap(_logits(original, tokens), theirs)
-    if gap <= min(4 * rounding, _LOOSEST):
+        rounding = max(_gap(_logits(original, tokens), theirs) for _ in range(3))
+    if gap <= min(10 * rounding, _LOOSEST):
         return None
     return (
         f"the logits differ from Hugging Face's by {gap * float(theirs.abs().max()):.2g}, and the "

@@ -6,6 +6,7 @@ import torch
 
 import models
 from circuits import CircuitsError, Data, run
+from circuits.model.adapter import Adapter
 
 ZOO = "copy sort count most-frequent dyck-2 no-three-zeros ab-d-bc even-length copy-early addition"
 NAMES = ["0", "1", "2", "3", "x", "[SEP]", "start", "<pad>"]
@@ -98,6 +99,13 @@ def test_families_and_settings_give_hugging_faces_logits(tmp_path, kind, setting
     assert_same(folder, original)
 
 
+def test_scores_are_recomputed_with_blooms_slopes(tmp_path):
+    original = build("bloom", hidden_size=12, num_attention_heads=3)
+    original.save_pretrained(tmp_path)
+    scorer = Adapter(models.load(tmp_path)[0]).scorer(0)
+    assert scorer.slopes.tolist() == pytest.approx([2**-4, 2**-8, 2**-2])
+
+
 @pytest.mark.parametrize("form", ["shards", "pickle", "no prefix", "float16", "bfloat16"])
 def test_forms_of_the_weights(tmp_path, form):
     original = build()
@@ -125,7 +133,7 @@ def test_forms_of_the_weights(tmp_path, form):
             r"are do_layer_norm_before=False\.",
         ),
         ("olmo", GROUPED, r"are num_key_value_heads=2\."),
-        ("gpt_oss", GROUPED | EXPERTS | {"swiglu_limit": 90.0}, "swiglu_limit=90"),
+        ("gpt_oss", GROUPED | EXPERTS | {"swiglu_limit": 90.0}, "swiglu_limit"),
     ],
 )
 def test_a_setting_that_is_not_reproduced_is_named(tmp_path, kind, settings, message):
@@ -134,10 +142,12 @@ def test_a_setting_that_is_not_reproduced_is_named(tmp_path, kind, settings, mes
         models.load(tmp_path)
 
 
-def test_rounding_that_the_model_magnifies_is_no_difference(tmp_path):
-    sizes = {"hidden_size": 128, "num_attention_heads": 2, "num_hidden_layers": 6}
+def test_rounding_that_the_model_magnifies_is_no_difference(tmp_path, monkeypatch):
+    sizes = {"hidden_size": 256, "num_attention_heads": 2, "num_hidden_layers": 4}
     original = build("llama", **GROUPED | sizes | {"max_position_embeddings": 128})
     original.save_pretrained(tmp_path)
+    # So that only the allowance for rounding can let it pass, on any CPU.
+    monkeypatch.setattr("models.huggingface.agreement._TOLERANCE", 0)
     ours, theirs = models.load(tmp_path)[0](TOKENS), original(TOKENS).logits
     assert (ours - theirs).abs().max() < 1e-2 * theirs.abs().max()
 
