@@ -75,7 +75,7 @@ def lens_options(config: Any, family: str) -> dict[str, Any]:
 
 def _corrections(config: Any) -> dict[str, Any]:
     """Settings that TransformerLens takes to be those of the released models."""
-    kind, options = config.model_type, {}
+    kind, options = config.model_type, dict[str, Any]()
     if kind in ("gpt2", "gptj"):
         options |= {"d_mlp": config.n_inner or 4 * config.n_embd, "eps": config.layer_norm_epsilon}
     if kind == "gpt_neo" and config.intermediate_size:

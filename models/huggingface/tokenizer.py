@@ -14,7 +14,11 @@ _WHOLE, _SETTINGS = "tokenizer.json", "tokenizer_config.json"
 _PIECES, _MERGES = "tokenizer.model", "merges.txt"
 FILES = (_WHOLE, _SETTINGS, _PIECES, _MERGES, "special_tokens_map.json", "added_tokens.json")
 _ROLES = ("bos_token", "eos_token", "unk_token", "pad_token")
-_OPTIONS = {"trust_remote_code": False, "local_files_only": True, "padding_side": "right"}
+_OPTIONS: dict[str, Any] = {
+    "trust_remote_code": False,
+    "local_files_only": True,
+    "padding_side": "right",
+}
 _SPACE_AS_A_BYTE = "Ġ"
 _SAMPLE = "The cat's 12 + 345 = 357.\n  naïve"
 

@@ -6,8 +6,15 @@ from typing import Any
 
 from models.huggingface.options import lens_options
 
-_SIZES = ("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads")
-_SIZES += ("intermediate_size", "ffn_dim", "max_position_embeddings")
+_SIZES = (
+    "vocab_size",
+    "hidden_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+    "intermediate_size",
+    "ffn_dim",
+    "max_position_embeddings",
+)
 # What bears on training, generating or storing, and not on the function.
 _INCIDENTAL = re.compile(
     r"^_|token_id|drop|^init|use_cache|^summary_|^tie_|dtype|architectures|version|label|^output_"

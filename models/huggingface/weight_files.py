@@ -37,10 +37,10 @@ def check(folder: Path, config: Mapping[str, Any]) -> None:
     present = [folder / name for name in choices(config) if (folder / name).exists()]
     if not present:
         if loose := sorted(folder.glob("*-[0-9]*-of-[0-9]*.*")):
-            index = f"{loose[0].name.rsplit('-', 3)[0]}{loose[0].suffix}{_INDEX}"
+            listing = f"{loose[0].name.rsplit('-', 3)[0]}{loose[0].suffix}{_INDEX}"
             raise CircuitsError(
                 f"{folder} holds shards of weights, such as {loose[0].name}, but not their index, "
-                f"{index}. Copy it from where the shards came, or save the model again."
+                f"{listing}. Copy it from where the shards came, or save the model again."
             )
         foreign.refuse_files(folder, " or ".join(choices(config)[::2]))
     weights = present[0]
