@@ -1,6 +1,7 @@
 """What is studied: tasks, architectures, training, checkpoints and hand-built models."""
 
 from models import logic
+from models.adoption import adopt
 from models.architectures import (
     MIXERS,
     VARIANTS,
@@ -47,6 +48,7 @@ __all__ = [
     "Transformer",
     "UniqueCount",
     "about",
+    "adopt",
     "bundled",
     "constructions",
     "count_parameters",

@@ -1,5 +1,6 @@
 """A checkpoint is a folder of `config.json` and `model.safetensors`."""
 
+import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -7,8 +8,11 @@ from typing import Any
 import safetensors.torch
 
 from circuits import files
+from circuits.data import Data
 from circuits.errors import CircuitsError
 from circuits.model import Model
+from circuits.vocab import Vocab
+from models import names
 from models.architectures import ARCHITECTURES, architecture_of, trainable
 from models.architectures.base import later_settings
 from models.logic.task import Language
@@ -20,17 +24,21 @@ from models.weights import assign, check_tensors, read_tensors
 
 FORMAT_VERSION = 2
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
+_NO_TASK = "none"
 _TASKS = TASKS | {Language.kind: Language}
 
 
 def save(
     model: Model,
-    task: Task,
+    task: Task | Data | Vocab | None,
     folder: files.PathLike,
     about: Mapping[str, Any] | None = None,
     overwrite: bool = False,
 ) -> None:
     """Write a checkpoint to a new or empty folder. `about` is free JSON: how it was made.
+
+    A model that has no task is saved with the names of its `Data` or `Vocab`, or with None.
+    Whoever loads it then gives a file of inputs.
 
     >>> save(model, task, "copy")
     >>> models.load("copy")[1] == task
@@ -51,27 +59,45 @@ def require_empty(folder: Path, remedy: str = "") -> None:
         )
 
 
-def encode(model: Model, task: Task, about: Mapping[str, Any]) -> dict[str, bytes]:
+def encode(
+    model: Model, task: Task | Data | Vocab | None, about: Mapping[str, Any]
+) -> dict[str, bytes]:
     """The files of a checkpoint, by name."""
-    if isinstance(task, UnknownTask):
-        raise CircuitsError(
-            "A checkpoint holds a model with its task, and neither a file of inputs nor bare "
-            "names are one. Keep the folder that the model came from, or give a models.Task."
-        )
-    architecture = architecture_of(model)
-    check_fit(model, task, "Cannot save")
+    architecture, stored_task = architecture_of(model), _stored_task(model, task)
+    later = stored_task["kind"] == _NO_TASK or any(later_settings(architecture).values())
     # What the architecture freezes is left out, so it is zero again after every load.
     shapes = {name: weight.shape for name, weight in trainable(architecture.build()).items()}
     tensors = {name: model.get_parameter(name).detach().cpu().contiguous() for name in shapes}
     check_tensors(tensors, shapes, "Cannot save")
     config = {
         # The oldest version that holds everything, so that earlier releases open what they can.
-        "format_version": 2 if any(later_settings(architecture).values()) else 1,
-        "task": describe(task),
+        "format_version": 2 if later else 1,
+        "task": stored_task,
         "architecture": describe(architecture),
         "about": dict(about),
     }
     return {WEIGHTS: safetensors.torch.save(tensors), CONFIG: files.to_json(config)}
+
+
+def _stored_task(model: Model, task: Task | Data | Vocab | None) -> dict[str, Any]:
+    """A task's description, or else the names of a model that has none."""
+    if isinstance(task, Task) and not isinstance(task, UnknownTask):
+        check_fit(model, task, "Cannot save")
+        return describe(task)
+    vocab = task.vocab if isinstance(task, Task | Data) else task
+    if not isinstance(vocab, Vocab | None):
+        raise CircuitsError(
+            "Write models.save(model, task, folder). In place of a task, give Data or a Vocab "
+            f"with the model's names, or None; not a {type(task).__name__}."
+        )
+    if getattr(model, "tokenizer", None) is not None:
+        raise CircuitsError(
+            "A checkpoint cannot store a tokenizer. Keep the folder that the model came from."
+        )
+    if vocab is None or vocab == Vocab.numbered(model.cfg.d_vocab, model.cfg.d_vocab_out):
+        return {"kind": _NO_TASK, "names": None}
+    check_fit(model, UnknownTask(vocab, model.cfg.n_ctx), "Cannot save")
+    return {"kind": _NO_TASK, "names": dataclasses.asdict(vocab)}
 
 
 def describe(settings: Any) -> dict[str, Any]:
@@ -100,14 +126,29 @@ def read(folder: Path, config: Mapping[str, Any], given: Task | None = None) -> 
     """The model and task of a checkpoint whose `config` has been read."""
     path = folder / CONFIG
     files.check_version(config, FORMAT_VERSION, path)
-    task = _task(config.get("task"), given, f"{path}, task")
+    stored = config.get("task")
+    has_task = not (isinstance(stored, dict) and stored.get("kind") == _NO_TASK)
+    task = _task(stored, given, f"{path}, task") if has_task else given
     architecture = parse_kind(ARCHITECTURES, config.get("architecture"), f"{path}, architecture")
     tensors = read_tensors(folder / WEIGHTS)
     model = architecture.build()
     check_tensors(tensors, {n: w.shape for n, w in trainable(model).items()}, str(folder / WEIGHTS))
+    task = task or UnknownTask(_names(model, config["task"], folder), model.cfg.n_ctx)
     check_fit(model, task, str(path))
     assign(model, tensors)
     return model, task
+
+
+def _names(model: Model, stored: Mapping[str, Any], folder: Path) -> Vocab:
+    """Those that were saved, or those of files that were put beside the weights."""
+    if stored.get("names") is None:
+        return names.vocabulary(folder, model.cfg.d_vocab, model.cfg.d_vocab_out)
+    if listed := [name for name in names.FILES if (folder / name).exists()]:
+        raise CircuitsError(
+            f"{folder} has names both in {CONFIG} and in {listed[0]}. Remove that file, or set "
+            '"names" to null.'
+        )
+    return parse(Vocab, stored["names"], f"{folder / CONFIG}, task.names")
 
 
 def _task(stored: Any, given: Task | None, where: str) -> Task:
