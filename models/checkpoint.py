@@ -64,7 +64,7 @@ def encode(
 ) -> dict[str, bytes]:
     """The files of a checkpoint, by name."""
     architecture, stored_task = architecture_of(model), _stored_task(model, task)
-    later = stored_task["kind"] == _NO_TASK or any(later_settings(architecture).values())
+    later = stored_task["kind"] == _NO_TASK or architecture.needs_version_2
     # What the architecture freezes is left out, so it is zero again after every load.
     shapes = {name: weight.shape for name, weight in trainable(architecture.build()).items()}
     tensors = {name: model.get_parameter(name).detach().cpu().contiguous() for name in shapes}

@@ -13,7 +13,7 @@ T = TypeVar("T")
 _adapter: Any = cache(TypeAdapter)
 
 
-def parse(kind: type[T], values: object, where: str) -> T:
+def parse(kind: type[T] | Any, values: object, where: str) -> T:
     """Build `kind` from JSON-like values. Unknown keys are ignored; wrong types are not."""
     try:
         return _adapter(kind).validate_json(json.dumps(values, default=str), strict=True)

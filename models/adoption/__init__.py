@@ -127,7 +127,7 @@ def _check_given(original: Original, inputs: Tokens, size: int) -> None:
 def _summary(name: str, blueprint: Blueprint, agreement: Agreement, cut: bool) -> str:
     spec, position = blueprint.architecture, agreement.positions[0]
     traits = [
-        f"{spec.n_layers} × {spec.n_heads} heads",
+        f"heads L0H0 to L{spec.n_layers - 1}H{spec.n_heads - 1}",
         f"{spec.activation} MLPs" if spec.d_mlp else "no MLPs",
         "causal" if spec.causal else "bidirectional",
         "post-norm" if isinstance(spec, PostNorm) else spec.normalization or "no norms",
@@ -138,6 +138,6 @@ def _summary(name: str, blueprint: Blueprint, agreement: Agreement, cut: bool) -
     )
     longer = " For longer ones, pass context=." if cut and spec.n_ctx == USUAL_CONTEXT else ""
     return (
-        f"Adopted {name}: {', '.join(traits)}. Its logits agree to {agreement.gap:.0e} of their "
-        f"size on {agreement.inputs:,} inputs of {lengths} tokens.{longer}"
+        f"Adopted {name}: {', '.join(traits)}. The logits differ by up to {agreement.gap:.2g} "
+        f"of their size, on {agreement.inputs:,} inputs of {lengths} tokens.{longer}"
     )

@@ -37,6 +37,9 @@ def read_attention(branch: Branch, layer: int) -> Attention:
     site, stream = f"L{layer}.attn", Port(branch.start)
     scores = [p for p in branch.pairings if not _after_a_pairing(branch, p)]
     mixes = [p for p in branch.pairings if p not in scores]
+    if later := [mix for mix in mixes if any(branch.follows(f, mixes) for f in mix.factors)]:
+        problem = "something is carried past it to later attention, as in cross-attention."
+        raise Differs(site, later[0], problem)
     sides = [[branch.follows(factor, scores) for factor in mix.factors] for mix in mixes]
     if not mixes or any(sum(side) != 1 for side in sides):
         problem = "attention multiplies queries by keys, and then their pattern by values."
@@ -55,7 +58,7 @@ def read_attention(branch: Branch, layer: int) -> Attention:
     _check_shapes(stream.rows, [left, right, values, patterns], site, scores[0])
     queries, keys, multipliers, causal = _scoring(left, right, patterns, layer)
 
-    norm, sources = probing.reading(stream, branch.reads)
+    norm, sources = branch.reading(site)
     inputs = {}
     for part, ports in {"q": queries, "k": keys, "v": values}.items():
         measured = probing.affine(probing.between(sources, ports, alike=True), stream.width)
@@ -63,7 +66,7 @@ def read_attention(branch: Branch, layer: int) -> Attention:
             raise Differs(
                 f"L{layer}H0.{part}",
                 ports[0].step,
-                f"the {_WORDS[part]} are not one linear map of the stream, normalised or not, at "
+                f"the {_WORDS[part]} are not one linear map of the stream at "
                 "every position. Are they rotated, or normalised themselves?",
             )
         # A scale that is applied before the product belongs to the scores, as it does after it.

@@ -53,7 +53,8 @@ class Port:
 def between(sources: Sequence[Port], targets: Sequence[Port], alike: bool = False) -> Function:
     """The function from the sources' vectors to the targets', each side by side with its heads.
 
-    Sources that are `alike` all get the same vector.
+    Sources that are `alike` all get the same vector. The result is NaN where it is seen to depend
+    on the position, so that it then passes for nothing.
     """
     rows = {port.rows for port in (*sources, *targets)}
     # Where a position is picked on the way, every position gets the same vector.
@@ -70,13 +71,11 @@ def between(sources: Sequence[Port], targets: Sequence[Port], alike: bool = Fals
         return torch.cat([rearrange(result, "head row d -> row (head d)") for result in results], 1)
 
     def function(vectors: Vectors) -> Tensor:
-        # Repeated to fill every position, and the last repeat is the one that counts: whatever
-        # depends on the position then shows, though it acts only far into the context.
-        total = -(-len(vectors) // at_once) * at_once
-        filled = vectors[(torch.arange(total) - total) % len(vectors)]
-        results = torch.cat([one_pass(part) for part in filled.split(at_once)])
-        repeats = results[-len(vectors) :][(torch.arange(total) - total) % len(vectors)]
-        return results[-len(vectors) :] + (0.0 if close(results, repeats) else torch.nan)
+        # The vectors are repeated to fill the context, so that what acts only late in it shows.
+        order = torch.arange(-(-len(vectors) // at_once) * at_once) % len(vectors)
+        results = torch.cat([one_pass(part) for part in vectors[order].split(at_once)])
+        first = results[: len(vectors)]
+        return first if close(results, first[order]) else torch.full_like(first, torch.nan)
 
     return function
 
@@ -132,15 +131,3 @@ def norm(function: Function, width: int, size: float) -> Norm | None:
     measured = Norm(True, close(shifted, up, _NEAR_NORM), swing / unit, bias, eps)
     tried = trials(width, size / 2, size * 1e3)
     return measured if close(measured(tried), function(tried), _NEAR_NORM) else None
-
-
-def reading(stream: Port, reads: Sequence[Port]) -> tuple[Norm | None, Sequence[Port]]:
-    """The norm through which all the `reads` see the stream, and the places that follow it."""
-    if reads and all(port.width == stream.width for port in reads):
-        every, tried = between([stream], reads), trials(stream.width)
-        outputs = every(tried).unflatten(1, (-1, stream.width))
-        if close(outputs, outputs[:, :1].expand_as(outputs)):
-            first = norm(lambda x: every(x)[:, : stream.width], stream.width, stream.step.size)
-            if first is not None:
-                return first, reads
-    return None, [stream]

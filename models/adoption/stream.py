@@ -49,6 +49,8 @@ class Stream:
                 "the tokens are used for more than their embedding, as a padding mask does. "
                 "Adopt a module without that, and give inputs that have no padding.",
             )
+        if first.start.shape.numel() != first.end.shape.numel():
+            raise Differs("L0.attn", first.end, "its output is not added to a residual stream.")
         self.start = Port(first.start)
 
     def embedding(self) -> tuple[Float[Tensor, "token d_model"], Float[Tensor, "pos d_model"]]:

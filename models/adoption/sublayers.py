@@ -49,6 +49,20 @@ class Branch:
         ports = [port for product in self.products for port in varying_factors(product)]
         return [port for port in ports if not self.follows(port.step, self.products)]
 
+    def reading(self, site: str) -> tuple[Norm | None, Sequence[Port]]:
+        """The norm through which the stream is read, if any, and the places that follow it."""
+        stream, width = Port(self.start), self.start.shape[-1]
+        every = probing.between([stream], self.reads)
+        if probing.affine(every, width) is not None:
+            return None, [stream]
+        if all(port.width == width for port in self.reads):
+            seen = every(probing.trials(width)).unflatten(1, (-1, width))
+            norm = probing.norm(lambda x: every(x)[:, :width], width, self.start.size)
+            if norm is not None and probing.close(seen, seen[:, :1].expand_as(seen)):
+                return norm, self.reads
+        problem = "it reads the stream neither as it is, nor through one LayerNorm or RMSNorm."
+        raise Differs(site, self.steps[0], problem)
+
     def writing(self, sources: Sequence[Port], site: str) -> Affine:
         """How these places are added to the stream."""
         stream = Port(self.start)
@@ -95,7 +109,7 @@ def read_mlp(branch: Branch, layer: int) -> Mlp:
         raise Differs(site, products[-1], f"{plain}, and this is gated or deeper.")
 
     stream = Port(branch.start)
-    norm, inputs = probing.reading(stream, branch.reads)
+    norm, inputs = branch.reading(site)
     into = probing.affine(probing.between(inputs, [before], alike=True), stream.width)
     if into is None:
         problem = "what enters the activation is no linear map of the stream, normalised or not."

@@ -32,6 +32,11 @@ class Architecture(ABC):
         """The task with the settings that this model decides, which must not be among `fixed`."""
         return task
 
+    @property
+    def needs_version_2(self) -> bool:
+        """Whether a checkpoint of version 1 could not describe it."""
+        return any(later_settings(self).values())
+
     def stack_size(self, batch_size: int) -> int:
         """How many seeds are worth training as one batched model."""
         return 1

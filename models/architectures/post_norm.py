@@ -55,6 +55,10 @@ class PostNorm(Variations):
     def n_outputs(self) -> int:
         return self.d_vocab if self.d_vocab_out is None else self.d_vocab_out
 
+    @property
+    def needs_version_2(self) -> bool:
+        return super().needs_version_2 or self.d_mlp is None
+
     def build(self) -> Model:
         from models.architectures.post_norm_model import PostNormModel
 

@@ -94,6 +94,10 @@ class Transformer(Variations):
         embeddings = self.d_vocab + (self.d_vocab_out or self.d_vocab) + self.n_ctx
         require_small(self.d_model * (embeddings + self.n_layers * layer))
 
+    @property
+    def needs_version_2(self) -> bool:
+        return super().needs_version_2 or self.normalization == "RMS"
+
     @classmethod
     def of(cls, model: Model) -> "Transformer":
         """The description of an existing model. Raises if it would lose anything."""

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import models
-from circuits import CircuitsError, Data, ablate, run
+from circuits import CircuitsError, Data, Vocab, ablate, run
 from tests import modules
 from tests.modules import CONTEXT, HEADS, TOKENS, WIDTH, Odd, stirred
 
@@ -189,6 +190,7 @@ ODD = {
     "a weighted skip": ({"skip": lambda x, _: 0.9 * x}, r"L1\.attn.*unchanged stream"),
     "a bent output": ({"written": lambda x, _: x.relu()}, r"L1\.attn.*no linear map"),
     "a missing norm": ({"norm": lambda x, _: x}, r"L1\.attn.*where it has a norm"),
+    "an unknown norm": ({"norm": lambda x, _: x.tanh()}, r"L1\.attn.*nor through one LayerNorm"),
     "another norm": ({"norm": lambda x, _: F.rms_norm(x, [WIDTH])}, r"L1\.attn.*the mean"),
     "an unknown activation": ({"neurons": lambda x, _: x.sin()}, r"L1\.neurons.*none of relu"),
     "two activations": ({"neurons": lambda x, _: F.gelu(x)}, r"L1\.mlp.*activation \(gelu, not"),
@@ -229,12 +231,24 @@ def test_what_only_looks_odd_is_right(changes):
     assert same_answers(run(models.adopt(module, SHORT), INPUTS).logits, expected)
 
 
+class Decoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.out = nn.Embedding(TOKENS, WIDTH), nn.Linear(WIDTH, 2)
+        self.layer = nn.TransformerDecoderLayer(WIDTH, 2, 8, batch_first=True)
+
+    def forward(self, tokens):
+        x = self.embed(tokens)
+        return self.out(self.layer(x, x))
+
+
 def test_bad_calls_name_their_cause():
     layer = nn.TransformerEncoderLayer(WIDTH, 2, 8)
     across_batch = nn.Sequential(nn.Embedding(TOKENS, WIDTH), layer, nn.Linear(WIDTH, 2))
     no_attention = nn.Sequential(nn.Embedding(TOKENS, WIDTH), nn.Linear(WIDTH, 2))
     for module, tokens, message in [
         (across_batch, SHORT, "batch_first"),
+        (Decoder(), SHORT, r"layer\.multihead_attn.*cross-attention"),
         (no_attention, SHORT, "no attention"),
         (Odd().state_dict(), SHORT, "takes a torch.nn.Module"),
         (nn.MultiheadAttention(WIDTH, 2), SHORT, "raised TypeError.*wrap it"),
@@ -243,3 +257,25 @@ def test_bad_calls_name_their_cause():
     ]:
         with pytest.raises(CircuitsError, match=message):
             models.adopt(module, tokens, context=8)
+
+
+def test_names_are_saved_with_a_model_that_has_no_task(tmp_path):
+    model = models.Transformer(4, 5, d_vocab_out=2).create()
+    vocab = Vocab.of("abc", answers=[0, 1], special=["CLS"])
+    models.save(model, Data([[3, 0]], vocab=vocab), tmp_path / "named")
+    assert models.load(tmp_path / "named")[1].vocab == vocab
+    models.save(model, None, tmp_path / "bare")
+    for folder in ("named", "bare"):
+        (tmp_path / folder / "vocab.txt").write_text("w\nx\ny\nz\n")
+    assert models.load(tmp_path / "bare")[1].vocab.tokens == tuple("wxyz")
+    with pytest.raises(CircuitsError, match="names both in"):
+        models.load(tmp_path / "named")
+    with pytest.raises(CircuitsError, match="4 tokens and 2 outputs"):
+        models.save(model, Vocab.of("abcdef"), tmp_path / "wrong")
+
+
+def test_a_stored_checkpoint_of_version_2_answers_as_when_it_was_saved():
+    model, task = models.load(Path(__file__).parents[1] / "samples" / "checkpoint-v2")
+    logits = run(model, task.parse("CLS a b c")).logits
+    assert logits[0].tolist() == pytest.approx([0.2705, 0.1389], abs=1e-4)
+    assert task.vocab.outputs == ("no", "yes")

@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import warnings
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ import safetensors.torch
 import torch
 
 import models
-from circuits import CircuitsError, run
+from circuits import CircuitsError
 from models.architectures.transformer import construct
 from tests import modules
 
