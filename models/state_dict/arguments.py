@@ -96,7 +96,7 @@ def shown_sizes(stored: StateDict) -> dict[str, Any]:
 
     layers = {name.split(".")[1] for name in stored.weights if name.startswith("blocks.")}
     n_heads, d_head, d_model = shape("blocks.0.attn.W_O", 3)
-    sizes = {"n_layers": len(layers), "n_heads": n_heads, "d_model": d_model, "d_head": d_head}
+    sizes = {"n_layers": len(layers), "d_model": d_model, "d_head": d_head, "n_heads": n_heads}
     if "pos_embed.W_pos" in stored.weights:
         sizes["n_ctx"] = shape("pos_embed.W_pos", 2)[0]
     sizes |= {"d_vocab": shape("embed.W_E", 2)[0], "d_vocab_out": shape("unembed.W_U", 2)[1]}

@@ -11,6 +11,7 @@ from torch import nn
 
 import models
 from circuits import CircuitsError, Data, Vocab, ablate, run
+from models.adoption import tape
 from tests import modules
 from tests.modules import CONTEXT, HEADS, TOKENS, WIDTH, Odd, stirred
 
@@ -210,7 +211,9 @@ ODD = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("changes", "message"), ODD.values(), ids=ODD)
-def test_what_is_not_standard_is_refused_by_its_place(changes, message):
+def test_what_is_not_standard_is_refused_by_its_place(changes, message, monkeypatch):
+    # The wrappers that check annotations in tests are not the author's code.
+    monkeypatch.setattr(tape, "_LIBRARIES", (*tape._LIBRARIES, "tests.typechecks."))
     with pytest.raises(CircuitsError, match=message):
         models.adopt(stirred(Odd(**changes)), SHORT)
 
