@@ -60,7 +60,7 @@ class Scorer:
     def distance_penalty(self, head: int, length: int) -> Float[Tensor, "pos pos"]:
         columns = torch.arange(length)
         slope = 0.0 if self.slopes is None else self.slopes[head]
-        return slope * (columns - columns[:, None]).clamp(max=0)
+        return slope * (columns - columns[:, None]).clamp(max=0).float()
 
     def scores(self, head: int, q: HeadVectors, k: HeadVectors, positions: Positions) -> Square:
         q, k = self.ready("q", working(q), positions), self.ready("k", working(k), positions)
@@ -106,7 +106,7 @@ def checked_scorer(backend: Backend, layer: int, stirred: Trace, seen: Survey | 
     sinks, slopes = backend.part(f"{attn}.sinks"), backend.part(f"{attn}.slopes")
     if slopes is None and getattr(cfg, "positional_embedding_type", None) == "alibi":
         start = 2 ** (-8 / cfg.n_heads)
-        slopes = start ** torch.arange(1, cfg.n_heads + 1)
+        slopes = start ** torch.arange(1, cfg.n_heads + 1).float()
     stated = Scorer(
         divisor=divisor(backend, layer),
         norms=head_norms(backend, layer),

@@ -278,7 +278,8 @@ def _by_frequency(
     values: Int[Tensor, "cell key"], chosen: Bool[Tensor, "cell key"], most: bool
 ) -> Bool[Tensor, "cell key"]:
     """The first chosen key whose value occurs most often among them, or least."""
-    tally = torch.zeros(len(values), int(values.max()) + 1).scatter_add(1, values, chosen.float())
+    votes = chosen.float()
+    tally = votes.new_zeros(len(values), int(values.max()) + 1).scatter_add(1, values, votes)
     merit = tally.gather(1, values) * (1 if most else -1)
     best = merit.where(chosen, -torch.inf).argmax(1, keepdim=True)
     return chosen & (torch.arange(chosen.shape[1]) == best)

@@ -92,7 +92,7 @@ def probe(
     row, column = (steps[:, None] + steps < resolution).nonzero().T
     alpha = torch.stack([column, row, resolution - 1 - row - column], 1) / (resolution - 1)
     tops = [mix.logits(part).topk(2) for part in alpha.split(_CHUNK)]
-    grids = torch.full((2, resolution, resolution), torch.nan)
+    grids = torch.full((2, resolution, resolution), torch.nan, dtype=torch.float32)
     grids[0, row, column] = torch.cat([top.indices[:, 0] for top in tops]).float()
     grids[1, row, column] = torch.cat([top.values[:, 0] - top.values[:, 1] for top in tops]).float()
 

@@ -90,7 +90,7 @@ class Algorithm:
                 attn.W_K[head] = torch.eye(n + 1)
                 attn.W_V[head, message.slot, 0] = attn.W_O[head, 0, head] = 1
             inputs = [*range(self.slots), *range(d, d + len(each.messages))]
-            block.mlp.W_in[inputs, : len(reads)] = reads.T
+            block.mlp.W_in[inputs, : len(reads)] = reads.T.to(block.mlp.W_in)
             block.mlp.W_out[: len(reads), : self.slots] = writes
         self._check(model)
         return model

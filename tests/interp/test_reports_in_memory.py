@@ -37,7 +37,7 @@ def answers_of(report, row):
 @pytest.mark.slow
 def test_data_gives_the_planted_mechanism():
     model, data = copier.model(), copier.inputs(120)
-    report = explain(model, data)
+    report = explain(model, data, n=40)
     assert (report["accuracy"], report["own_answers"]) == (1, False)
     assert {head for head, share in report["importance"].items() if share} == {"L0H0", "L1H0"}
     assert "previous token" in " ".join(report["mechanism"])

@@ -21,7 +21,7 @@ class Alphabet:
     def __init__(self, sample: Sample) -> None:
         self.sample, names = sample, sample.vocab.tokens
         data = sample.data
-        counts = torch.zeros(len(data), len(names)).scatter_add(
+        counts = torch.zeros(len(data), len(names), dtype=torch.float32).scatter_add(
             1, data.tokens, data.unpadded.float()
         )
         self.tokens = [names[i] for i in counts.sum(0).nonzero()[:, 0].tolist()]
