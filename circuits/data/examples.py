@@ -88,7 +88,8 @@ def stack(examples: Sequence[Example], vocab: Vocab, sets: targets.Target | None
                 cells[position, [answer] if isinstance(answer, int) else list(answer)] = 1
             elif answer is not None:
                 cells[position] = answer
-    return replace(inputs, answers=answers[:, 0] if once and not sets else answers, target=sets)
+    answers = answers[:, 0] if once and not sets else answers
+    return replace(inputs, answers=answers, target=sets or targets.CLASS)
 
 
 def has_sets(examples: Iterable[Example]) -> bool:

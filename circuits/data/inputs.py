@@ -21,7 +21,7 @@ class Data(Rows):
     `tokens` is [n, pos], as a tensor, an array or lists, which may differ in length. For padded
     rows give their `lengths` (padding on the right) or an attention `mask` (on either side).
     Without those, a tokenizer's padding is recognised, and an input ends at `answer_at` (on an
-    encoder with a tokenizer, it runs on to its padding).
+    encoder, only if padding follows).
 
     `answers` has one entry for each input, read at `answer_at` or else at its last token; or it
     is [n, pos], with an entry for each position. An entry is an output's id or name, a Python set

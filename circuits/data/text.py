@@ -28,7 +28,7 @@ def from_text(
     examples = list(within_limit(map(encoder.encode, prompts, given), len(prompts)))
     data = stack(examples, encoder.vocab, targets.ANY_OF if has_sets(examples) else None)
     if answers is not None and data.answers is None:
-        return replace(data, answers=[None] * len(data))
+        return replace(data, answers=data.tokens.new_full((len(data),), targets.NO_ANSWER))
     return data
 
 

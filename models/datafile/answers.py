@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from circuits.data.encoder import TextEncoder
+from circuits.data.encoder import TextEncoder, check_size
 from circuits.data.examples import Answer, Example
 from circuits.errors import CircuitsError
 from circuits.vocab import Vocab
@@ -28,14 +28,20 @@ class AnswerReader:
     def outputs(self) -> Outputs:
         return Outputs(self.vocab)
 
+    @cached_property
+    def _outputs_are_tokens(self) -> bool:
+        """Otherwise a tokenizer cannot spell an answer."""
+        return self.vocab.outputs == self.vocab.tokens
+
     def read(
         self, record: Record, field: str, source: Input, meaning: str | None = None
     ) -> Example:
         """The input with the answers in a field, which `meaning` may say to read as another."""
         given, meaning = record.fields.get(field), meaning or field
         by_id = source.form == "ids" or meaning in fields.ANSWER_IDS
-        # A tokenizer cannot name outputs that are not its tokens.
-        as_text = source.form == "text" and not by_id and self.vocab.outputs == self.vocab.tokens
+        as_text = source.form == "text" and not by_id and self._outputs_are_tokens
+        if isinstance(given, str):
+            check_size(given)
         if isinstance(given, str) and not record.typed:
             given = self._cell(given, meaning in fields.BY_POSITION, as_text, by_id)
         if meaning in fields.ANSWER_IDS:
@@ -54,7 +60,7 @@ class AnswerReader:
             return source.example.answered(spelled.scored, echo)
 
         several = isinstance(given, str) and given not in self.vocab.output_ids and given.split()
-        entries = [type(given)(word) for word in several] if several else [given]
+        entries = (words(given) if isinstance(given, Bare) else several) if several else [given]
         reply = [self.outputs.answer(entry, by_id) for entry in entries]
         if len(reply) > 1 and None in reply:
             raise CircuitsError(f"{field} has gaps. Give an entry for each position as answers.")

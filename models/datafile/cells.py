@@ -5,7 +5,6 @@ import json
 import re
 from typing import Any
 
-from circuits.data.encoder import check_size
 from circuits.errors import CircuitsError
 
 _PIECE = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[\[\]]|[^\s,\[\]]+""")
@@ -34,13 +33,11 @@ def is_bracketed(cell: str) -> bool:
 
 def words(cell: str) -> list[Any]:
     """A list that is parted by spaces."""
-    check_size(cell)
     return [Bare(word) for word in cell.split()]
 
 
 def listed(cell: str) -> list[Any]:
     """A list in brackets, parted by commas or by spaces. It may hold other lists."""
-    check_size(cell)
     open_lists: list[list[Any]] = [[]]
     for piece in _PIECE.findall(cell):
         if piece == "[":

@@ -12,13 +12,14 @@ BY_POSITION, ANSWER_IDS = ("answers", "answer_ids"), ("answer_id", "answer_ids")
 ANSWERS = ("answers", "answer", *ANSWER_IDS)
 LABELS = ("label", "labels", "target", "targets", "completion")  # as other tools call an answer
 MASK = "attention_mask"
+LENGTHS = ("length", "lengths", "len", "seq_len", "n_tokens", "num_tokens")
 KNOWN = (*INPUTS, *ANSWERS, *LABELS, MASK)
 
 _LIKE_AN_ANSWER = re.compile(
     r"answer|label|target|truth|correct|expected|solution|completion|continuation|response|output"
     r"|(^|_)(ans|y|gold|right|class|result|reply|next)($|_)"
 )
-_LIKE_A_PLACE = re.compile(r"mask|^(answer|label|target)s?_(at|pos|position)s?$")
+_LIKE_A_PLACE = re.compile(r"masks?$|^mask_|^(answer|label|target)s?_(at|pos|position)s?$")
 _HARMLESS = ("special_tokens_mask",)
 
 

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Mapping
 
+from circuits.data.encoder import check_size
 from circuits.errors import CircuitsError
 from models.datafile import fields
-from models.datafile.cells import numbers_in
+from models.datafile.cells import Bare, numbers_in, whole_number
 from models.datafile.records import Record
 from models.tasks import Task
 from models.tasks.unknown import UnknownTask
@@ -20,6 +21,7 @@ def real_tokens(record: Record, length: int) -> slice:
         return slice(None)
     mask = record.fields[fields.MASK]
     if isinstance(mask, str):
+        check_size(mask)
         mask = numbers_in(mask)
     given = mask if isinstance(mask, list) and len(mask) == length else [None]
     flags = [_FLAGS.get(str(flag).lower().removesuffix(".0")) for flag in given]
@@ -42,11 +44,18 @@ def padding_runs(task: Task) -> dict[str, list[int]]:
     return {name: run for name, run in runs.items() if name not in symbols}
 
 
-def check_unpadded(tokens: list[int], runs: Mapping[str, list[int]]) -> None:
-    """Refuse padding at either end: a model may have been trained to read it, or not."""
+def check_unpadded(record: Record, tokens: list[int], runs: Mapping[str, list[int]]) -> None:
+    """Refuse padding that no mask marks: a model may have been trained to read it, or not."""
+    if record.has(fields.MASK):
+        return
+    remedy = (
+        f"Leave the padding out, or add an {fields.MASK} with 1 for each token that the model is "
+        "to read."
+    )
     for name, run in runs.items():
         if run in (tokens[: len(run)], tokens[-len(run) :]):
-            raise CircuitsError(
-                f"The input is padded with {name}. Leave the padding out, or add an "
-                f"{fields.MASK} with 1 for each token that the model is to read."
-            )
+            raise CircuitsError(f"The input is padded with {name}. {remedy}")
+    for field in filter(record.has, fields.LENGTHS):
+        length = whole_number(Bare(str(record.fields[field]).strip())) or len(tokens)
+        if len(rest := tokens[length:]) > 1 and len(set(rest)) == 1:
+            raise CircuitsError(f"The input seems padded beyond its {field} of {length}. {remedy}")

@@ -164,7 +164,9 @@ class _PairRow:
 
     def _one_token(self, part: str, source: Input) -> Example:
         example = self._answered(part, source)
-        if len(example.scored) != 1:
+        if not example.scored:
+            raise CircuitsError(f"There is no {part}. Each row needs the same fields.")
+        if len(example.scored) > 1:
             given = self.record.fields[self._field(part)[0]]
             raise CircuitsError(several_tokens(given, len(example.scored)))
         return example

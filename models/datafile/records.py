@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -19,6 +19,8 @@ MAX_ROWS = 1_000_000
 MAX_CELLS = 10_000_000  # lines × columns, blank ones included
 _TITLE_LINES = 20  # among which a header is looked for
 _SPACE = re.compile(r"[ \t\n]*")
+# Counting these refuses most files of too many rows long before parsing would.
+_NEXT_OBJECT, _PLAIN_LINE = re.compile(r'\}[\s,]*\{\s*"\w+":'), re.compile(r"\n[^\s,;]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,9 +70,13 @@ def read_records(path: Path, wanted: Collection[str], known: Collection[str] = (
         csv.field_size_limit(usual)
     if not records:
         raise CircuitsError(f"{path} has no rows.")
-    if len(records) > MAX_ROWS:
-        raise CircuitsError(f"{path} has more rows than the limit of {MAX_ROWS:,}. Give fewer.")
+    _check_rows(path, records)
     return records
+
+
+def _check_rows(path: Path, rows: Iterable[object]) -> None:
+    if next(islice(rows, MAX_ROWS, None), None) is not None:
+        raise CircuitsError(f"{path} has more rows than the limit of {MAX_ROWS:,}. Give fewer.")
 
 
 def _check_cells(path: Path, text: str, columns: int) -> None:
@@ -84,6 +90,7 @@ def _check_cells(path: Path, text: str, columns: int) -> None:
 
 def _json_rows(path: Path, text: str, in_array: bool) -> Iterator[Record]:
     """Objects that follow one another, or that fill one array. Each is parsed on its own."""
+    _check_rows(path, _NEXT_OBJECT.finditer(text))
     decoder, line, counted = json.JSONDecoder(), 1, 0
     form = 'Each row is one object, such as {"tokens": […]}, on its own line or in an array.'
     at = _skip(text, text.index("[") + 1 if in_array else 0)
@@ -118,6 +125,8 @@ def _table(
     if repeated := [name for name in known if header.count(name) > 1]:
         raise _refusal(path, start, f"Two columns are {min(repeated)}. Keep one.")
     _check_cells(path, text, len(header))
+    if '"' not in text:  # Otherwise a row may have several lines.
+        _check_rows(path, islice(_PLAIN_LINE.finditer(text), start, None))
     lines.seek(0)
     reader = csv.reader(islice(lines, start, None), delimiter=delimiter, strict=True)
     line, width = start + 1, len(header)

@@ -1,5 +1,6 @@
 """Reads the rows of one file for one model, and remembers how."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -63,10 +64,10 @@ class RowReader:
         return replace(source, example=replace(source.example, at=position % length))
 
     def unanswered(self, record: Record, source: Input) -> Example:
-        """The input, for a place to answer that the file does not give."""
+        """The input alone. Unless answers are by position, padding in it would be scored."""
         # A classifier is given its padding as it was in training.
-        if self._position is None and source.form != "text" and not record.has(fields.MASK):
-            check_unpadded(source.example.tokens, self._padding)
+        if self._position is None and source.form != "text":
+            check_unpadded(record, source.example.tokens, self._padding)
         return source.example
 
     def answered(
@@ -78,6 +79,8 @@ class RowReader:
         role: str | None = None,
     ) -> Example:
         """The input with the answers in a field. `role` is what to say that the field is."""
+        if source.form == "text" and not record.typed and record.has(field):
+            self._check_gaps(field)
         example = self._answers.read(record, field, source, meaning)
         self._inputs.check_length(len(example.tokens))
         if len(example.tokens) > len(source.example.tokens) and reads_ahead(self.model):
@@ -95,6 +98,17 @@ class RowReader:
                     "trained elsewhere. Give one output as answer."
                 )
         return example
+
+    def _check_gaps(self, field: str) -> None:
+        """pandas writes a column of integers that has a gap as 3.0, which is another text."""
+        if field in self.how:
+            return
+        cells = {record.fields[field].strip() for record in self.records}
+        if "" in cells and all(re.fullmatch(r"(-?[0-9]+\.0)?", cell) for cell in cells):
+            raise CircuitsError(
+                f"The numbers in {field} end in .0, which may be meant, or come from its empty "
+                "cells. Remove the rows that have no answer, and write the file again."
+            )
 
     def _note(self, field: str, how: str) -> None:
         known = self.how.setdefault(field, how)

@@ -97,7 +97,7 @@ class InputReader:
             return listed(text)
         if meaning not in fields.TEXTS:
             # One run of digits spells several tokens, but numbers that stand apart are one each.
-            are_numbers = all(piece.isdecimal() for piece in pieces)
+            are_numbers = " " not in names and all(piece.isdecimal() for piece in pieces)
             if self.encoder or (are_numbers and (len(pieces) > 1 or not self._numbers)):
                 return pieces
         return self.vocab.split(text)

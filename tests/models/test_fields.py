@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import models
 from circuits import CircuitsError, Vocab, run, targets
@@ -78,6 +79,7 @@ def test_rows_as_people_save_them(read, rows):
         ("tokens,answer\n[ x ],]", VOCAB, "[ x ] > ]"),
         ("tokens,answers\n5 - 2,null - 3", VOCAB, "5 - 2 > - 3"),
         ("tokens,answer\n0 2,7", LETTERS, "a c > h"),
+        ("tokens,answer\n1 1,1", Vocab(("1", " "), ("1", " ")), "1   1 > 1"),
         ("tokens,answer\n10,1", DIGITS, "1 0 > 1"),
         ("text,answer\n10 3,1 3", DIGITS, "1 0 3 1 > 1 3"),
         ("tokens,answer\na,TRUE", Vocab(("a",), ("a",), ("false", "true")), "a > true"),
@@ -111,6 +113,7 @@ def test_the_vocabulary_decides(read, rows, vocab, expected):
         ([{"ids": [7, 8, 9], "attention_mask": [1, 0, 1]}], "a 0 between real tokens"),
         ([{"ids": [7, 8, 9], "attention_mask": [1, 1]}], "for each of the 3 tokens"),
         ([{"ids": [7, 8, 1], "answer": 9}], "padded with <pad>"),
+        ("ids,length,answer\n7 8 6 6,2,9", "padded beyond its length of 2"),
         ([{"ids": [0, 0, 7]}], "padded with <bos>"),
         ([{"ids": [7], "answer": 9}, {"ids": [8], "answer": [9]}], "Line 2 has a set.*--sets"),
     ],
@@ -144,6 +147,8 @@ def test_files_for_a_tokenizer(read):
         read("text\nw3,\n", Vocab(names, names), model=model, name="a.tsv")
     with pytest.raises(CircuitsError, match="Some rows are texts"):
         read([{"text": "w3"}, {"ids": [3]}], Vocab(names, names), model=model)
+    with pytest.raises(CircuitsError, match="numbers in answer end in .0"):
+        read("text,answer\nw3,4.0\nw4,\n", Vocab(names, names), model=model)
     rows = read([{"text": "w3", "answer_id": 4}], Vocab(names, names), model=model).rows
     assert spelled(rows) == "<s> w3 > w4"
 
@@ -187,6 +192,15 @@ def test_a_classifiers_file_is_answered_where_it_answers(read):
         read([{"ids": [0, 7], "answers": [9, 9]}], model=model)
     with pytest.raises(CircuitsError, match="Leave --answers-at out"):
         read([{"ids": [0, 7]}], model=model, answers_at="every")
+
+
+def test_predict_reads_a_classifier_where_it_answers(cli, monkeypatch):
+    model = tiny(n_layers=1, attention_dir="bidirectional", d_vocab=8)
+    model.answer_at = 0
+    monkeypatch.setattr(models, "load", lambda *_: (model, UnknownTask(LETTERS, 12)))
+    (said,) = cli("predict", "any", "abc", "--json").json["predictions"]
+    logits = model(torch.tensor([[0, 1, 2]]))[0, 0]
+    close(torch.tensor([*said["logits"].values()]), logits.topk(5).values)
 
 
 def test_one_line_says_how_a_file_was_read(read, capsys):
