@@ -27,7 +27,8 @@ def read(folder: Path, config: Mapping[str, Any], given: Task | None = None) -> 
         return model, given
     size = model.cfg.d_vocab
     vocab = names.vocabulary(folder, size, size, special, own_tokenizer)
-    return model, UnknownTask(vocab, model.cfg.n_ctx, own_tokenizer, model.cfg.default_prepend_bos)
+    bos, pad = model.cfg.default_prepend_bos, config.get("pad_token_id")
+    return model, UnknownTask(vocab, model.cfg.n_ctx, own_tokenizer, bos, pad)
 
 
 def _special_ids(config: Mapping[str, Any]) -> set[int]:
