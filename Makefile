@@ -7,10 +7,10 @@ explain: .venv/installed
 	$(BIN)/interp explain $(MODEL)
 
 test: .venv/installed
-	$(BIN)/pytest -n 2 -m "not slow"
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
 test-slow: .venv/installed
-	$(BIN)/pytest -n 2 -m slow --durations 10
+	$(BIN)/pytest -n 2 --dist worksteal -m slow --durations 10
 
 lint: .venv/installed
 	$(BIN)/ruff check .
