@@ -1,4 +1,5 @@
 import gc
+import hashlib
 import json
 import os
 import shutil
@@ -7,11 +8,13 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
 
 import models
 from docs.reference import SETUP
 from interp.cli import main
+from tests import surface
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -93,6 +96,22 @@ def cli(capsys, tmp_path, monkeypatch):
         return SimpleNamespace(code=stop.value.code, out=out, err=err, json=content)
 
     return call
+
+
+@pytest.fixture(scope="session")
+def json_of(tmp_path_factory, worker_id):
+    """`json_of("reproduce histogram")` gives a command's JSON. All tests share one run of it."""
+    base = tmp_path_factory.getbasetemp()
+    folder = base if worker_id == "master" else base.parent
+
+    def read(command):
+        stored = folder / f"{hashlib.sha256(command.encode()).hexdigest()}.json"
+        with FileLock(stored.with_suffix(".lock")):
+            if not stored.exists():
+                stored.write_text(surface.json_output(command), encoding="utf-8")
+        return json.loads(stored.read_text(encoding="utf-8"))
+
+    return read
 
 
 @pytest.fixture

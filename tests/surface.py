@@ -152,15 +152,19 @@ def options(command):
             yield from (f"{flag} {kind} {state}" for flag in p.opts + p.secondary_opts)
 
 
-def json_keys(command):
-    """The paths of the keys that a command prints with --json, when run in an empty folder."""
+def json_output(command):
+    """The text that a command prints with --json, when run in an empty folder."""
     printed = io.StringIO()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         Path("spec.toml").write_text(SPEC)
         models.save(*models.planted({"L1H0": "abc"}, models.UniqueCount(3, 3)), "planted")
         with contextlib.redirect_stdout(printed), contextlib.suppress(SystemExit):
             main([*shlex.split(command), "--json"])
-    return sorted(set(_paths(json.loads(printed.getvalue()), "")))
+    return printed.getvalue()
+
+
+def json_keys(content):
+    return sorted(set(_paths(content, "")))
 
 
 def _paths(value, prefix):
@@ -184,7 +188,7 @@ def lines():
         yield from (f"  {line}" for line in options(command))
     for command in COMMANDS:
         yield f"json {command}"
-        yield f"  {' '.join(json_keys(command))}"
+        yield f"  {' '.join(json_keys(json.loads(json_output(command))))}"
 
 
 if __name__ == "__main__":

@@ -120,8 +120,8 @@ def test_a_command_keeps_its_arguments_and_flags(command):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("command", KEYS)
-def test_a_command_keeps_its_json_keys(command):
-    assert set(" ".join(KEYS[command]).split()) - set(surface.json_keys(command)) == set()
+def test_a_command_keeps_its_json_keys(command, json_of):
+    assert set(" ".join(KEYS[command]).split()) - set(surface.json_keys(json_of(command))) == set()
 
 
 @pytest.mark.slow

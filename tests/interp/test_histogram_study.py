@@ -101,8 +101,8 @@ def test_the_shipped_phases_are_the_sweeps():
 
 
 @pytest.mark.slow
-def test_explain_reports_the_diagnosis_and_the_simplex(cli):
-    report = cli("explain", "histogram-dot-sftm", "--samples", 500, "--json").json
+def test_explain_reports_the_diagnosis_and_the_simplex(json_of):
+    report = json_of("explain histogram-dot-sftm --samples 500")
     assert report["diagnosis"]["counting"] == "inventory"
     assert "simplex" in [b.get("plot") for s in report["sections"] for b in s["blocks"]]
 
@@ -154,8 +154,8 @@ def test_recording_writes_the_shipped_tables_and_trains_a_seed_once(monkeypatch,
 
 
 @pytest.mark.slow
-def test_reproduce(cli):
-    report = cli("reproduce", "histogram", "--json").json
+def test_reproduce(cli, json_of):
+    report = json_of("reproduce histogram")
     verdicts = {claim["id"]: claim["verdict"] for claim in report["claims"]}
     assert set(verdicts) == set(CLAIMS)
     assert "not-applicable" not in verdicts.values()

@@ -14,8 +14,8 @@ from interp.studies.study import Outcome, Study
 
 
 @pytest.mark.slow
-def test_counting_logic(cli):
-    found = cli("reproduce", "counting-logic", "--json").json["claims"]
+def test_counting_logic(json_of):
+    found = json_of("reproduce counting-logic")["claims"]
     assert "not-applicable" not in {claim["verdict"] for claim in found}
     ours = {claim["id"] for claim in found if claim["reference"]}
     assert ours == {"bounded-2048", "bounded-64", "normalised", "default-epsilon"}
@@ -40,8 +40,8 @@ def test_references_are_shown_apart_and_not_counted():
 
 
 @pytest.mark.slow
-def test_positional_attention_has_its_gap(cli):
-    report = cli("reproduce", "positional-attention", "--json").json
+def test_positional_attention_has_its_gap(json_of):
+    report = json_of("reproduce positional-attention")
     for task in ("sum", "sort"):
         positional, standard = (report["mse"][task][v] for v in ("positional", "standard"))
         assert max(positional["1"], standard["1"]) <= 3e-3
