@@ -14,7 +14,7 @@ from circuits.program.interchange import seen_symbol
 from models import Transformer, logic
 from tests import copier
 
-pytestmark = pytest.mark.slow  # Checking every annotation makes the search several times slower.
+pytestmark = pytest.mark.slow
 
 
 def found_for(model, data):
@@ -61,11 +61,12 @@ def test_induction_is_found_under_any_names_and_holds_on_longer_inputs():
     assert alone(found.program)(["BOS", *names, "SEP", *names[:-1]])[14:] == names[1:]
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
-def test_any_precision_gives_the_same_program(dtype):
-    data = copier.inputs(100)
-    ours = found_for(copier.model().to(dtype, print_details=False), data)
-    assert ours.program == found_for(copier.model(), data).program
+def test_any_precision_gives_the_same_program():
+    single, half, double = (
+        found_for(copier.model().to(dtype, print_details=False), copier.inputs(100)).program
+        for dtype in (torch.float32, torch.bfloat16, torch.float64)
+    )
+    assert half == single and double == single
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -53,10 +53,23 @@ def promised(options):
 SEEDS = [seed for seed in range(0, 160, 2) if promised(options_of(seed))]
 
 
-@pytest.fixture(
-    scope="module",
-    params=[pytest.param(s, marks=[pytest.mark.slow] * (i >= 2)) for i, s in enumerate(SEEDS)],
-)
+def covering(seeds):
+    """Those that bring a new option or value. With one layer, large jobs look nothing up."""
+    seen = set()
+    for seed in seeds:
+        options = options_of(seed)
+        deep = options["n_layers"] > 1
+        values = {(name, str(value)) for name, value in options.items()} if deep else {"one layer"}
+        if values - seen:
+            seen |= values
+            yield seed
+
+
+def two_quick(seeds):
+    return [pytest.param(seed, marks=[pytest.mark.slow] * (i >= 2)) for i, seed in enumerate(seeds)]
+
+
+@pytest.fixture(scope="module", params=two_quick(SEEDS))
 def scenario(request):
     found = Scenario(request.param)
     print(found.options)
@@ -142,7 +155,9 @@ def test_every_intervention_and_read_equals_hooks(scenario):
     check_against_hooks(scenario.model, scenario.data, scenario.seed)
 
 
-def test_the_ways_of_large_jobs_equal_hooks(scenario, spy, monkeypatch):
+@pytest.mark.parametrize("seed", two_quick(covering(SEEDS)))
+def test_the_ways_of_large_jobs_equal_hooks(seed, spy, monkeypatch):
+    scenario = Scenario(seed)
     monkeypatch.setattr(first_layer, "_LEAST_REUSE", 0)
     monkeypatch.setattr(network, "_LARGE_PRODUCT", 0)
     looked_up, by_onednn = spy(first_layer.FirstLayer, "look_up"), spy(Linear, "_suits_onednn")

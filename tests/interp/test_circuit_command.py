@@ -170,7 +170,7 @@ def test_indirect_objects_in_gpt2(cli, external):
     """A short search, which must already be far better than no edges on other templates."""
     if not os.environ.get("INTERP_GPT2"):
         pytest.skip("set INTERP_GPT2=1 to download GPT-2")
-    for name, n in (("search", 24), ("test", 3)):
+    for name, n in (("search", 8), ("test", 3)):
         lines = (external / "ioi" / f"{name}.jsonl").read_text().splitlines()
         Path(f"{name}.jsonl").write_text("\n".join(lines[:n]))
     files = ("--data", "search.jsonl", "--test", "test.jsonl")

@@ -22,7 +22,7 @@ def python(*arguments, cwd):
 
 @pytest.mark.slow
 def test_explain_the_released_model(cli, released_source):
-    done = cli("explain", released_source, "--out", "out", "--json")
+    done = cli("explain", released_source, "--samples", 500, "--out", "out", "--json")
     groups = {head: "".join(group) for head, group in done.json["partition"].items()}
     assert groups == {"L1H0": "b", "L1H1": "f", "L1H2": "adgh", "L1H3": "ceij"}
     assert (done.code, done.json["accuracy"], done.json["unassigned"]) == (0, 1, [])

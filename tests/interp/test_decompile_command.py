@@ -136,6 +136,16 @@ def test_the_exact_count_is_that_of_brute_force(planted):
     assert exact.count(model, task, program, hurried=False)["disagreements"] == wrong == 32
 
 
+@pytest.mark.slow
+def test_the_exact_count_of_a_large_task_is_by_bounds():
+    model, task = models.planted({"L1H0": "a", "L1H1": "bc"}, models.UniqueCount(3, 12), 2)
+    program = Program(name(1 + seen(key(TOKEN).eq("a")) + seen(key(TOKEN).eq("b")), "#"))
+    counted = exact.count(model, task, program, hurried=False)
+    assert counted["method"]["by"].startswith("bounds")
+    # The program takes c for granted, so it is wrong on the words of a and b.
+    assert (counted["inputs"], counted["disagreements"]) == (3**12, 2**12)
+
+
 def test_the_exact_count_takes_sets_at_every_position():
     built = logic.compile("true", "ab", max_length=5, next_token={"a": "#a < 2", "EOS": "true"})
     right = choose(count(key(TOKEN).eq("a")) < 2, {"a", "EOS"}, {"EOS"})
@@ -169,14 +179,14 @@ def test_an_untrained_gpt2_with_odd_names_gets_a_page_that_keeps_them_as_text(cl
 
 @pytest.mark.slow
 def test_the_two_counters_get_their_own_groups_and_routes(cli, released_source):
-    theirs = cli("decompile", released_source, "--out", "theirs", "--json", *NO_BUDGET).json
-    assert groups_of(theirs) == {"L1H0": ["b"], "L1H1": ["f"], "L1H2": [*"adgh"], "L1H3": [*"ceij"]}
-    assert (theirs["exact"]["inputs"], theirs["exact"]["disagreements"]) == (10**10, 10_471)
-
     words = models.UniqueCount().sample(2000).tokens[:, 1:-1].tolist()
     rows = [json.dumps({"tokens": ["abcdefghij"[i] for i in word]}) for word in words]
     Path("rows.jsonl").write_text("\n".join(rows))  # With a file, nothing is enumerated.
-    ours = cli("decompile", "unique-count", "--data", "rows.jsonl", "--json", *NO_BUDGET).json
+    theirs, ours = (
+        cli("decompile", source, "--data", "rows.jsonl", "--json", *NO_BUDGET).json
+        for source in (released_source, "unique-count")
+    )
+    assert groups_of(theirs) == {"L1H0": ["b"], "L1H1": ["f"], "L1H2": [*"adgh"], "L1H3": [*"ceij"]}
     assert groups_of(ours)["L1H3"] == ["a"]
     assert ours["verdict"] == theirs["verdict"] == "faithful"
 

@@ -14,7 +14,7 @@ from interp.report import Report, render
 
 def explained(cli, external, name):
     folder = external / "zoo" / name
-    done = cli("explain", folder, "--data", folder / "inputs.jsonl", "--json")
+    done = cli("explain", folder, "--data", folder / "inputs.jsonl", "--samples", 500, "--json")
     assert done.code == 0, done.err
     return done.json, " ".join(done.json["mechanism"])
 
