@@ -12,6 +12,7 @@ import torch
 from circuits import Data, Pairs, ablate, attention, decompose, force, graph, patch, run
 
 SIZES = {"n_layers": 2, "n_heads": 4, "d_model": 32, "d_head": 8, "n_ctx": 12, "d_vocab": 22}
+GPT2_LAYERS = 3  # Its other nine have the same hooks and arithmetic.
 TOKENS, OTHER = torch.randint(10, (2, 4, 12), generator=torch.Generator().manual_seed(0))
 
 
@@ -77,7 +78,9 @@ def store(folder):
     import models
 
     counter = models.load("unique-count")[0]
-    gpt2 = HookedTransformer.from_pretrained_no_processing("gpt2", device="cpu")
+    gpt2 = HookedTransformer.from_pretrained_no_processing(
+        "gpt2", device="cpu", first_n_layers=GPT2_LAYERS
+    )
     results = {"native": experiments(counter), "gpt2": experiments(gpt2)}
     torch.save({"weights": counter.state_dict(), "results": results}, folder / "lens3.pt")
 
@@ -88,7 +91,9 @@ def check(folder):
 
     stored, counter = torch.load(folder / "lens3.pt", weights_only=True), native()
     counter.load_state_dict(convert_tl_checkpoint(stored["weights"], counter.cfg))
-    gpt2 = TransformerBridge.boot_transformers("openai-community/gpt2", device="cpu")
+    gpt2 = TransformerBridge.boot_transformers(
+        "openai-community/gpt2", device="cpu", hf_config_overrides={"n_layer": GPT2_LAYERS}
+    )
     for name, model in {"native": counter, "gpt2": gpt2}.items():
         for key, ours in experiments(model).items():
             expected = stored["results"][name][key]
