@@ -14,7 +14,6 @@ from circuits.intervention import Context
 from circuits.model import Adapter
 from circuits.model.checks import gap, tolerance, working
 from circuits.model.junctions import Junction, Read
-from circuits.model.scoring import head_norms
 from circuits.sites import LOGITS, Site, Sites, parse_sites
 
 EMBED = Site(0, None, "resid_pre")
@@ -142,8 +141,6 @@ class Receiver:
         if site.head is not None:
             self.projection = adapter.weights.projection(site.layer, site.part)
             self.stream = Site(site.layer, None, "resid_pre")
-            if site.part != "v" and _has_queries(adapter, site.layer):
-                head_norms(adapter, site.layer)  # Else the path would reach the other heads too.
         elif site.part in ("mlp", "neurons"):
             self.mlp = adapter.weights.mlp(site.layer)
             self.stream = Site(site.layer, None, self.mlp.reads)
@@ -181,12 +178,6 @@ class Receiver:
             return self.mlp(stream) if self.site.part == "mlp" else self.mlp.neurons(stream)
         assert self.projection is not None
         return self.projection(self.site.head or 0, stream, context.data.positions.cpu())
-
-
-def _has_queries(adapter: Adapter, layer: int) -> bool:
-    """Without any, as in a compiled program, the layer's scores are zero whatever it reads."""
-    queries = adapter.weights.projection(layer, "q")
-    return bool(queries.weight.any() or queries.bias.any())
 
 
 class DirectPath:

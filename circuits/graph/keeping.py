@@ -11,8 +11,10 @@ from circuits.data import Data, Inputs
 from circuits.errors import CircuitsError
 from circuits.graph.edges import Graph, Mask
 from circuits.intervention import Context, Intervention, Plan, Reader
+from circuits.model import Adapter
 from circuits.model.checks import working
 from circuits.model.junctions import Read
+from circuits.model.scoring import head_norms
 from circuits.paths import EMBED, Changes, Receiver, Writers, merged, path_sites
 from circuits.sites import Site
 from circuits.where import At
@@ -61,6 +63,8 @@ class _Keep(Intervention):
     def plans(self, data: Data, reader: Reader) -> list[Plan]:
         adapter, senders = reader.adapter, self.cut.sites
         self.graph.check_same(Graph.seen_by(adapter))
+        for layer in sorted(self._uneven_layers()):
+            _require_heads_apart(adapter, layer)
         cuts = {plan.site: plan for plan in self.cut.plans(data, reader)}
         writers = Writers(adapter, range(self.graph.layers))
         reading, like, plans = _Reading(writers, cuts), cuts[EMBED], []
@@ -79,11 +83,30 @@ class _Keep(Intervention):
             )
         return plans
 
+    def _uneven_layers(self) -> set[int]:
+        """Those whose heads do not all keep the same edges into their queries, or their keys."""
+        return {
+            site.layer
+            for site, row in self.kept.items()
+            if site.part in ("q", "k")
+            and row != self.kept.get(replace(site, head=((site.head or 0) + 1) % self.graph.heads))
+        }
+
     def describe(self) -> str:
         return f"{self.size:,} of {len(self.graph):,} edges kept; the rest {self.cut.describe()}"
 
     def __repr__(self) -> str:
         return f"a circuit at {self.at}: {self.describe()}"
+
+
+def _require_heads_apart(adapter: Adapter, layer: int) -> None:
+    """Through a norm across heads, cutting one head's edge would change the other heads too.
+
+    That does no harm in a layer without queries, as in a compiled program.
+    """
+    queries = adapter.weights.projection(layer, "q")
+    if queries.weight.any() or queries.bias.any():
+        head_norms(adapter, layer)
 
 
 class _Reading:

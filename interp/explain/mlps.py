@@ -17,7 +17,8 @@ _NEURONS = (
 )
 _LEAD = (
     "The lead is how much higher an output's logit is where it is the answer than on average. "
-    "Each part's direct share leaves out what it does through later parts."
+    "Each part's direct share leaves out what it does through later parts, and holds every "
+    "normalisation at the scale that it has on the input."
 )
 
 
@@ -100,6 +101,8 @@ def _neurons(
         f"The largest {ranked.enough:,} of {result['count']:,} keep {percent(result['kept'], 0)} "
         "of answers; the smaller numbers tried keep under 95%."
     )
+    if not ranked.enough:
+        enough = f"With all of them at their means, {percent(result['kept'], 0)} of answers stay."
     return result, [f"{_NEURONS} {enough}", kept, examples, table(rows)]
 
 

@@ -85,7 +85,8 @@ def _statement(group: Sequence[Traced], rules: Mapping[str, Sequence[Finding]]) 
     opening = f"For {some(symbols)}, {_carriers(group)}"
     if len(sharers := first.route.method["into"]) > 1:
         enough = ", which is enough to change the answer" if sharers[len(first.heads) :] else ""
-        return f"{opening} to {listing(first.heads)}{enough}."
+        link = "to" if opening.endswith("presence") else "for"
+        return f"{opening} {link} {listing(first.heads)}{enough}."
     head, said = first.heads[0], dict[str, list[str]]()
     for each in group:
         for clause in _clauses(each, head, _reading_rule(rules.get(head, ()))):

@@ -199,7 +199,7 @@ def test_path_patching(scenario, rng):
     def by_hand(row, twin):
         return scenario.reference.path(row, twin, *path, [*picks(row)])
 
-    with refusable(scenario.cfg, scores=path[1][-1] != "v", writes=True):
+    with refusable(scenario.cfg, writes=True):
         check_run(scenario, rng, patch.path(*path, scenario.twin_data, at), by_hand)
 
 
@@ -291,7 +291,7 @@ def test_wiring(scenario, rng):
         lambda row, _: copied(scenario, path[0], row, "everywhere", scenario.donors[0]),
     )
     if wiring.count_edges(scenario.model) <= 12:
-        with refusable(scenario.cfg, scores=True, writes=True):
+        with refusable(scenario.cfg, scores=scenario.cfg.n_key_value_heads, writes=True):
             check_share(
                 wiring.edges(scenario.model, scenario.data, scenario.twin_data)[path],
                 lambda row, twin: reference.path(row, twin, *path, [*range(len(row.tokens))]),

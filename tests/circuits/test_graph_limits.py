@@ -68,10 +68,11 @@ def test_no_edge_ends_in_one_query_or_key_under_a_norm_across_heads():
     for refused in (
         lambda: graph.judge(model, whole.without("L0H1"), pairs),
         lambda: graph.search(model, pairs),
-        lambda: run(model, TOKENS, patch.path("L0H1", "L1H0.k", OTHER)),
+        lambda: run(model, TOKENS, (~graph.Circuit.of(model, "L0H1 -> L1H0.k")).keep(OTHER)),
     ):
         with pytest.raises(CircuitsError, match="across heads"):
             refused()
+    close(run(model, TOKENS, (whole - whole).keep(OTHER)).logits, model(OTHER)[:, -1])
     by_values = whole - graph.Circuit.of(model, ["embed -> L0H1.v"])
     expected = run(model, TOKENS, patch.activation("L0H1.v", OTHER)).logits
     close(run(model, TOKENS, by_values.keep(OTHER)).logits, expected)
