@@ -1,5 +1,6 @@
 """How much memory and work a masked pass takes, known from the shapes before any of it is taken."""
 
+import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
@@ -41,11 +42,10 @@ class Footprint:
         self.held = (2 * len(graph.nodes) + 6 * max(streams)) * stream + layer + 6 * self._logits
         self.recorded = 3 * self._streams * stream + graph.layers * layer
         if (most := int(self.held.max())) > MAX_HELD:
-            row = int(self.held.argmax())
             raise CircuitsError(
-                f"On a pair of {int(lengths[row]):,} positions, {int(widths[row]):,} of which an "
-                f"edge can change, the graph of {graph} needs {most:,} numbers at once; the limit "
-                f"is {MAX_HELD:,}. Use shorter inputs, or pairs that differ later."
+                f"On a pair of {int(lengths[self.held.argmax()]):,} positions, the graph of "
+                f"{graph} needs at least {most:,} numbers at once; the limit is {MAX_HELD:,}. "
+                "Use shorter inputs, or pairs that differ later."
             )
 
     def work(self) -> Float[Tensor, " n"]:
@@ -54,3 +54,8 @@ class Footprint:
         weights = sum(weight.numel() for name, weight in named if "embed" not in name)
         cell = weights + d_model * (len(self.graph) + _PER_NUMBER * self._streams)
         return (cell * self.widths + d_model * self._logits).double()
+
+
+def check_lengths(adapter: Adapter, graph: Graph, data: Data) -> None:
+    """Refuse inputs that are too long whatever their twins are."""
+    Footprint(adapter, graph, data, torch.ones_like(data.lengths))

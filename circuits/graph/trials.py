@@ -28,7 +28,8 @@ from circuits.runs import measure
 _IN_BATCH, _HELD, _KEPT = 2**24, 2**26, 2**28
 _MOST_CELLS = 4096
 
-Item, Out = TypeVar("Item"), TypeVar("Out")
+Item = TypeVar("Item")
+Out = TypeVar("Out")
 Rows = Int[Tensor, " batch"]
 
 

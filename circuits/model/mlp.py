@@ -76,8 +76,8 @@ def checked_mlp(backend: Backend, layer: int, trace: Trace) -> Mlp:
     experts = backend.part(f"blocks.{layer}.mlp.experts")
     if experts is not None:
         raise CircuitsError(
-            f"L{layer}.mlp is a mixture of experts, whose neurons and whose answer to another "
-            "stream cannot be computed. Ablation and activation patching still work."
+            f"L{layer}.mlp is a mixture of experts, so it has no single set of neurons, and no "
+            "path or edge into it can be cut. Ablation and activation patching still work."
         )
     real, dtype = trace(layer, "neurons"), backend.dtype
     fits = [

@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -38,19 +39,22 @@ def circuit(
     import interp.circuit
     import models
     from circuits.graph import Graph
+    from circuits.graph.footprint import check_lengths
+    from circuits.model import Adapter
     from models.loading import locate
 
     with shared.quiet_stdout():
         source = locate(model)
         loaded, task = models.load(source, device, task_file)
-        Graph.of(loaded)  # A model that has none is refused before its file is read.
-        reading = seed, answers_at, sets
+        graph = Graph.of(loaded)  # A model that has none is refused before its file is read.
+        check = partial(check_lengths, Adapter(loaded), graph)
+        read = partial(models.read_pairs, seed=seed, answers_at=answers_at, sets=sets, check=check)
         if data is None:
             shared.refuse_reading(answers_at, sets)
             pairs = interp.circuit.drawn(loaded, task, seed)
         else:
-            pairs = models.read_pairs(data, loaded, task, *reading)
-        held = None if test is None else models.read_pairs(test, loaded, task, *reading)
+            pairs = read(data, loaded, task)
+        held = None if test is None else read(test, loaded, task)
         settings = interp.circuit.Settings(edges, method, steps, seed)
         subject = interp.circuit.subject(loaded, pairs, held, settings)
     with shared.report_folder(out, model, subject, overwrite) as folder:

@@ -1,11 +1,12 @@
 """A file of pairs: each row has a `clean` and a `corrupt` input, and may have answers."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 import torch
 
+from circuits.data import Data
 from circuits.data.examples import Example, has_sets, stack
 from circuits.errors import CircuitsError
 from circuits.files import PathLike
@@ -57,11 +58,14 @@ def read_pairs(
     seed: int = 0,
     answers_at: str | None = None,
     sets: str | None = None,
+    *,
+    check: Callable[[Data], None] | None = None,
 ) -> Pairs:
     """A JSON Lines or CSV file's pairs, in the names of the `task` that came with the model.
 
     In a file of plain inputs, each is paired with a random other one of its length. `answers_at`
-    and `sets` are as in `read_task`.
+    and `sets` are as in `read_task`. `check` may refuse inputs that have no answers, before the
+    model is run on them.
 
     >>> _ = Path("pairs.csv").write_text("clean,corrupt\\naaaaabbbbb,aaaaaaaaaa\\n")
     >>> read_pairs("pairs.csv", model, task).corrupt.texts()
@@ -70,7 +74,7 @@ def read_pairs(
     check_options(task, answers_at, sets)
     inputs = dict.fromkeys(("clean", "corrupt", *fields.INPUTS, *_CLEAN, *_CORRUPT))
     records = read_records(Path(path).expanduser(), inputs, (*fields.KNOWN, *_RIGHT, *_WRONG))
-    reader = RowReader(records, model, task)
+    reader = RowReader(records, model, task, check)
     if not any(name in _CLEAN or name in _CORRUPT for name in reader.names):
         if twins := [name for name in reader.names if _LIKE_A_TWIN.search(name)]:
             raise CircuitsError(

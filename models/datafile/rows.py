@@ -1,11 +1,12 @@
 """Reads the rows of one file for one model, and remembers how."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 from circuits import targets
+from circuits.data import Data
 from circuits.data.encoder import SEES_ITS_ANSWER, TextEncoder, reads_ahead
 from circuits.data.examples import Example, has_sets, stack, within_limit
 from circuits.errors import CircuitsError
@@ -24,9 +25,19 @@ SETS = {"positive": targets.POSITIVE_SET, "likely": targets.LIKELY_SET, "any": t
 
 
 class RowReader:
-    """`how` says for each field that has been read what it was taken for."""
+    """`how` says for each field that has been read what it was taken for.
 
-    def __init__(self, records: Sequence[Record], model: Model, task: Task) -> None:
+    `check` may refuse inputs without answers, before the model is run for its own.
+    """
+
+    def __init__(
+        self,
+        records: Sequence[Record],
+        model: Model,
+        task: Task,
+        check: Callable[[Data], None] | None = None,
+    ) -> None:
+        self._check = check
         task = task.source if isinstance(task, FileTask) else task
         self.records, self.model, self.task = records, model, task
         self.path, self.names = records[0].path, fields.names_in(records)
@@ -133,6 +144,8 @@ class RowReader:
                         "where the model's own stand in, with --answers-at."
                     )
                 inputs = stack([replace(example, answers=None) for example in examples], vocab)
+                if self._check:
+                    self._check(inputs)
                 is_text, target = "text" in self._forms, target or self.task.set_target
                 rows = own_answers(self.model, inputs, self.task, answers_at, is_text, target)
             return FileTask(self.task, rows, True, self.path.name, [r.line for r in self.records])

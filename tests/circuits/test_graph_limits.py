@@ -1,13 +1,14 @@
 """Circuits in torch's modes, on models whose edges are not apart, and on models that are large."""
 
+import json
+
 import pytest
 import torch
 
 from circuits import CircuitsError, Pairs, ablate, decompose, dense, graph, patch, rules, run
 from circuits.graph.trials import Trials
-from circuits.model import Adapter
 from circuits.model.backend import Backend
-from models import Transformer, logic
+from models import Transformer, UniqueCount, logic, save
 from tests.lens import OTHER, TOKENS, tiny
 from tests.reference import close
 
@@ -99,16 +100,32 @@ def many_heads(length, d_model):
     return model, Pairs.of(model, clean, corrupt, right=clean[:, 0])
 
 
-@pytest.mark.parametrize(("length", "d_model"), [(1000, 2), (250, 256)])
-def test_too_many_numbers_are_refused_before_any_pass_at_full_length(length, d_model, monkeypatch):
-    model, pairs = many_heads(length, d_model)
+@pytest.fixture
+def only_short_passes(monkeypatch):
     call = Backend.call
 
     def short_call(self, tokens, *others):
-        assert tokens.shape[1] <= Adapter(model).example_length
+        assert tokens.shape[1] <= self.example_length
         return call(self, tokens, *others)
 
     monkeypatch.setattr(Backend, "call", short_call)
+
+
+@pytest.mark.usefixtures("only_short_passes")
+def test_the_command_refuses_long_inputs_before_it_asks_the_model_for_answers(cli, tmp_path):
+    task = UniqueCount(2, 998)
+    tokens, outputs = task.sizes
+    save(Transformer(tokens, 1000, 1, 256, 2, 1, outputs).create(), task, tmp_path / "wide")
+    rows = [json.dumps({"tokens": row}) for row in task.sample(4).tokens.tolist()]
+    (tmp_path / "inputs.jsonl").write_text("\n".join(rows))
+    done = cli("circuit", "wide", "--data", "inputs.jsonl", "--edges", 10)
+    assert done.code == 2 and "the limit is 268,435,456" in " ".join(done.err.split())
+
+
+@pytest.mark.usefixtures("only_short_passes")
+@pytest.mark.parametrize(("length", "d_model"), [(1000, 2), (250, 256)])
+def test_too_many_numbers_are_refused_before_any_pass_at_full_length(length, d_model):
+    model, pairs = many_heads(length, d_model)
     with pytest.raises(CircuitsError, match=r"256 heads needs .* the limit is 268,435,456"):
         graph.search(model, pairs, 10)
 
