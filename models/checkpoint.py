@@ -10,7 +10,7 @@ import safetensors.torch
 from circuits import files
 from circuits.data import Data
 from circuits.errors import CircuitsError
-from circuits.model import Model
+from circuits.model import Adapter, Model
 from circuits.vocab import Vocab
 from models import names
 from models.architectures import ARCHITECTURES, architecture_of, trainable
@@ -44,7 +44,7 @@ def save(
     >>> models.load("copy")[1] == task
     True
     """
-    folder = Path(folder).expanduser()
+    folder = files.as_path(folder)
     if not overwrite:
         require_empty(folder, ", or pass overwrite=True")
     files.write_files(folder, encode(model, task, about or {}))
@@ -170,7 +170,7 @@ def _task(stored: Any, given: Task | None, where: str) -> Task:
 
 def check_fit(model: Model, task: Task, where: str) -> None:
     """Refuse a model whose vocabulary or length is not the task's."""
-    cfg, (tokens, outputs) = model.cfg, task.sizes
+    cfg, (tokens, outputs) = Adapter(model).cfg, task.sizes
     if (cfg.d_vocab, cfg.d_vocab_out) != (tokens, outputs):
         raise CircuitsError(
             f"{where}: the model has {cfg.d_vocab} tokens and {cfg.d_vocab_out} outputs, "

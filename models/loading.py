@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from circuits.errors import CircuitsError
-from circuits.files import PathLike, read_json
+from circuits.files import PathLike, as_path, read_json
 from circuits.model import Model
 from models import checkpoint, foreign, hub, huggingface, puzzle, state_dict
 from models.checkpoint import CONFIG
@@ -93,7 +93,7 @@ def move(model: Model, device: str) -> Model:
 
 def locate(source: PathLike) -> Path:
     """The folder of a bundled name, a path or a Hub id; or a weight file that is given itself."""
-    path, name = Path(source).expanduser(), source if isinstance(source, str) else ""
+    path, name = as_path(source), source if isinstance(source, str) else ""
     if name.removeprefix("bundled:") in bundled():
         if (path / CONFIG).exists():
             raise CircuitsError(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from circuits.data import Inputs
+from circuits.data import Data, Inputs
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
 from circuits.program import evidence
@@ -61,9 +61,9 @@ def decompile(
     """
     if not 0 < minutes <= math.inf:
         raise CircuitsError(f"The time budget must be more than 0 minutes, not {minutes}.")
-    check_size(model)
+    check_size(model, Adapter(model).prepare(inputs))
     clock, sample = Clock(minutes), Sample.of(model, inputs)
-    check_size(model, sample.data.longest)
+    _check_limits(model, sample.data.longest)
     if len(sample) < FEWEST_INPUTS:
         raise CircuitsError(
             f"Too few distinct inputs: {len(sample)}. A program is fitted on some and tested on "
@@ -84,8 +84,14 @@ def decompile(
     return Decompiled(program, found, tuple(search.needed), len(fitted), clock.ran_out)
 
 
-def check_size(model: Model, positions: int = 1) -> None:
-    """Refuse a model that is too large for inputs of this length; by default, for any inputs."""
+def check_size(model: Model, data: Data) -> None:
+    """Refuse a model that is too large, or inputs that are too long. Nothing is run."""
+    # A causal model's inputs will be cut after their last answer.
+    answered = data.answer_positions.cumsum(1).argmax(1) + 1 - data.first
+    _check_limits(model, int(answered.max()))
+
+
+def _check_limits(model: Model, positions: int) -> None:
     adapter = Adapter(model)
     if not heads(model):
         raise CircuitsError("This model has no attention heads, so there is nothing to decompile.")

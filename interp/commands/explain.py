@@ -21,12 +21,12 @@ def explain(
     """Find which head does what, test it by ablation, and write a report."""
     import interp.explain
     import models
-    from interp.explain.budget import check_size
+    from interp.explain.budget import check_data
     from models.loading import locate
 
     with shared.quiet_stdout():
         source = locate(model)
-        loaded, task = shared.load(source, device, task_file, data, answers_at, sets, check_size)
+        loaded, task = shared.load(source, device, task_file, data, answers_at, sets, check_data)
         subject = interp.explain.subject(loaded, samples, seed, task)
     with shared.report_folder(out, model, subject, overwrite) as folder:
         with shared.quiet_stdout():

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -50,11 +51,11 @@ def load(
     data: Path | None = None,
     answers_at: str | None = None,
     sets: str | None = None,
-    check_size: Callable[[Any], None] = lambda model: None,
+    check: Callable[[Any, Any], None] | None = None,
 ) -> tuple[Any, Any]:
     """The model and a task that has inputs: its own, or the rows of `data`.
 
-    `check_size` may refuse the model before the file is read, which can mean running it on all.
+    `check(model, inputs)` may refuse rows that have no answers, before the model gives its own.
     """
     import models
     from models.tasks.unknown import UnknownTask
@@ -62,9 +63,9 @@ def load(
     if data is None:
         refuse_reading(answers_at, sets)
     model, task = models.load(source, device, task_file)
-    check_size(model)
     if data is not None:
-        return model, models.read_task(data, model, task, answers_at, sets)
+        check_inputs = partial(check, model) if check else None
+        return model, models.read_task(data, model, task, answers_at, sets, check=check_inputs)
     if isinstance(task, UnknownTask):
         task.refuse()
     return model, task
@@ -84,7 +85,7 @@ def new_folder(out: Path) -> Iterator[Path]:
     from circuits import files
     from models.checkpoint import require_empty
 
-    folder = out.expanduser()
+    folder = files.as_path(out)
     with files.exclusive(folder):
         require_empty(folder)
         yield folder
@@ -98,7 +99,7 @@ def report_folder(
     from circuits import files
     from interp.report import check_folder, default_folder
 
-    folder = out.expanduser() if out else default_folder(name, subject)
+    folder = files.as_path(out) if out else default_folder(name, subject)
     with files.exclusive(folder):
         check_folder(folder, subject, overwrite)
         yield folder

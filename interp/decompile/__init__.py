@@ -1,12 +1,13 @@
 """From weights to a program, with its evidence, as a report."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from circuits import CircuitsError, files, program, run
 from circuits.data import Inputs
-from circuits.model import Adapter, Model
+from circuits.model import Model
 from circuits.program.decompiler import check_size
 from circuits.program.sample import Sample
 from circuits.table import percent
@@ -59,8 +60,7 @@ def decompile(
     >>> report["verdict"], report["exact"]["inputs"], report["exact"]["disagreements"]
     ('faithful', 243, 0)
     """
-    check_size(model, 1 if isinstance(task, Task) else Adapter(model).prepare(task).longest)
-    task = as_task(model, task)
+    task = as_task(model, task, partial(check_size, model))
     check_fit(model, task, "Cannot decompile")
     drawn = min(_MOST_DRAWN, max(_FEWEST_DRAWN, _DRAWN_TOKENS // task.n_positions))
     data = task.rows if isinstance(task, FileTask) else task.sample(drawn, seed)

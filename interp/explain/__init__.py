@@ -2,11 +2,12 @@
 
 import timeit
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from circuits import CircuitsError, run
 from circuits.data import Inputs
-from circuits.model import Adapter, Model
+from circuits.model import Model
 from circuits.progress import announce
 from circuits.table import percent
 from interp.explain import (
@@ -72,9 +73,8 @@ def explain(
     >>> explain(model, task, n=500)["partition"]
     {'L1H0': ['a'], 'L1H1': ['b', 'c']}
     """
-    longest = task.n_positions if isinstance(task, Task) else Adapter(model).prepare(task).longest
-    budget.check_size(model, longest)
-    task = as_task(model, task)
+    task = as_task(model, task, partial(budget.check_data, model, n=n))
+    budget.check_size(model, task.n_positions)
     check_fit(model, task, "Cannot explain")
     if isinstance(task, FileTask) and task.rows.real_valued:
         raise CircuitsError(

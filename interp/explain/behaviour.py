@@ -16,13 +16,11 @@ from models.tasks.file import FileTask
 
 _BEST_EXAMPLE, _LONGEST_EXAMPLE = 12, 32  # positions
 _SEARCH_WORK, _ENUMERATION_WORK = 2e10, 5e10
-_MOST_ENUMERATED, _MOST_LOGITS, _MOST_ANSWERS = 200_000, 2**27, 30
+_MOST_ENUMERATED, _MOST_ANSWERS = 200_000, 30
 
 
 def accuracy(case: Experiment) -> Evidence:
     task, n = case.task, case.n
-    if task.sample(1).per_position:
-        n = min(n, max(1, _MOST_LOGITS // (task.n_positions * len(task.vocab.outputs))))
     out = run(case.model, task.sample(n, case.seed, task.training_distribution))
     results = {
         "accuracy": out.accuracy,

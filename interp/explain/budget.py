@@ -23,23 +23,32 @@ _PASSES_PER_PATCH = 3  # the input, its source, and the patched run
 _PASSES_PER_HEAD = 3  # recording its attention, scoring rules, and forcing the best
 
 
-def check_size(model: Model, positions: int = 1) -> None:
-    """Refuse a model that is too large for inputs of this length; by default, for any inputs."""
+def check_size(model: Model, positions: int) -> None:
+    """Refuse a model that is too large for inputs of this length."""
     work, n_heads = Adapter(model).work(positions), len(heads(model))
     if not n_heads:
         raise CircuitsError("This model has no attention heads, so there is nothing to explain.")
     if n_heads > MAX_HEADS or work > MAX_WORK:
-        has = f"{work:,}" if positions > 1 else f"{work:,} parameters"
         raise CircuitsError(
             f"explain takes up to {MAX_HEADS} heads and {MAX_WORK:,} parameters × positions; this "
-            f"model has {n_heads} and {has}. Use circuits directly."
+            f"model has {n_heads} and {work:,}. Use circuits directly."
         )
+
+
+def check_data(model: Model, rows: Data, n: int = _FEWEST_INPUTS) -> None:
+    """Refuse now what `check_size` or `inputs` would, once the model had answered these rows."""
+    check_size(model, rows.longest)
+    positions = rows.longest if rows.per_position else 1
+    _within_room(min(n, len(rows)), Adapter(model).n_outputs, positions)
 
 
 def inputs(task: Task, n: int) -> int:
     """How many inputs a test may draw: up to `n`, and no more than leave room for their logits."""
     n = min(n, len(task.rows)) if isinstance(task, FileTask) else n
-    outputs, positions = task.sizes[1], task.n_positions if task.sample(1).per_position else 1
+    return _within_room(n, task.sizes[1], task.n_positions if task.sample(1).per_position else 1)
+
+
+def _within_room(n: int, outputs: int, positions: int) -> int:
     if (room := MAX_LOGITS // (outputs * positions)) < min(n, _FEWEST_INPUTS):
         raise CircuitsError(
             f"explain holds up to {MAX_LOGITS:,} logits at once, and with {outputs:,} outputs at "

@@ -10,16 +10,16 @@ from circuits.data.naming import vocab_of
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
 from circuits.vocab import Vocab
-from models.datafile.own import own_answers
+from models.datafile.own import Check, own_answers
 from models.tasks import Task
 from models.tasks.file import FileTask
 from models.tasks.unknown import UnknownTask
 
 
-def as_task(model: Model, source: object) -> Task:
+def as_task(model: Model, source: object, check: Check | None = None) -> Task:
     """A task as it is; `Data` or bare tokens as the task that draws those rows, as a file's does.
 
-    Where there are no answers, the model's own stand in.
+    Where there are no answers, the model's own stand in, unless `check` first refuses.
 
     >>> as_task(model, task.sample(50)).sample(8)
     Data(8 given inputs, seed 0; 12 positions)
@@ -36,7 +36,7 @@ def as_task(model: Model, source: object) -> Task:
     if rows.answers is None:
         is_text = given.vocab is not None and vocab.joiner is not None
         sets = rows.target if isinstance(rows.target, targets.SetTarget) else None
-        return FileTask(names, own_answers(model, rows, names, None, is_text, sets), True)
+        return FileTask(names, own_answers(model, rows, names, None, is_text, sets, check), True)
 
     rows.target.check(rows.truth, adapter.n_outputs)
     answered = rows.answered.reshape(len(rows), -1).any(1)

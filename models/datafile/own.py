@@ -1,5 +1,6 @@
 """The model's own answers, which stand in where inputs come with none."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -18,6 +19,9 @@ from models.tasks.unknown import UnknownTask
 
 _LOGITS_AT_ONCE = 2**24
 
+Check = Callable[[Data], None]
+"""Raises if its caller cannot take these inputs, which mark where answers will be."""
+
 
 def own_answers(
     model: Model,
@@ -26,6 +30,7 @@ def own_answers(
     answers_at: str | None,
     is_text: bool,
     target: targets.Target | None,
+    check: Check | None = None,
 ) -> Data:
     """The inputs with what the model says: sets that `target` judges, or else single outputs."""
     if (position := only_position(model)) is not None:
@@ -42,7 +47,14 @@ def own_answers(
 
     once, (n, width) = places.equal(inputs.answer_positions), inputs.tokens.shape
     outputs = len(inputs.require_vocab().outputs)
+    if outputs == 1 and not target:
+        raise CircuitsError(
+            "This model has one output, so its largest is always the same. If the logit's sign is "
+            "the answer, give --sets positive, or Data(tokens, target=targets.POSITIVE_SET)."
+        )
     asked = inputs if once else replace(inputs, answers=torch.where(places, 0, NO_ANSWER))
+    if check:
+        check(asked)
     width = 1 if once else width
     answers = no_sets(n, width, outputs) if target else torch.full((n, width), NO_ANSWER)
     size = max(1, _LOGITS_AT_ONCE // (width * outputs))

@@ -1,19 +1,18 @@
 """A file of pairs: each row has a `clean` and a `corrupt` input, and may have answers."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
-from pathlib import Path
+from collections.abc import Collection, Mapping
 
 import torch
 
-from circuits.data import Data
 from circuits.data.examples import Example, has_sets, stack
 from circuits.errors import CircuitsError
-from circuits.files import PathLike
+from circuits.files import PathLike, as_path
 from circuits.model import Model
 from circuits.pairs import Pairs
 from circuits.pairs.checking import BadPair, several_tokens
 from models.datafile import fields
+from models.datafile.own import Check
 from models.datafile.reading import check_options, plain_rows
 from models.datafile.records import Record, read_records
 from models.datafile.rows import RowReader
@@ -59,7 +58,7 @@ def read_pairs(
     answers_at: str | None = None,
     sets: str | None = None,
     *,
-    check: Callable[[Data], None] | None = None,
+    check: Check | None = None,
 ) -> Pairs:
     """A JSON Lines or CSV file's pairs, in the names of the `task` that came with the model.
 
@@ -73,7 +72,7 @@ def read_pairs(
     """
     check_options(task, answers_at, sets)
     inputs = dict.fromkeys(("clean", "corrupt", *fields.INPUTS, *_CLEAN, *_CORRUPT))
-    records = read_records(Path(path).expanduser(), inputs, (*fields.KNOWN, *_RIGHT, *_WRONG))
+    records = read_records(as_path(path), inputs, (*fields.KNOWN, *_RIGHT, *_WRONG))
     reader = RowReader(records, model, task, check)
     if not any(name in _CLEAN or name in _CORRUPT for name in reader.names):
         if twins := [name for name in reader.names if _LIKE_A_TWIN.search(name)]:

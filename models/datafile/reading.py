@@ -1,11 +1,10 @@
 """Make a task of a file's rows."""
 
-from pathlib import Path
-
 from circuits.errors import CircuitsError
-from circuits.files import PathLike
+from circuits.files import PathLike, as_path
 from circuits.model import Model
 from models.datafile import fields
+from models.datafile.own import Check
 from models.datafile.records import read_records
 from models.datafile.rows import SETS, RowReader
 from models.datafile.summary import report
@@ -15,21 +14,27 @@ from models.tasks.numeric import NumericTask
 
 
 def read_task(
-    path: PathLike, model: Model, task: Task, answers_at: str | None = None, sets: str | None = None
+    path: PathLike,
+    model: Model,
+    task: Task,
+    answers_at: str | None = None,
+    sets: str | None = None,
+    *,
+    check: Check | None = None,
 ) -> FileTask:
     """A file's rows as a task, in the names of the `task` that came with the model.
 
     Where the file has no answers the model's own stand in, at the `"last"` or at `"every"`
     position. `sets` is how a set is judged: `"positive"`, `"likely"` or `"any"`. One line on
-    stderr says how the file was read.
+    stderr says how the file was read. `check(inputs)` may refuse before the model answers.
 
     >>> _ = Path("rows.csv").write_text("text,answer\\naaaaabbbbb,#2\\n")
     >>> run(model, read_task("rows.csv", model, task).rows).accuracy
     1.0
     """
     check_options(task, answers_at, sets)
-    records = read_records(Path(path).expanduser(), fields.INPUTS, fields.KNOWN)
-    return plain_rows(RowReader(records, model, task), answers_at, sets)
+    records = read_records(as_path(path), fields.INPUTS, fields.KNOWN)
+    return plain_rows(RowReader(records, model, task, check), answers_at, sets)
 
 
 def check_options(task: Task, answers_at: str | None, sets: str | None) -> None:

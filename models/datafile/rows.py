@@ -1,12 +1,11 @@
 """Reads the rows of one file for one model, and remembers how."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 from circuits import targets
-from circuits.data import Data
 from circuits.data.encoder import SEES_ITS_ANSWER, TextEncoder, reads_ahead
 from circuits.data.examples import Example, has_sets, stack, within_limit
 from circuits.errors import CircuitsError
@@ -14,7 +13,7 @@ from circuits.model import Model
 from circuits.model.answering import in_words, only_position
 from models.datafile import fields
 from models.datafile.answers import AnswerReader
-from models.datafile.own import own_answers
+from models.datafile.own import Check, own_answers
 from models.datafile.padding import check_unpadded, padding_runs
 from models.datafile.records import Record
 from models.datafile.tokens import Form, Input, InputReader
@@ -35,7 +34,7 @@ class RowReader:
         records: Sequence[Record],
         model: Model,
         task: Task,
-        check: Callable[[Data], None] | None = None,
+        check: Check | None = None,
     ) -> None:
         self._check = check
         task = task.source if isinstance(task, FileTask) else task
@@ -144,10 +143,10 @@ class RowReader:
                         "where the model's own stand in, with --answers-at."
                     )
                 inputs = stack([replace(example, answers=None) for example in examples], vocab)
-                if self._check:
-                    self._check(inputs)
                 is_text, target = "text" in self._forms, target or self.task.set_target
-                rows = own_answers(self.model, inputs, self.task, answers_at, is_text, target)
+                rows = own_answers(
+                    self.model, inputs, self.task, answers_at, is_text, target, self._check
+                )
             return FileTask(self.task, rows, True, self.path.name, [r.line for r in self.records])
 
         if answers_at:

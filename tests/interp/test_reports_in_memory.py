@@ -1,18 +1,21 @@
 """`explain` and `decompile` on a model and inputs that were never files."""
 
 import html
+import json
+from pathlib import Path
 
 import pytest
 import torch
 
 import models
-from circuits import CircuitsError, Data, run
+from circuits import CircuitsError, Data, Vocab, run, targets
 from circuits.model import Adapter
 from interp.decompile import decompile
 from interp.explain import budget, explain
 from interp.report import Report, code, section, table
 from models.architectures.transformer import construct
 from models.datafile import as_task, own
+from models.tasks.unknown import UnknownTask
 from tests import copier
 
 
@@ -83,12 +86,26 @@ def test_a_plain_module_is_pointed_to_adopt(call):
 
 
 @pytest.mark.parametrize("call", [explain, decompile])
+def test_also_beside_a_task(call):
+    with pytest.raises(CircuitsError, match=r"models\.adopt"):
+        call(torch.nn.Linear(2, 2), task=models.UniqueCount())
+
+
+@pytest.mark.parametrize("call", [explain, decompile])
 def test_what_has_no_heads_or_no_classes_is_refused(call):
     inputs = tokens(30, 4, 7)
     with pytest.raises(CircuitsError, match="no attention heads"):
         call(hooked(n_layers=0), inputs)
     with pytest.raises(CircuitsError, match="real numbers"):
         call(hooked(d_vocab_out=1), Data(inputs, inputs.float()))
+
+
+def test_a_single_logit_is_read_by_its_sign_or_not_at_all():
+    model, inputs = hooked(d_vocab_out=1), tokens(30, 4, 7)
+    with pytest.raises(CircuitsError, match="one output.*POSITIVE_SET"):
+        explain(model, inputs)
+    rows = as_task(model, Data(inputs, target=targets.POSITIVE_SET)).rows
+    assert rows.truth.bool().equal(model(inputs) > 0)
 
 
 def test_work_counts_only_the_rows_that_an_input_reaches():
@@ -107,26 +124,22 @@ def test_work_counts_only_the_rows_that_an_input_reaches():
         (decompile, {"n_ctx": 513}, 513, "513 positions"),
         (explain, {"n_heads": 129}, 4, "has 129"),
         (explain, {"d_vocab": 50_000, "n_ctx": 600}, 600, "parameters × positions"),
+        (explain, {"d_vocab": 50_000, "n_ctx": 64}, 64, "50,000 outputs at 64 positions"),
     ],
 )
-def test_a_limit_is_met_before_the_model_answers(call, options, width, message, spy):
-    runs = spy(own, "run")
-    with pytest.raises(CircuitsError, match=message):
-        call(hooked(**options), tokens(30, width, 7))
-    assert not runs
-
-
-@pytest.mark.parametrize(
-    ("command", "sizes", "message"),
-    [("decompile", (2001, 1), "2,001 tokens"), ("explain", (7, 129), "has 129")],
-)
-def test_a_command_refuses_a_model_before_reading_its_file(
-    command, sizes, message, cli, monkeypatch
+def test_a_limit_is_met_before_the_model_answers(
+    call, options, width, message, spy, cli, monkeypatch
 ):
-    model = hooked(d_vocab=sizes[0], n_heads=sizes[1])
-    monkeypatch.setattr(models, "load", lambda *_: (model, models.UniqueCount()))
-    refused = cli(command, "unique-count", "--data", "unread.csv")
+    model, inputs, runs = hooked(**options), tokens(30, width, 7), spy(own, "run")
+    with pytest.raises(CircuitsError, match=message):
+        call(model, inputs)
+
+    names = UnknownTask(Vocab.numbered(model.cfg.d_vocab, model.cfg.d_vocab_out), width)
+    monkeypatch.setattr(models, "load", lambda *_: (model, names))
+    Path("rows.jsonl").write_text("\n".join(json.dumps({"input_ids": x}) for x in inputs.tolist()))
+    refused = cli(call.__name__, "unique-count", "--data", "rows.jsonl")
     assert refused.code == 2 and message in refused.err
+    assert not runs
 
 
 def test_explain_draws_no_more_inputs_than_their_logits_have_room_for():
