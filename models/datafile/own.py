@@ -52,7 +52,8 @@ def own_answers(
             "This model has one output, so its largest is always the same. If the logit's sign is "
             "the answer, give --sets positive, or Data(tokens, target=targets.POSITIVE_SET)."
         )
-    asked = inputs if once else replace(inputs, answers=torch.where(places, 0, NO_ANSWER))
+    marks = torch.where(places, 0, NO_ANSWER)
+    asked = inputs if once else replace(inputs, answers=marks, target=targets.CLASS)
     if check:
         check(asked)
     width = 1 if once else width

@@ -105,6 +105,7 @@ def test_a_single_logit_is_read_by_its_sign_or_not_at_all():
     with pytest.raises(CircuitsError, match="one output.*POSITIVE_SET"):
         explain(model, inputs)
     rows = as_task(model, Data(inputs, target=targets.POSITIVE_SET)).rows
+    assert run(model, rows).accuracy == 1
     assert rows.truth.bool().equal(model(inputs) > 0)
 
 
