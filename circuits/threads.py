@@ -28,6 +28,10 @@ _SUBNORMAL = 5e-324
 _REST, _LONGEST_REST = 20, 1.0  # times what the team lost, and seconds
 _resting_until = 0.0
 
+ONE_AT_A_TIME = threading.RLock()
+"""Hold it while warning filters, logging or the global random state are set aside. Those are
+restored rightly only in the reverse order of their change."""
+
 
 class SharedSetting:
     """A temporary change to something that all threads see.

@@ -15,6 +15,7 @@ from circuits.data import Data, Inputs, as_data
 from circuits.errors import CircuitsError
 from circuits.model import Model
 from circuits.progress import notice
+from circuits.threads import ONE_AT_A_TIME
 from models.adoption.agreement import Agreement, other_inputs
 from models.adoption.blueprint import Blueprint, measure
 from models.adoption.original import Original, Tokens, largest
@@ -56,6 +57,7 @@ def adopt(module: object, tokens: Inputs, context: int | None = None) -> Model:
         require_range(max(2, length), 2**16, context=context)
 
     with (
+        ONE_AT_A_TIME,
         torch.inference_mode(False),
         torch.no_grad(),
         torch.autocast("cpu", enabled=False),

@@ -11,6 +11,7 @@ import torch
 
 from circuits.errors import CircuitsError
 from circuits.model import Model
+from circuits.threads import ONE_AT_A_TIME
 from models.architectures.base import require_small, since_version_2
 from models.architectures.variations import ACTIVATIONS, Variations
 from models.settings import require_range
@@ -26,7 +27,7 @@ _NORMS_AFTER = "Olmo2ForCausalLM"
 
 def construct(**options: Any) -> Model:
     """A model on the CPU with TransformerLens's options, whose weights are still to be set."""
-    with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
+    with ONE_AT_A_TIME, warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
         warnings.simplefilter("ignore", DeprecationWarning)
         config = configure(options)
         from transformer_lens import HookedTransformer

@@ -1,7 +1,6 @@
 """Keep the caller's global settings from a load, and a load's from the caller."""
 
 import logging
-import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,14 +8,13 @@ from typing import Any
 
 import torch
 
-# Settings of the whole process are restored rightly only in the reverse order of their change.
-_ONE_AT_A_TIME = threading.RLock()
+from circuits.threads import ONE_AT_A_TIME
 
 
 @contextmanager
 def isolated() -> Iterator[None]:
     """Plain float32 on the CPU, with no progress bars or warnings: what matters is raised."""
-    with _ONE_AT_A_TIME, ExitStack() as restore:
+    with ONE_AT_A_TIME, ExitStack() as restore:
         restore.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")
         restore.callback(logging.disable, logging.root.manager.disable)

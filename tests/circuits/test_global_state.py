@@ -1,6 +1,7 @@
 """Runs that overlap in threads leave the process, and a model that they share, as they were."""
 
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,6 +12,7 @@ import models
 from circuits import run
 from circuits.model import Adapter
 from interp.sweep.jobs import Training, work
+from models.architectures import transformer
 
 TOKENS = torch.tensor([[0, 1, 2], [2, 1, 1]])
 
@@ -46,6 +48,27 @@ def test_a_run_does_not_meet_the_hooks_of_another_thread(model):
         cut = adapter.call(TOKENS, {"blocks.0.attn.hook_z": zero})
     assert not torch.allclose(cut[:, -1], expected)
     torch.testing.assert_close(others[0].result()[:, -1], expected)
+
+
+def test_models_built_at_once_leave_the_warning_filters(model, monkeypatch):
+    second_began, first_ended, others = threading.Event(), threading.Event(), []
+
+    def config(options, real=transformer.configure):
+        if others:
+            second_began.set()
+            first_ended.wait(20)
+        else:
+            others.append(None)
+            others.append(pool.submit(shape.build))
+            second_began.wait(0.1)  # Time for it to begin, if it does not wait its turn.
+        return real(options)
+
+    shape, before = models.Transformer(3, 3), list(warnings.filters)
+    monkeypatch.setattr(transformer, "configure", config)
+    with ThreadPoolExecutor(1) as pool:
+        shape.build()
+        first_ended.set()
+    assert others[1].result() and warnings.filters == before
 
 
 def test_overlapping_jobs_of_a_sweep_put_the_threads_back():
