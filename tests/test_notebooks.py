@@ -6,9 +6,13 @@ import pytest
 from nbclient import NotebookClient
 
 FOLDER = Path(__file__).parents[1] / "notebooks"
+# The notebooks on GPT-2 run every line, on fewer inputs and with shorter loops.
 SMALLER = {
-    "induction": ("range(12), 16", "[5, 6], 4"),
-    "indirect-objects": ("160, 16, 200", "6, 2, 2"),
+    "induction": {"range(12), 16": "[5, 6], 4"},
+    "indirect-objects": {
+        "160, 16, 200": "2, 1, 2",
+        "in published.items()": "in [*published.items()][:1]",
+    },
 }
 pytestmark = pytest.mark.filterwarnings("ignore")  # Jupyter's own
 
@@ -25,8 +29,9 @@ def test_a_notebook_runs_draws_and_stays_small(path):
     if path.stem in SMALLER:
         if not os.environ.get("INTERP_GPT2"):
             pytest.skip("set INTERP_GPT2=1 to download GPT-2")
-        assert SMALLER[path.stem][0] in notebook.cells[1].source
-        notebook.cells[1].source = notebook.cells[1].source.replace(*SMALLER[path.stem])
+        for large, small in SMALLER[path.stem].items():
+            (cell,) = [cell for cell in notebook.cells if large in cell.source]
+            cell.source = cell.source.replace(large, small)
     outputs = execute(notebook)
     assert any("application/vnd.plotly.v1+json" in out.get("data", {}) for out in outputs)
     assert path.stat().st_size < 500_000
