@@ -24,8 +24,8 @@ class Config:
     attention_dir: str = "bidirectional"
     real_inputs: bool = False
     attn_only: bool = False
-    d_mlp: int | None = None
     normalization_type: None = None
+    d_mlp: int | None = None
 
 
 def blank(*shape: int) -> nn.Parameter:
