@@ -19,7 +19,8 @@ def test_examples_run_and_links_resolve(page, cli):
         if named := re.match(r"(?:#|//) (\w+\.\w+)\n", block):
             Path(named[1]).write_text(block)
         if language == "python":
-            exec(compile(block, str(page), "exec"), scope)
+            # Under the page's path, `inspect` would take its prose for the block's source.
+            exec(compile(block, f"<{page.name}>", "exec"), scope)
         elif language == "sh":
             for program, *arguments in (
                 shlex.split(line, comments=True) for line in block.splitlines()
