@@ -31,8 +31,9 @@ def test_explain_the_released_model(cli, released_source):
 
 @pytest.mark.slow
 def test_explain_replaces_only_its_own_report(cli):
-    quick = ("explain", "--samples", 500, "--out", "out")
-    assert "L1H3 counts a." in cli(*quick).out
+    models.save(*models.planted({"L1H0": "a", "L1H1": "bc"}, models.UniqueCount(3, 3), 2), "small")
+    quick = ("explain", "small", "--samples", 500, "--out", "out")
+    assert "L1H0 counts a." in cli(*quick).out
     assert cli(*quick).code == 0
     before = Path("out/result.json").read_bytes()
     refused = cli(*quick, "--seed", 1)

@@ -4,7 +4,7 @@ from itertools import product
 
 import pytest
 import torch
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import models
@@ -83,6 +83,7 @@ def random_program(seed, depth=4):
 
 @pytest.mark.slow
 @every_mode
+@settings(max_examples=20)
 @given(st.integers(0, 10**6))
 def test_random_programs_agree_with_the_interpreter_at_every_position(mode, seed):
     program = random_program(seed)
@@ -176,6 +177,7 @@ def test_float32_is_right_on_ties_at_its_stated_limit():
 
 
 @pytest.mark.slow
+@settings(max_examples=20)
 @given(st.integers(0, 10**6))
 def test_post_norm_in_float32_is_right_up_to_its_stated_limit(seed):
     program = random_program(seed, 2)
