@@ -13,10 +13,15 @@ T = TypeVar("T")
 _adapter: Any = cache(TypeAdapter)
 
 
-def parse(kind: type[T] | Any, values: object, where: str) -> T:
+def parse(kind: type[T], values: object, where: str) -> T:
     """Build `kind` from JSON-like values. Unknown keys are ignored; wrong types are not."""
+    return of_type(kind, values, where)
+
+
+def of_type(annotation: Any, values: object, where: str) -> Any:
+    """Like `parse`, for any annotation, such as `int | None`."""
     try:
-        return _adapter(kind).validate_json(json.dumps(values, default=str), strict=True)
+        return _adapter(annotation).validate_json(json.dumps(values, default=str), strict=True)
     except ValidationError as error:
         problems = [
             f"{'.'.join(map(str, e['loc']))}: {e['msg'].removeprefix('Value error, ')}".lstrip(": ")

@@ -122,7 +122,7 @@ def _scoring(
 
     def holds(queries: Sequence[Port], keys: Sequence[Port], multipliers: Tensor) -> bool:
         sizes = torch.rand(*shape[:2], 1, generator=generator, dtype=torch.float64)
-        q, k = drawn() * _LARGEST_SCORE**sizes / max(_FAINT, multipliers.abs().max()), drawn()
+        q, k = drawn() * _LARGEST_SCORE**sizes / multipliers.abs().max().clamp(min=_FAINT), drawn()
         ours = (multipliers[:, None, None] * q @ k.mT).masked_fill_(hidden, -torch.inf).softmax(-1)
         return bool(ours.sub_(pattern((queries, q), (keys, k))).abs_().max() < _TOLERANCE)
 

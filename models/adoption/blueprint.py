@@ -20,6 +20,8 @@ from models.architectures import PostNorm, Transformer
 from models.weights import assign
 
 T = TypeVar("T")
+_Norms = dict[str, tuple[str, Norm, Step]]
+"""By its path in our model: each norm's site, the norm, and the step that enters it."""
 _DIGITS = 9  # of a measured scale, beyond which is the rounding of its measurement
 _NEGLIGIBLE = 1e-12
 
@@ -63,6 +65,37 @@ def sites(stream: Stream) -> list[tuple[int, str]]:
 def measure(stream: Stream) -> Blueprint:
     """Read the stream in the order in which it runs, so that an error names the first place."""
     table, positions = stream.embedding()
+    sublayers, final, unembedding = _read_layers(stream)
+    attentions = [part for part in sublayers if isinstance(part.weights, Attention)]
+    mlps = [part for part in sublayers if isinstance(part.weights, Mlp)]
+    placing = _common(sublayers, "where it has a norm", _placing)
+    if placing == "before and after":
+        raise Differs(sublayers[0].site, sublayers[0].branch.end, f"it has a norm {placing}.")
+    norms = _norms(sublayers, final)
+
+    settings = _attention_settings(attentions) | _mlp_settings(mlps) | _norm_settings(norms)
+    n_outputs = len(unembedding.bias)
+    settings |= {"d_vocab": len(table), "d_model": table.shape[1]}
+    settings |= {"d_vocab_out": None if n_outputs == len(table) else n_outputs}
+    settings |= {"n_ctx": len(positions), "positions": bool(positions.any())}
+
+    weights = {"pos_embed.W_pos": positions}
+    for layer, part in enumerate(attentions):
+        weights |= _attention_weights(part.weights, settings, f"blocks.{layer}.attn")
+    for layer, part in enumerate(mlps):
+        weights |= _named(part.weights.into, f"blocks.{layer}.mlp.", "in")
+        weights |= _named(part.weights.out, f"blocks.{layer}.mlp.", "out")
+    if placing == "after":
+        weights |= {"W_E": table} | _named(unembedding, "", "U")
+        return Blueprint(PostNorm(**settings), weights | _norm_weights(norms, "weight", "bias"))
+    weights |= {"embed.W_E": table} | _named(unembedding, "unembed.", "U")
+    settings["biases"] = any(".b_" in name and weight.any() for name, weight in weights.items())
+    settings["block_norms"] = placing == "before" or not norms
+    return Blueprint(Transformer(**settings), weights | _norm_weights(norms, "w", "b"))
+
+
+def _read_layers(stream: Stream) -> tuple[list[_Sublayer], StreamNorm | None, Affine]:
+    """The sublayers, the final norm if there is one, and the unembedding."""
     sublayers = []
     for i, ((layer, kind), branch) in enumerate(zip(sites(stream), stream.branches, strict=True)):
         weights = (read_attention if kind == "attn" else read_mlp)(branch, layer)
@@ -70,63 +103,35 @@ def measure(stream: Stream) -> Blueprint:
         after = None if last else stream.norm_after(i, f"the stream after {site}")
         sublayers.append(_Sublayer(site, branch, weights, after))
     ending, unembedding = stream.ending()
-    post_norm = sublayers[0].after is not None
-    if post_norm and ending:
+    if sublayers[0].after and ending:  # In a post-norm model, the first is the last sublayer's.
         sublayers[-1] = replace(sublayers[-1], after=ending.pop(0))
     if len(ending) > 1:
         raise Differs("the logits", ending[1].end, "the stream is normalised once too often.")
+    return sublayers, next(iter(ending), None), unembedding
 
-    attentions = [part for part in sublayers if isinstance(part.weights, Attention)]
-    mlps = [part for part in sublayers if isinstance(part.weights, Mlp)]
-    placing = _common(sublayers, "where it has a norm", _placing)
-    if placing == "before and after":
-        raise Differs(sublayers[0].site, sublayers[0].branch.end, f"it has a norm {placing}.")
-    n_heads = _common(attentions, "its number of heads", lambda s: len(s.weights.multipliers))
-    d_head = max(len(m.bias) for s in attentions for m in s.weights.inputs.values()) // n_heads
-    multiplier = float(attentions[0].weights.multipliers[0])
-    multiplier = multiplier if multiplier > _NEGLIGIBLE**0.5 else d_head**-0.5
-    usual = abs(multiplier * d_head**0.5 - 1) < 10**-7  # 1/√d_head may have been a float32.
-    scale = d_head**0.5 if usual else float(f"{1 / multiplier:.{_DIGITS}g}")
 
-    norms = _norms(sublayers, ending)
-    kind, eps = _normalisation(norms)
-    weights = {"pos_embed.W_pos": positions}
-    for layer, part in enumerate(attentions):
-        weights |= _attention_weights(part.weights, d_head, scale, f"blocks.{layer}.attn")
-    for layer, part in enumerate(mlps):
-        for name, linear in {"in": part.weights.into, "out": part.weights.out}.items():
-            weights |= _named(
-                linear, f"blocks.{layer}.mlp.W_{name}", f"blocks.{layer}.mlp.b_{name}"
-            )
-    gain, bias = ("weight", "bias") if post_norm else ("w", "b")
-    for path, (_, norm, _) in norms.items():
-        weights[f"{path}.{gain}"] = torch.as_tensor(norm.gain)
-        weights |= {f"{path}.{bias}": torch.as_tensor(norm.bias)} if kind == "LN" else {}
-
-    settings: dict[str, Any] = {
-        "d_vocab": len(table),
-        "n_ctx": len(positions),
+def _attention_settings(attentions: Sequence[_Sublayer]) -> dict[str, Any]:
+    n_heads = _common(attentions, "its number of heads", lambda a: len(a.weights.multipliers))
+    widths = [len(linear.bias) for part in attentions for linear in part.weights.inputs.values()]
+    d_head, multiplier = max(widths) // n_heads, float(attentions[0].weights.multipliers[0])
+    # 1/√d_head may have been a float32; and a scale that is not positive goes into the queries.
+    usual = abs(multiplier * d_head**0.5 - 1) < 1e-7 or multiplier < _NEGLIGIBLE**0.5
+    return {
         "n_layers": len(attentions),
         "n_heads": n_heads,
-        "d_model": table.shape[1],
         "d_head": d_head,
-        "d_vocab_out": None if len(unembedding.bias) == len(table) else len(unembedding.bias),
-        "d_mlp": _common(mlps, "its neurons", lambda s: len(s.weights.into.bias)) if mlps else None,
-        "positions": bool(positions.any()),
-        "causal": _common(attentions, "whether it is causal", lambda s: s.weights.causal),
-        "attn_scale": None if usual else scale,
-        "normalization": kind,
+        "causal": _common(attentions, "whether it is causal", lambda a: a.weights.causal),
+        "attn_scale": None if usual else float(f"{1 / multiplier:.{_DIGITS}g}"),
     }
-    if mlps:
-        settings["activation"] = _common(mlps, "its activation", lambda s: s.weights.activation)
-    if kind:
-        settings |= {"eps": eps, "final_norm": bool(ending)}
-    if post_norm:
-        weights |= {"W_E": table} | _named(unembedding, "W_U", "b_U")
-        return Blueprint(PostNorm(**settings), weights)
-    weights |= {"embed.W_E": table} | _named(unembedding, "unembed.W_U", "unembed.b_U")
-    settings["biases"] = any(".b_" in name and w.any() for name, w in weights.items())
-    return Blueprint(Transformer(**settings, block_norms=not kind or placing == "before"), weights)
+
+
+def _mlp_settings(mlps: Sequence[_Sublayer]) -> dict[str, Any]:
+    if not mlps:
+        return {"d_mlp": None}
+    return {
+        "d_mlp": _common(mlps, "its number of neurons", lambda mlp: len(mlp.weights.into.bias)),
+        "activation": _common(mlps, "its activation", lambda mlp: mlp.weights.activation),
+    }
 
 
 def _placing(part: _Sublayer) -> str:
@@ -143,10 +148,7 @@ def _common(parts: Sequence[_Sublayer], what: str, of: Callable[[_Sublayer], T])
     return of(parts[0])
 
 
-def _norms(
-    sublayers: Sequence[_Sublayer], ending: Sequence[StreamNorm]
-) -> dict[str, tuple[str, Norm, Step]]:
-    """By its path in our model: each norm's site, the norm, and the step that enters it."""
+def _norms(sublayers: Sequence[_Sublayer], final: StreamNorm | None) -> _Norms:
     norms = {}
     for part in sublayers:
         layer, kind = part.site[1:].split(".")
@@ -155,15 +157,15 @@ def _norms(
             norms[path] = site, part.after.norm, part.after.start
         elif part.weights.norm:
             norms[path] = site, part.weights.norm, part.branch.start
-    if ending:
-        norms["ln_final"] = "the final norm", ending[0].norm, ending[0].start
+    if final:
+        norms["ln_final"] = "the final norm", final.norm, final.start
     return norms
 
 
-def _normalisation(norms: dict[str, tuple[str, Norm, Step]]) -> tuple[str | None, float]:
+def _norm_settings(norms: _Norms) -> dict[str, Any]:
     """The one kind of norm, and the ε of the norm in which ε matters most."""
     if not norms:
-        return None, 0.0
+        return {}
     first_site, first, _ = next(iter(norms.values()))
     for site, norm, _ in norms.values():
         if norm.centres != first.centres:
@@ -171,12 +173,25 @@ def _normalisation(norms: dict[str, tuple[str, Norm, Step]]) -> tuple[str | None
         if not norm.centres and torch.as_tensor(norm.bias).abs().max() > _NEGLIGIBLE:
             raise Differs(site, None, "it is an RMSNorm with a bias.")
     _, finest, _ = min(norms.values(), key=lambda entry: entry[2].size)
-    return "LN" if first.centres else "RMS", finest.eps
+    kind = "LN" if first.centres else "RMS"
+    return {"normalization": kind, "eps": finest.eps, "final_norm": "ln_final" in norms}
+
+
+def _norm_weights(norms: _Norms, gain: str, bias: str) -> dict[str, Tensor]:
+    weights = {}
+    for path, (_, norm, _) in norms.items():
+        weights[f"{path}.{gain}"] = torch.as_tensor(norm.gain)
+        if norm.centres:
+            weights[f"{path}.{bias}"] = torch.as_tensor(norm.bias)
+    return weights
 
 
 def _attention_weights(
-    attention: Attention, d_head: int, scale: float, path: str
+    attention: Attention, settings: dict[str, Any], path: str
 ) -> dict[str, Tensor]:
+    d_head = settings["d_head"]
+    scale = settings["attn_scale"] or d_head**0.5
+
     def by_head(flat: Tensor) -> Tensor:
         """With zeros after the entries of a narrower head, which change nothing."""
         heads = rearrange(flat, "... (head d) -> head ... d", head=len(attention.multipliers))
@@ -193,5 +208,5 @@ def _attention_weights(
     return weights
 
 
-def _named(linear: Affine, weight: str, bias: str) -> dict[str, Tensor]:
-    return {weight: linear.weight, bias: linear.bias}
+def _named(linear: Affine, owner: str, name: str) -> dict[str, Tensor]:
+    return {f"{owner}W_{name}": linear.weight, f"{owner}b_{name}": linear.bias}

@@ -86,7 +86,7 @@ def _same(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
     )
 
 
-def _recorded(content: Mapping[str, Any]) -> dict[str, Any]:
+def _recorded(content: Any) -> dict[str, Any]:
     parts = [content.get(key) for key in ("config", "cfg")]
     parts = [part.fields if isinstance(part, Record) else part for part in parts]
     return {key: value for part in parts if isinstance(part, dict) for key, value in part.items()}

@@ -8,6 +8,7 @@ import json
 import runpy
 import weakref
 from contextlib import suppress
+from tokenize import TokenError
 from typing import Any
 
 from circuits import files
@@ -74,7 +75,8 @@ def identity_hash(task: Task) -> str:
         if is_built_in(owner) or owner in _FILES:
             continue
         for member in vars(owner).values():
-            with suppress(OSError, TypeError):  # It is no function, or was typed at a prompt.
+            # It is no function, was typed at a prompt, or its file has since been edited.
+            with suppress(OSError, TypeError, SyntaxError, TokenError):
                 code.append(inspect.getsource(getattr(member, "fget", member)))
     # A sampler that ignores its seed would make every run look like another task's.
     repeats = (sample := sample_hash(task)) == sample_hash(task)
