@@ -22,13 +22,13 @@ _BY_FILE = {
     "*.h5": ("TensorFlow weights", "Convert them to PyTorch, and save with save_pretrained."),
     "*.msgpack": ("Flax weights", "Convert them to PyTorch, and save with save_pretrained."),
 }
-_WEIGHTS = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
+_WEIGHTS = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".pt.tar", ".pth.tar")
 ADAPTER = "adapter_config.json"
 
 
 def is_weight_file(path: Path) -> bool:
     # Hidden ones are the leftovers of archivers and editors, such as ._model.pt.
-    return path.suffix.lower() in _WEIGHTS and path.name[0] != "." and path.is_file()
+    return path.name.lower().endswith(_WEIGHTS) and path.name[0] != "." and path.is_file()
 
 
 def weight_files(folder: Path) -> list[Path]:

@@ -75,6 +75,11 @@ def _listed(path: Path, size: int, noun: str) -> tuple[str, ...]:
         names.pop()
     if len(names) > size:
         raise CircuitsError(f"{path} names {len(names):,} {noun}s, but the model has {size:,}.")
+    if len(names) > 1 and all(re.fullmatch(r"\S+[ \t]+[0-9]+", name) for name in names):
+        raise CircuitsError(
+            f"{path} seems to have a second column, as in {names[0][:40]!r}. Keep only the names, "
+            "one on each line, in order of id."
+        )
     seen = set()
     for line, name in enumerate(names or [""], 1):
         if not name or name in seen:

@@ -16,6 +16,7 @@ _MAX_BYTES = 2**31
 _RECORDS = (
     "argparse.Namespace",
     "types.SimpleNamespace",
+    "torch.torch_version.TorchVersion",
     "pathlib.PosixPath",
     "pathlib.WindowsPath",
     "numpy.dtype",

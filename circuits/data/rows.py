@@ -47,6 +47,11 @@ class Rows:
         mask: Array | None = None,
         target: Target | None = None,
     ) -> None:
+        if not isinstance(vocab, Vocab | None):
+            raise CircuitsError(
+                f"vocab is a circuits.Vocab, not a {type(vocab).__name__}. From names in order of "
+                "id, make one with Vocab.of(names, special=())."
+            )
         tokens, own_lengths = as_tokens(tokens)
         mask = _mask(tokens, mask, lengths, own_lengths)
         vars(self).update(

@@ -74,7 +74,8 @@ def closeness(table: Table) -> str:
         f"its KL from the whole model is {number(kl)}{_interval(table, 'KL')}, which is "
         f"{percent(kl / empty)} of the empty circuit's {number(empty)}. It gives the whole model's "
         f"answer {percent(table['circuit', 'same answer'])} of the time, and the empty circuit "
-        f"{percent(table['empty', 'same answer'])}. A random circuit of its size has a KL of "
+        f"{percent(table['empty', 'same answer'])}. One circuit of its size, drawn at random, "
+        "has a KL of "
         f"{number(table['random', 'KL'])}."
     )
 

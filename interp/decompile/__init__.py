@@ -13,9 +13,9 @@ from circuits.program.sample import Sample
 from circuits.table import percent
 from interp.decompile import exact, sections, sentences
 from interp.decompile.circuit import diagram
-from interp.explain import caveats
 from interp.report import Report, fingerprint
 from interp.report.folder import RESULT, inputs_subject
+from interp.report.wording import caveats, model_name
 from models import Task
 from models.checkpoint import check_fit, describe
 from models.datafile import as_task
@@ -60,6 +60,7 @@ def decompile(
     >>> report["verdict"], report["exact"]["inputs"], report["exact"]["disagreements"]
     ('faithful', 243, 0)
     """
+    name = model_name(name)
     task = as_task(model, task, partial(check_size, model))
     check_fit(model, task, "Cannot decompile")
     drawn = min(_MOST_DRAWN, max(_FEWEST_DRAWN, _DRAWN_TOKENS // task.n_positions))
@@ -73,7 +74,7 @@ def decompile(
             f"This model is right on only {percent(right, 0)} of inputs. The program is fitted to "
             "the model's own answers, so it need not solve the task."
         )
-    name, sample = name.removeprefix("bundled:"), Sample.of(model, data)
+    sample = Sample.of(model, data)
     results = {
         "model": name,
         "task": describe(task),

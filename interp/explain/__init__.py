@@ -28,7 +28,7 @@ from interp.explain import (
 from interp.explain.stage import Experiment, Stage
 from interp.report import Report, fingerprint
 from interp.report.folder import inputs_subject
-from interp.report.wording import caveats
+from interp.report.wording import caveats, model_name
 from models import Task, count_parameters
 from models.checkpoint import check_fit, describe
 from models.datafile import as_task
@@ -73,6 +73,7 @@ def explain(
     >>> explain(model, task, n=500)["partition"]
     {'L1H0': ['a'], 'L1H1': ['b', 'c']}
     """
+    name = model_name(name)
     task = as_task(model, task, partial(budget.check_data, model, n=n))
     budget.check_size(model, task.n_positions)
     check_fit(model, task, "Cannot explain")
@@ -85,7 +86,6 @@ def explain(
     stages = [stage for stage in _STAGES if stage.applies(experiment)]
     _announce(experiment, stages)
     parts = [stage.run(experiment) for stage in stages]
-    name = name.removeprefix("bundled:")
     results: dict[str, Any] = {"model": name, "task": describe(task)}
     # A model that its user froze for analysis has no trainable ones.
     results["parameters"] = count_parameters(model) or sum(w.numel() for w in model.parameters())

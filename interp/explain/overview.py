@@ -127,7 +127,8 @@ def _unexplained(case: Experiment, found: dict[str, list[Finding]]) -> list[str]
     if idle := [name for name in heads(case.model) if name not in found]:
         sentences.append(
             f"Left out of this account: {listing(idle)}, whose removal changes under "
-            f"{percent(_MATTERS, 0)} of answers{' each' if len(idle) > 1 else ''}."
+            f"{percent(_MATTERS, 0)} of answers"
+            f"{' each; together they may matter more' if len(idle) > 1 else ''}."
         )
     return sentences
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from circuits.errors import CircuitsError
+
 
 def caveats(about: Mapping[str, Any]) -> list[str]:
     """What a reader must know about a checkpoint before reading any number."""
@@ -16,3 +18,13 @@ def listing(names: Any) -> str:
     """`a`, `a and b`, `a, b and c`."""
     *rest, last = names
     return f"{', '.join(rest)} and {last}" if rest else str(last)
+
+
+def model_name(name: object) -> str:
+    """What a report calls its model."""
+    if not isinstance(name, str):
+        raise CircuitsError(
+            f"The third argument is the model's name, not a {type(name).__name__}. Answers go "
+            "with their tokens, as Data(tokens, answers)."
+        )
+    return name.removeprefix("bundled:")

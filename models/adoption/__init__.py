@@ -26,8 +26,6 @@ from models.architectures.base import require_small
 from models.loading import move
 from models.settings import require_range
 
-__all__ = ["adopt"]
-
 USUAL_CONTEXT = 2048  # Checking a mask takes memory in its square.
 
 
@@ -73,10 +71,9 @@ def adopt(module: object, tokens: Inputs, context: int | None = None) -> Model:
         for inputs in given:
             _check_given(original, inputs, blueprint.architecture.d_vocab)
             agreement.compare(inputs)
-        for inputs in other_inputs(blueprint, length):
-            if original.takes(inputs[:2]):
-                agreement.compare(inputs)
-        model = blueprint.build(dtype=dtype, answer_at=agreement.positions[0])
+        for inputs in other_inputs(blueprint, original, length):
+            agreement.compare(inputs)
+        model = blueprint.build(dtype=dtype, answer_at=agreement.position)
     notice(_summary(type(module).__name__, blueprint, agreement, cut=context is None))
     return move(model, str(original.device))
 
@@ -127,7 +124,7 @@ def _check_given(original: Original, inputs: Tokens, size: int) -> None:
 
 
 def _summary(name: str, blueprint: Blueprint, agreement: Agreement, cut: bool) -> str:
-    spec, position = blueprint.architecture, agreement.positions[0]
+    spec, position = blueprint.architecture, agreement.position
     traits = [
         f"heads L0H0 to L{spec.n_layers - 1}H{spec.n_heads - 1}",
         f"{spec.activation} MLPs" if spec.d_mlp else "no MLPs",
@@ -138,8 +135,10 @@ def _summary(name: str, blueprint: Blueprint, agreement: Agreement, cut: bool) -
     lengths = " to ".join(
         f"{n:,}" for n in sorted({min(agreement.lengths), max(agreement.lengths)})
     )
+    precision = "float64" if agreement.original.double else "float32"
     longer = " For longer ones, pass context=." if cut and spec.n_ctx == USUAL_CONTEXT else ""
     return (
-        f"Adopted {name}: {', '.join(traits)}. The logits differ by up to {agreement.gap:.2g} "
-        f"of their size, on {agreement.inputs:,} inputs of {lengths} tokens.{longer}"
+        f"Adopted {name}: {', '.join(traits)}. In {precision}, the logits differ by up to "
+        f"{agreement.gap:.2g} of their size, on {agreement.inputs:,} inputs of {lengths} tokens."
+        f"{longer}"
     )

@@ -1,6 +1,6 @@
 """Show that the adopted model gives the module's logits, or name where the two part."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 
 import torch
@@ -11,6 +11,7 @@ from circuits.model import Model
 from circuits.sites import Site
 from models.adoption.blueprint import Blueprint, sites
 from models.adoption.original import Original, Tokens
+from models.adoption.probing import FORBIDDEN
 from models.adoption.stream import Stream
 from models.adoption.tape import Differs, replay
 
@@ -21,18 +22,23 @@ _NUMBERS_AT_ONCE = 2**24
 _RANDOM_TOKENS = 512  # for each length
 
 
-def other_inputs(blueprint: Blueprint, length: int) -> Iterator[Tokens]:
+def other_inputs(blueprint: Blueprint, original: Original, length: int) -> Iterator[Tokens]:
     """Every token at the given length, then random inputs of lengths up to the whole context."""
     spec, generator = blueprint.architecture, torch.Generator().manual_seed(0)
     rows = max(8, -(-spec.d_vocab // length))
     order = torch.randperm(spec.d_vocab, generator=generator)
     yield order[torch.arange(rows * length) % spec.d_vocab].view(rows, length)
-    # Not one token alone: a module for one length would broadcast it over all its positions.
     doubling = [2**power + 1 for power in range(1, spec.n_ctx.bit_length() - 1)]
-    for size in sorted({2, *doubling, length, spec.n_ctx}):
-        if size <= spec.n_ctx:
-            shape = -(-_RANDOM_TOKENS // size), size
-            yield torch.randint(spec.d_vocab, shape, generator=generator)
+    lengths = {2, *doubling, length, spec.n_ctx}
+    # A module for one length does not refuse a single token, but broadcasts it.
+    if spec.n_ctx > 2 and original.takes(torch.zeros(2, 2, dtype=torch.long)):
+        lengths.add(1)
+    for size in sorted(lengths):
+        tokens = torch.randint(
+            spec.d_vocab, (-(-_RANDOM_TOKENS // size), size), generator=generator
+        )
+        if original.takes(tokens[:2]):
+            yield tokens
 
 
 class Agreement:
@@ -43,10 +49,15 @@ class Agreement:
         self.inputs, self.gap = 0, 0.0
         self.lengths: set[int] = set()
         context = blueprint.architecture.n_ctx
-        self.positions: Sequence[int | None] = [None]
-        """Where the module may be answering; None is everywhere."""
-        if not original.everywhere:
-            self.positions = [-1, *range(context), *range(-2, -context - 1, -1)]
+        # Where a module with one answer may be giving it, each with its largest gap so far.
+        self._positions = dict.fromkeys([-1, *range(context), *range(-2, -context - 1, -1)], 0.0)
+
+    @property
+    def position(self) -> int | None:
+        """Where the module answers, if not everywhere."""
+        if self.original.everywhere:
+            return None
+        return min(self._positions, key=self._positions.__getitem__)
 
     def compare(self, tokens: Tokens) -> None:
         spec, length = self.blueprint.architecture, tokens.shape[1]
@@ -67,14 +78,13 @@ class Agreement:
             self.lengths.add(length)
 
     def _where_answered(self, gaps: Float[Tensor, "n pos"]) -> Float[Tensor, "n 1"]:
-        """Keep the positions that fit as well as any, and give the gaps at the first of them."""
+        """The gaps at the position that has fitted best, of those that these inputs have."""
         worst, length = gaps.amax(0).tolist(), gaps.shape[1]
-        inside = [p for p in self.positions if p is not None and -length <= p < length]
+        inside = {p: gap for p, gap in self._positions.items() if -length <= p < length}
         if not inside:
             return torch.full_like(gaps[:, :1], torch.inf)
-        enough = max(_TOLERANCE, min(worst[p] for p in inside))
-        self.positions = kept = [p for p in inside if not worst[p] > enough]
-        return gaps[:, kept[0], None]
+        self._positions = {p: max(gap, worst[p]) for p, gap in inside.items()}
+        return gaps[:, self.position, None]
 
     @cached_property
     def _in_float64(self) -> Model:
@@ -103,7 +113,10 @@ class Agreement:
                 picked = branch.start
                 break
             if ours is None or real.shape != ours.shape or _gaps(ours, real).max() > _IN_FLOAT64:
-                problem = f"{on}, the stream is not what its weights and one kind of norm give."
+                problem = (
+                    f"{on}, the stream is not what the weights give. Does a scale or a position's "
+                    "vector depend on the input's length, or do the norms differ in ε?"
+                )
                 raise Differs(f"L{layer}.{site.part}", branch.start, problem)
         real = replay(stream.logits, given).reshape(1, -1, logits.shape[-1])
         precise = _gaps(logits, real)[0]
@@ -120,6 +133,7 @@ class Agreement:
 
 
 def _gaps(ours: Float[Tensor, "..."], theirs: Float[Tensor, "..."]) -> Float[Tensor, "..."]:
-    """For each position, as a share of the input's largest entry."""
-    size = theirs.abs().amax((-2, -1))[..., None].clamp(min=1e-30)
-    return ((ours - theirs).abs().amax(-1) / size).nan_to_num(torch.inf, torch.inf)
+    """For each position, as a share of the input's largest entry that is not masked."""
+    size = theirs.where(theirs > -FORBIDDEN, 0).abs().amax((-2, -1), keepdim=True)
+    shares = (ours - theirs).abs() / theirs.abs().maximum(size).clamp(min=1e-30)
+    return shares.amax(-1).nan_to_num(torch.inf, torch.inf)

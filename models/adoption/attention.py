@@ -85,8 +85,8 @@ def _check_shapes(length: int, parts: Sequence[Sequence[Port]], site: str, step:
         raise Differs(
             site,
             step,
-            f"its {length} positions do not each have a query, a key and a value. Is "
-            "batch_first=True missing?",
+            f"its {length} positions do not each have a query, a key and a value. Are keys added, "
+            "or does it attend across the batch, as without batch_first=True?",
         )
     counts = {sum(port.heads for port in ports) for ports in parts}
     if len(counts) > 1 or any(len({port.width for port in ports}) > 1 for ports in parts):

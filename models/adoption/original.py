@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from circuits.errors import CircuitsError
-from models.adoption.tape import Differs, Step, record
+from models.adoption.tape import Differs, Readout, Step, Tape, record
 
 Tokens = Int[Tensor, "n pos"]
 _SQUASHES = {"_log_softmax": torch.log_softmax, "_softmax": torch.softmax}
@@ -42,7 +42,8 @@ class Original:
                 "must take ids of shape [n, pos] and nothing else: if it needs more, such as a "
                 "mask, wrap it in a module that supplies that."
             ) from error
-        steps = self._record(example[:1])
+        tape = self._record(example[:1])
+        steps = tape.steps
         depths = [_depth(step) for step in steps]
         if max(depths, default=0) < 1:
             raise CircuitsError("The module returns no logits that depend on its tokens.")
@@ -59,7 +60,9 @@ class Original:
                 "returns those; a single logit x becomes the two logits (0, x).",
             )
         self.n_outputs = shape[-1]
-        self._squash = _SQUASHES.get(getattr(steps[self.index], "name", ""))
+        squash = _final_softmax(steps[self.index])
+        self._squash = squash and _SQUASHES[squash.name]
+        self._refuse_branches(example[:1], tape)
 
     def __call__(self, tokens: Tokens) -> Float[Tensor, "n answered output"]:
         return self._outputs(tokens)[self.index].reshape(len(tokens), -1, self.n_outputs)
@@ -70,10 +73,12 @@ class Original:
 
     def trace(self, tokens: Int[Tensor, "1 pos"]) -> Step:
         """The step that gives the logits of one input."""
-        step = self._record(tokens)[self.index]
+        step = self._record(tokens).steps[self.index]
         if step is None:
             raise Differs("the logits", None, "they do not always depend on the tokens.")
-        return step.parents[0] if step.name in _SQUASHES else step
+        if squash := _final_softmax(step):
+            squash.skip()
+        return step
 
     def takes(self, tokens: Tokens) -> bool:
         try:
@@ -85,16 +90,56 @@ class Original:
     def _outputs(self, tokens: Tensor, module: nn.Module | None = None) -> list[Tensor]:
         return _tensors((self.module if module is None else module)(tokens.clone()))
 
-    def _record(self, tokens: Tokens) -> list[Step | None]:
-        # Another copy, since what a module keeps of a recorded pass is of no use in a plain one.
-        module = _copy(self.module)
+    def _record(self, tokens: Tokens) -> Tape:
         try:
-            return record(module, lambda tokens: self._outputs(tokens, module), tokens)
+            return self._record_with(tokens, {})
         except RuntimeError as error:
             raise CircuitsError(
-                f"Cannot adopt this module: its pass cannot be followed ({_cause(error)}). Does "
-                "it turn tensors into lists or arrays, or write into one that outlives the pass?"
+                "Cannot adopt this module: its pass cannot be followed. Does it turn tensors into "
+                "lists or arrays, or write into one that outlives the pass, as max_norm does?"
             ) from error
+
+    def _record_with(self, tokens: Tokens, instead: Mapping[int, Any]) -> Tape:
+        # Another copy, since what a module keeps of a recorded pass is of no use in a plain one.
+        module = _copy(self.module)
+        return record(module, lambda tokens: self._outputs(tokens, module), tokens, instead)
+
+    def _refuse_branches(self, tokens: Tokens, tape: Tape) -> None:
+        """A number that is read out of a tensor may be checked or logged, and do nothing else.
+
+        Inputs that take a rare branch would never be drawn, so the number itself is changed.
+        """
+        for index, readout in enumerate(tape.readouts):
+            others = _other_values(readout)
+            for value in others:
+                try:
+                    logits = self._record_with(tokens, {index: value}).outputs[self.index]
+                except Exception:  # The author's check has failed, in whatever way it does.
+                    continue
+                if not logits.equal(tape.outputs[self.index]):
+                    others = ()
+            if not others:
+                problem = "which code runs there depends on the input, or a number in it does."
+                raise Differs(readout.place, None, problem)
+
+
+def _other_values(readout: Readout) -> tuple[Any, ...]:
+    """Enough to show whether it matters; none for a whole number, which may be one rare token."""
+    if isinstance(readout.value, bool):
+        return (not readout.value,)
+    if isinstance(readout.value, float):
+        return 0.0, -1e30, 1e30
+    is_extreme = readout.source.name in ("aminmax", "min", "max")  # as in a check of the ids
+    return (-1, readout.value + 1, 10**4) if is_extreme else ()
+
+
+def _final_softmax(step: Step | None) -> Step | None:
+    """One that follows the last product, though positions may be picked or moved after it."""
+    while step is not None and len(step.parents) == 1 and not step.factors:
+        if step.name in _SQUASHES:
+            return step
+        step = step.parents[0]
+    return None
 
 
 def largest(holds: Callable[[int], bool], known: int, limit: int) -> int:

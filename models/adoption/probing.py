@@ -14,6 +14,8 @@ from models.adoption.tape import Step, replay
 Vectors = Float[Tensor, "n width"]
 Function = Callable[[Tensor], Tensor]
 
+FORBIDDEN = 1e3
+"""Logits below minus this are taken to be masked, as by adding −10⁹."""
 _EXACT = 1e-7  # Constants such as √(2/π) may be written to the precision of float32.
 _NEAR_NORM = 1e-3  # Some add ε to the deviation, not the variance. The logits decide on those.
 _TRIALS = 24
@@ -104,7 +106,9 @@ def affine(function: Function, width: int) -> Affine | None:
     basis = torch.eye(width + 1, width, dtype=torch.float64)  # Its last row is zero.
     outputs, real = function(torch.cat([basis, tried])).split([len(basis), len(tried)])
     weight, bias = outputs[:-1] - outputs[-1], outputs[-1]
-    return Affine(weight, bias) if close(tried @ weight + bias, real) else None
+    usual = bias.abs() < FORBIDDEN  # A vast entry would hide the errors of all the others.
+    holds = close((tried @ weight + bias) * usual, real * usual)
+    return Affine(weight, bias) if holds else None
 
 
 def is_identity(function: Function, width: int) -> bool:

@@ -114,7 +114,7 @@ class Stream:
         if unembedding is None:
             later = self.steps[self.steps.index(port.step) + 1 :]
             bent = next(step for step in later if not _is_affine(port.step, step))
-            problem = "they are no linear map of the stream, normalised or not."
+            problem = "they are no linear map of the stream, normalised or not, with finite values."
             raise Differs("the logits", bent, problem)
         return norms, unembedding
 

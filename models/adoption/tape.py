@@ -20,7 +20,6 @@ from torch.utils.weak import WeakIdKeyDictionary
 from circuits.errors import CircuitsError
 
 _PRODUCTS = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1}  # where the two factors start
-_RANGE_CHECKS = ("aminmax", "min", "max")  # one_hot reads these, to refuse a bad id.
 _LIBRARIES = ("torch.", "einops.", "jaxtyping.", f"{__package__}.")
 
 
@@ -60,6 +59,10 @@ class Step:
         start = _PRODUCTS.get(self.name)
         return () if start is None else tuple(self.arguments[0][start : start + 2])
 
+    def skip(self) -> None:
+        """Make this step pass its input on as it is."""
+        self.operation, self.arguments = torch.ops.aten.clone.default, ((self.parents[0],), {})
+
     def lineage(self, until: Collection["Step"] = ()) -> list["Step"]:
         """This step and those that it is computed from, in order, back to any in `until`."""
         seen, waiting = {self}, [self]
@@ -93,15 +96,36 @@ def replay(target: Step, given: Mapping[Step, Tensor]) -> Tensor:
     return values[target]
 
 
+@dataclass(frozen=True)
+class Readout:
+    """A plain number that the module took out of a `source` that depends on the tokens."""
+
+    value: Any
+    source: Step
+    place: str
+
+
+@dataclass(frozen=True)
+class Tape:
+    """What a call returned, with each tensor's step if it depends on the tokens."""
+
+    outputs: list[Tensor]
+    steps: list[Step | None]
+    readouts: list[Readout]
+
+
 def record(
-    module: nn.Module, call: Callable[[Tensor], list[Tensor]], tokens: Int[Tensor, "1 pos"]
-) -> list[Step | None]:
-    """The step of each tensor that `call` gives, or None if it does not depend on the tokens."""
+    module: nn.Module,
+    call: Callable[[Tensor], list[Tensor]],
+    tokens: Int[Tensor, "1 pos"],
+    instead: Mapping[int, Any],
+) -> Tape:
+    """One pass, in which the readouts with the numbers in `instead` give those values."""
     tokens = tokens.clone()
-    with _unfused(), _Recorder(module, tokens) as recorder:
+    with _unfused(), _Recorder(module, tokens, instead) as recorder:
         # That turns writing into a tensor, or into a view of one, into plain data flow.
         outputs = torch.func.functionalize(call)(tokens)
-    return [recorder.steps.get(output) for output in outputs]
+    return Tape(outputs, [recorder.steps.get(output) for output in outputs], recorder.readouts)
 
 
 @contextmanager
@@ -117,8 +141,9 @@ def _unfused() -> Iterator[None]:
 
 
 class _Recorder(TorchDispatchMode):
-    def __init__(self, module: nn.Module, tokens: Tensor) -> None:
+    def __init__(self, module: nn.Module, tokens: Tensor, instead: Mapping[int, Any]) -> None:
         super().__init__()
+        self.instead, self.readouts = instead, list[Readout]()
         self.names = {id(part): name for name, part in module.named_modules()}
         self.steps, self.count = WeakIdKeyDictionary(), 0
         self.steps[tokens] = Step(0, tokens.shape, floating=False)
@@ -128,13 +153,15 @@ class _Recorder(TorchDispatchMode):
         tensors = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, Tensor)]
         parents = [self.steps[tensor] for tensor in tensors if tensor in self.steps]
         if torch.Tag.nondeterministic_seeded in op.tags:
-            raise Differs(self._place()[0], None, "it draws random numbers, even after eval().")
+            raise Differs(self._place(), None, "it draws random numbers, even after eval().")
         if not parents or name.startswith("new_") or name.endswith("_like"):  # Only a shape.
             return op(*args, **arguments[1])
 
-        kept, (place, code) = tree_map(self._kept, arguments), self._place()
-        only_checks = code.startswith("assert ") or parents[0].name in _RANGE_CHECKS
+        kept, place = tree_map(self._kept, arguments), self._place()
         result = op(*args, **arguments[1])
+        if isinstance(result, int | float):
+            self.readouts.append(Readout(result, parents[0], place))
+            return self.instead.get(len(self.readouts) - 1, result)
         for index, output in enumerate(tree_leaves(result)):
             if isinstance(output, Tensor):
                 self.count += 1
@@ -143,8 +170,6 @@ class _Recorder(TorchDispatchMode):
                 self.steps[output] = Step(
                     self.count, output.shape, floating, place, size, op, kept, index, parents
                 )
-            elif output is not None and not only_checks:
-                raise Differs(place, None, "which code runs there depends on the input.")
         return result
 
     def _kept(self, argument: Any) -> Any:
@@ -156,9 +181,9 @@ class _Recorder(TorchDispatchMode):
             return self.steps[argument]
         return argument.to(self._kept(argument.dtype), copy=True)
 
-    def _place(self) -> tuple[str, str]:
-        """The innermost module with the author's line that is running, and that line's code."""
-        module, line, code = "", "", ""
+    def _place(self) -> str:
+        """The innermost module, and the author's line that is running."""
+        module, line = "", ""
         for frame, number in traceback.walk_stack(sys._getframe()):
             path, package = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
             if (path, frame.f_code.co_name) == (__file__, "record") or (module and line):
@@ -168,4 +193,4 @@ class _Recorder(TorchDispatchMode):
             if not line and not f"{package}.".startswith(_LIBRARIES):
                 code = linecache.getline(path, number).strip()
                 line = f" ({Path(path).name}, line {number}{f': `{code[:100]}`' if code else ''})"
-        return (module or "the module") + line, code
+        return (module or "the module") + line

@@ -66,6 +66,7 @@ def read_pairs(
     and `sets` are as in `read_task`. `check` may refuse inputs that have no answers, before the
     model is run on them.
 
+    >>> from pathlib import Path
     >>> _ = Path("pairs.csv").write_text("clean,corrupt\\naaaaabbbbb,aaaaaaaaaa\\n")
     >>> read_pairs("pairs.csv", model, task).corrupt.texts()
     ['aaaaaaaaaa']

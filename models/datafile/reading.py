@@ -28,6 +28,7 @@ def read_task(
     position. `sets` is how a set is judged: `"positive"`, `"likely"` or `"any"`. One line on
     stderr says how the file was read. `check(inputs)` may refuse before the model answers.
 
+    >>> from pathlib import Path
     >>> _ = Path("rows.csv").write_text("text,answer\\naaaaabbbbb,#2\\n")
     >>> run(model, read_task("rows.csv", model, task).rows).accuracy
     1.0

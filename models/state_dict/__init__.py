@@ -18,8 +18,6 @@ from models.tasks import Task
 from models.tasks.unknown import UnknownTask
 from models.weights import assign, check_tensors
 
-__all__ = ["read", "recognises", "refuse_unconfigured"]
-
 _ROTARY_TOLERANCE = 1e-2  # The tables may have been saved in half precision.
 
 
@@ -71,8 +69,8 @@ def _weight_file(source: Path) -> Path:
     if len(paths) > 1:
         listed = ", ".join(path.name for path in paths[:4]) + (", …" if len(paths) > 4 else "")
         raise CircuitsError(
-            f"{source} holds {len(paths)} weight files ({listed}). Give the one that is the whole "
-            f"model, as in {paths[-1]}."
+            f"{source} holds {len(paths)} weight files ({listed}). Give the path of the one "
+            "that is the whole model, in place of the folder."
         )
     return paths[0]
 

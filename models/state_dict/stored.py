@@ -87,9 +87,15 @@ def _same(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
 
 
 def _recorded(content: Any) -> dict[str, Any]:
-    parts = [content.get(key) for key in ("config", "cfg")]
-    parts = [part.fields if isinstance(part, Record) else part for part in parts]
-    return {key: value for part in parts if isinstance(part, dict) for key, value in part.items()}
+    """Whatever its dictionaries and objects hold, since scripts give them any name."""
+    recorded: dict[str, Any] = {}
+    for part in content.values():
+        settings = part.fields if isinstance(part, Record) else part
+        if isinstance(settings, dict):
+            # Outside a whole HookedTransformerConfig, eps may be the optimiser's.
+            whole = "attention_dir" in settings
+            recorded |= {name: value for name, value in settings.items() if whole or name != "eps"}
+    return recorded
 
 
 def _from_grokking_code(weights: Mapping[str, Tensor], path: Path) -> dict[str, Tensor]:

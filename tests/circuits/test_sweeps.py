@@ -145,7 +145,7 @@ def test_a_bad_sweep_is_refused(model, pairs, over, options, message):
         ((["w3"], ["w4"], [" w5 w6"]), "Pair 0: The answer ' w5 w6' is 2 tokens"),
         ((["w3"], ["w4"], [" w5"], [" w5"]), "Pair 0: The right and the wrong answer are the same"),
         ((["w3", "w5"], ["w4"]), "2 clean inputs, but 1 twins"),
-        ((["w3"], ["w4"], [25]), "25 is not one of the model's outputs"),
+        ((["w3"], ["w4"], [25]), r"an id from 0 to \d+ or None, not 25"),
     ],
 )
 def test_a_bad_pair_is_named(arguments, message):

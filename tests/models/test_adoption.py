@@ -127,7 +127,7 @@ def test_the_module_and_the_global_state_are_left_alone(capsys):
     assert all(weight.grad is not None for weight in module.parameters())
     assert torch.get_rng_state().equal(random_state) and torch.backends.mha.get_fastpath_enabled()
     assert not any(weight.is_inference() for weight in model.parameters())
-    assert f"inputs of 2 to {CONTEXT} tokens" in capsys.readouterr().err
+    assert f"inputs of 1 to {CONTEXT} tokens" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
@@ -159,6 +159,17 @@ def rotated(q, _):
 
 def branching(x, tokens):
     return 2 * x if (tokens[:, :3] == 7).all() else x
+
+
+BAN = -1e9 * (torch.arange(TOKENS) == 7)
+
+
+def checking(x, tokens):
+    assert tokens.max().item() < TOKENS
+    if x.isnan().any():
+        raise ValueError(f"diverged at {x.norm().item()}")
+    checking.size = x.norm().item()
+    return x
 
 
 ODD = {
@@ -201,6 +212,15 @@ ODD = {
     ),
     "a position of its own": ({"embedding": lambda x, _: x + x.mean(1, True)}, r"L0\.resid_pre"),
     "pooling": ({"logits": lambda x, _: x.mean(1)}, "the logits.*pooled"),
+    "pooling beside a masked output": ({"logits": lambda x, _: x.mean(1) + BAN}, "pooled"),
+    "a cap beside a masked output": ({"logits": lambda x, _: x.clamp(max=50) + BAN}, "no linear"),
+    "a scale beside a masked output": (
+        {"logits": lambda x, _: x * x.shape[1] + BAN},
+        "the logits",
+    ),
+    "one token alone": ({"logits": lambda x, _: -x if x.shape[1] == 1 else x}, "of 1 tokens"),
+    "a rare token": ({"stream": lambda x, ids: -x if ids[0, 0].item() == 7 else x}, "which code"),
+    "a number read out": ({"stream": lambda x, _: x / x.norm().item()}, "a number in it"),
     "capped logits": ({"logits": lambda x, _: 30 * (x / 30).tanh()}, "the logits.*no linear map"),
     "one logit": ({"logits": lambda x, _: x[:, -1, :1]}, r"two logits \(0, x\)"),
     "a rare branch": ({"stream": branching}, "which code runs there depends on the input"),
@@ -225,8 +245,11 @@ def test_what_is_not_standard_is_refused_by_its_place(changes, message, monkeypa
         {"scores": lambda s, _: s * torch.tensor([0.0, -1, 2, 300])[:, None, None]},
         {"logits": lambda x, _: x[:, 3]},
         {"logits": lambda x, _: x.flatten(0, 1)},
+        {"logits": lambda x, _: (x + BAN)[:, 0]},
+        {"logits": lambda x, _: x.transpose(0, 1).log_softmax(-1)[-1]},
+        {"stream": checking},
     ],
-    ids=["plain", "a scale for each head", "a middle position", "flat logits"],
+    ids=["plain", "scales", "position 3", "flat", "masked output", "log-softmax first", "checks"],
 )
 def test_what_only_looks_odd_is_right(changes):
     module = stirred(Odd(**changes))

@@ -290,7 +290,7 @@ def test_without_a_task_commands_ask_for_a_file(folder, cli):
     for command in (["explain"], ["verify"], ["repair", "--out", "new"]):
         done = cli(*command, folder)
         assert done.code == 2 and "--data" in done.err
-    with pytest.raises(CircuitsError, match="Keep the folder"):
+    with pytest.raises(CircuitsError, match="Keep the model in the layout"):
         models.save(*models.load(folder), "copy")
 
 

@@ -62,3 +62,9 @@ def test_unclear_names_are_refused(tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
     with pytest.raises(CircuitsError, match=message):
         vocabulary(tmp_path, 4, 4)
+
+
+def test_a_second_column_is_not_taken_for_part_of_the_names(tmp_path):
+    (tmp_path / "vocab.txt").write_text("a\t0\nb\t1\n")
+    with pytest.raises(CircuitsError, match="second column"):
+        vocabulary(tmp_path, 2, 2)

@@ -46,10 +46,11 @@ def prefixed(weights, prefix):
         ("last.ckpt", lambda weights, _: {"state_dict": prefixed(weights, "model."), "epoch": 3}),
         ("run.pth", lambda weights, cfg: {"model": weights, "config": cfg, "best": weights}),
         (
-            "run.pth",
+            "checkpoint.pth.tar",
             lambda weights, _: {
                 "run": {"model_state_dict": weights},
-                "args": argparse.Namespace(lr=0.1),
+                "args": argparse.Namespace(lr=0.1, eps=1e-8),
+                "torch": torch.__version__,
                 "losses": [np.float64(0.5), np.arange(3)],
                 "checkpoints": [{name: 0 * tensor for name, tensor in weights.items()}],
             },
@@ -131,7 +132,7 @@ def test_a_configuration_that_does_not_fit_is_refused(tmp_path, changes, message
 
 def test_what_the_file_shows_of_the_function_is_not_overruled(tmp_path):
     theirs = authors()
-    checkpoint = {"model": theirs.state_dict(), "cfg": theirs.cfg}
+    checkpoint = {"model": theirs.state_dict(), "hyper_parameters": theirs.cfg}
     with pytest.raises(CircuitsError, match='"causal" by default, but model.pt records "bidir'):
         models.load(written(tmp_path, checkpoint, SIZES | {"act_fn": "gelu", "d_vocab_out": 3}))
 
