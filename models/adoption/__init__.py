@@ -32,7 +32,7 @@ USUAL_CONTEXT = 2048  # Checking a mask takes memory in its square.
 def adopt(module: object, tokens: Inputs, context: int | None = None) -> Model:
     """A hooked model that computes what a plain PyTorch transformer does in evaluation mode.
 
-    The two are compared on `tokens`, which are [n, pos], and on random inputs of every length
+    The two are compared on `tokens`, which are [n, pos], and on random inputs up to the longest
     that the model will take. That is the module's own context, up to 2,048 unless `context` says
     otherwise. The module is left as it was. One that is not a standard transformer is refused,
     with the first place that differs.
@@ -131,6 +131,7 @@ def _summary(name: str, blueprint: Blueprint, agreement: Agreement, cut: bool) -
         "causal" if spec.causal else "bidirectional",
         "post-norm" if isinstance(spec, PostNorm) else spec.normalization or "no norms",
         *([] if position is None else [f"answering at position {position}"]),
+        *(["less its final softmax"] if agreement.original.squash else []),
     ]
     lengths = " to ".join(
         f"{n:,}" for n in sorted({min(agreement.lengths), max(agreement.lengths)})

@@ -19,7 +19,8 @@ from models.adoption.tape import Differs, replay
 # which is let pass up to the second only where the two agree in float64.
 _TOLERANCE, _ROUNDING, _IN_FLOAT64 = 1e-4, 3e-3, 2e-5
 _NUMBERS_AT_ONCE = 2**24
-_RANDOM_TOKENS = 512  # for each length
+_EVERY_LENGTH = 32  # is tried up to here, and doubling ones beyond
+_RANDOM_TOKENS = 256  # for each length
 
 
 def other_inputs(blueprint: Blueprint, original: Original, length: int) -> Iterator[Tokens]:
@@ -29,7 +30,7 @@ def other_inputs(blueprint: Blueprint, original: Original, length: int) -> Itera
     order = torch.randperm(spec.d_vocab, generator=generator)
     yield order[torch.arange(rows * length) % spec.d_vocab].view(rows, length)
     doubling = [2**power + 1 for power in range(1, spec.n_ctx.bit_length() - 1)]
-    lengths = {2, *doubling, length, spec.n_ctx}
+    lengths = {*range(2, min(spec.n_ctx, _EVERY_LENGTH) + 1), *doubling, length, spec.n_ctx}
     # A module for one length does not refuse a single token, but broadcasts it.
     if spec.n_ctx > 2 and original.takes(torch.zeros(2, 2, dtype=torch.long)):
         lengths.add(1)

@@ -61,7 +61,7 @@ class Original:
             )
         self.n_outputs = shape[-1]
         squash = _final_softmax(steps[self.index])
-        self._squash = squash and _SQUASHES[squash.name]
+        self.squash = squash and _SQUASHES[squash.name]
         self._refuse_branches(example[:1], tape)
 
     def __call__(self, tokens: Tokens) -> Float[Tensor, "n answered output"]:
@@ -69,7 +69,7 @@ class Original:
 
     def as_returned(self, logits: Float[Tensor, "*any output"]) -> Float[Tensor, "*any output"]:
         """Logits as the module would return them: some end in a softmax or its logarithm."""
-        return logits if self._squash is None else self._squash(logits, -1)
+        return logits if self.squash is None else self.squash(logits, -1)
 
     def trace(self, tokens: Int[Tensor, "1 pos"]) -> Step:
         """The step that gives the logits of one input."""
