@@ -61,7 +61,7 @@ class Original:
             )
         self.n_outputs = shape[-1]
         squash = _final_softmax(steps[self.index])
-        self.squash = squash and _SQUASHES[squash.name]
+        self.squash = _SQUASHES[squash.name] if squash else None
         self._refuse_branches(example[:1], tape)
 
     def __call__(self, tokens: Tokens) -> Float[Tensor, "n answered output"]:
