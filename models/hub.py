@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, cause
 from circuits.files import read_json
 from circuits.progress import notice
 from models import checkpoint, foreign, huggingface, names, puzzle
@@ -83,7 +83,7 @@ class _Repository:
                 f"the cache, {constants.HF_HUB_CACHE}, cannot be written ({error.strerror}). "
                 "Make room there, or set HF_HUB_CACHE to another folder."
             )
-        return f"the transfer failed ({original.cause(error)}). Check the connection."
+        return f"the transfer failed ({cause(error)}). Check the connection."
 
     @property
     def by_hand(self) -> str:

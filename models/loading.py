@@ -45,16 +45,17 @@ def load(
     """
     check_device(device)
     path = locate(source)
-    if not _config_of(path).exists():
+    folder = _folder_of(path)
+    if not (folder / CONFIG).exists():
         state_dict.refuse_unconfigured(path)
-    config = read_json(_config_of(path))
+    config = read_json(folder / CONFIG)
     given = find_task(task) if isinstance(task, str) else task
     layout = next((layout for layout in _LAYOUTS if layout.recognises(config)), None)
     if layout is None:
-        foreign.refuse_config(_config_of(path).parent, config)
+        foreign.refuse_config(folder, config)
     if path.is_file() and layout is not state_dict:
         foreign.refuse_file(path)
-    foreign.refuse_adapter(_config_of(path).parent)
+    foreign.refuse_adapter(folder)
     with torch.inference_mode(False):  # Weights made in that mode could never have gradients.
         model, found = layout.read(path, config, given)
         model = move(model, device)
@@ -68,12 +69,12 @@ def about(source: PathLike) -> dict[str, Any]:
     >>> about("noted")
     {'note': 'a copy'}
     """
-    found = read_json(_config_of(locate(source))).get("about")
+    found = read_json(_folder_of(locate(source)) / CONFIG).get("about")
     return found if isinstance(found, dict) else {}
 
 
-def _config_of(path: Path) -> Path:
-    return (path if path.is_dir() else path.parent) / CONFIG
+def _folder_of(path: Path) -> Path:
+    return path if path.is_dir() else path.parent
 
 
 def check_device(device: str) -> torch.device:

@@ -12,7 +12,7 @@ from circuits.errors import CircuitsError
 from circuits.model import Model
 
 _MAX_BYTES = 2**31
-# Settings, losses and random states, as training scripts keep them. A `Record` takes their place.
+# Settings, losses and random states, as training scripts keep them. None is rebuilt.
 _RECORDS = (
     "argparse.Namespace",
     "types.SimpleNamespace",
@@ -34,7 +34,7 @@ _RECORDS = (
 )
 
 
-class Record:
+class InertObject:
     """It stands for an object that a training script saved beside its weights, and runs nothing."""
 
     fields: object = None
@@ -55,7 +55,7 @@ def read_stored(path: Path) -> object:
     try:
         if path.suffix.lower() == ".safetensors":
             return safetensors.torch.load(path.read_bytes())
-        with torch.serialization.safe_globals([(Record, name) for name in _RECORDS]):
+        with torch.serialization.safe_globals([(InertObject, name) for name in _RECORDS]):
             return torch.load(path, map_location="cpu", weights_only=True)
     except PermissionError:
         raise CircuitsError(f"Cannot read {path}: no permission.") from None

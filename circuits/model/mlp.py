@@ -18,13 +18,23 @@ from circuits.model.parts import Stream
 from circuits.model.probes import Trace
 
 Activation = Callable[[Tensor], Tensor]
+
+
+def quick_gelu(x: Float[Tensor, "*any"]) -> Float[Tensor, "*any"]:
+    return x * torch.sigmoid(1.702 * x)
+
+
+def squared_relu(x: Float[Tensor, "*any"]) -> Float[Tensor, "*any"]:
+    return x.relu().square()
+
+
 ACTIVATIONS: tuple[Activation, ...] = (
     torch.relu,
     gelu,
     partial(gelu, approximate="tanh"),
     silu,
-    lambda x: x * torch.sigmoid(1.702 * x),
-    lambda x: x.relu().square(),
+    quick_gelu,
+    squared_relu,
 )
 
 

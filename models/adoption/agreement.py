@@ -73,7 +73,7 @@ class Agreement:
                 gaps = self._where_answered(gaps)
             gaps = gaps.amax(1)
             if not gaps.max() <= _TOLERANCE:
-                worst = int(gaps.nan_to_num(torch.inf).argmax())
+                worst = int(gaps.argmax())
                 self._explain(batch[worst : worst + 1], theirs[worst : worst + 1], gaps[worst])
             self.inputs, self.gap = self.inputs + len(batch), max(self.gap, float(gaps.max()))
             self.lengths.add(length)

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, cause
 from models.adoption.tape import Differs, Readout, Step, Tape, record
 
 Tokens = Int[Tensor, "n pos"]
@@ -38,9 +38,9 @@ class Original:
             outputs = self._outputs(example[:1].repeat(n, 1))
         except Exception as error:  # The author's own code can raise anything.
             raise CircuitsError(
-                f"Calling the module on tokens of shape {[n, length]} raised {_cause(error)}. It "
-                "must take ids of shape [n, pos] and nothing else: if it needs more, such as a "
-                "mask, wrap it in a module that supplies that."
+                f"Calling the module on tokens of shape {[n, length]} raised "
+                f"{cause(error).rstrip('.')}. It must take ids of shape [n, pos] and nothing else: "
+                "if it needs more, such as a mask, wrap it in a module that supplies that."
             ) from error
         tape = self._record(example[:1])
         steps = tape.steps
@@ -109,16 +109,17 @@ class Original:
 
         Inputs that take a rare branch would never be drawn, so the number itself is changed.
         """
+
+        def matters(index: int, value: Any) -> bool:
+            try:
+                logits = self._record_with(tokens, {index: value}).outputs[self.index]
+            except Exception:  # The author's check has failed, in whatever way it does.
+                return False
+            return not logits.equal(tape.outputs[self.index])
+
         for index, readout in enumerate(tape.readouts):
             others = _other_values(readout)
-            for value in others:
-                try:
-                    logits = self._record_with(tokens, {index: value}).outputs[self.index]
-                except Exception:  # The author's check has failed, in whatever way it does.
-                    continue
-                if not logits.equal(tape.outputs[self.index]):
-                    others = ()
-            if not others:
+            if not others or any(matters(index, value) for value in others):
                 problem = "which code runs there depends on the input, or a number in it does."
                 raise Differs(readout.place, None, problem)
 
@@ -168,10 +169,6 @@ def _depth(step: Step | None) -> int:
     return 0 if step is None else sum(bool(earlier.factors) for earlier in step.lineage())
 
 
-def _cause(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:200].rstrip('.')}"
-
-
 class _Detaching(TorchFunctionMode):
     """Modules often keep their last attention pattern, which `deepcopy` alone refuses."""
 
@@ -187,5 +184,5 @@ def _copy(module: nn.Module) -> nn.Module:
             return copy.deepcopy(module)
     except Exception as error:  # It may hold anything, such as an open file.
         raise CircuitsError(
-            f"The module is adopted from a copy, and cannot be copied ({_cause(error)})."
+            f"The module is adopted from a copy, and cannot be copied ({cause(error)})."
         ) from error

@@ -6,30 +6,21 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
-from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional
 
 from circuits.errors import CircuitsError
+from circuits.model.mlp import quick_gelu, squared_relu
 from models.architectures.base import Architecture, since_version_2
 from models.settings import require_range
-
-
-def _quick_gelu(x: Float[Tensor, "*any"]) -> Float[Tensor, "*any"]:
-    return x * torch.sigmoid(1.702 * x)
-
-
-def _squared_relu(x: Float[Tensor, "*any"]) -> Float[Tensor, "*any"]:
-    return x.relu().square()
-
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu,
     "gelu": functional.gelu,
     "gelu_new": partial(functional.gelu, approximate="tanh"),
     "silu": functional.silu,
-    "relu2": _squared_relu,
-    "quick_gelu": _quick_gelu,
+    "relu2": squared_relu,
+    "quick_gelu": quick_gelu,
     "leaky_relu": functional.leaky_relu,
     "elu": functional.elu,
     "mish": functional.mish,

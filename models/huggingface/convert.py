@@ -6,12 +6,11 @@ from typing import Any, NoReturn
 
 import torch
 
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, cause
 from circuits.model import Model
 from models.architectures.transformer import construct
 from models.huggingface import agreement, context
 from models.huggingface.options import lens_options, wordless_folder
-from models.huggingface.original import cause
 from models.huggingface.unusual import suspects
 
 # OLMo 3's weights are laid out as OLMo 2's, and its converter knows of shared keys and values.

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, cause
 from models import foreign
 from models.huggingface import weight_files
 
@@ -83,8 +83,3 @@ def read(folder: Path, config: Mapping[str, Any]) -> Any:
 def layers_of(original: Any) -> torch.nn.ModuleList:
     """The model's layers, which each family keeps under a name of its own."""
     return next(part for part in original.modules() if isinstance(part, torch.nn.ModuleList))
-
-
-def cause(error: Exception) -> str:
-    """Another library's error, on one line."""
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"

@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from circuits.errors import cause
 from circuits.files import read_json
 from circuits.model import Model
 from circuits.progress import notice
-from models.huggingface.original import cause
 
 _WHOLE, _SETTINGS = "tokenizer.json", "tokenizer_config.json"
 _PIECES, _MERGES = "tokenizer.model", "merges.txt"

@@ -33,10 +33,11 @@ def read(source: Path, config: Mapping[str, Any], given: Task | None = None) -> 
     model = _construct(arguments.checked(config, stored, folder / CONFIG), folder / CONFIG)
     shapes = {name: weight.shape for name, weight in model.named_parameters()}
     absent = {name: torch.zeros(shapes[name]) for name in shapes if stored.is_zero(name)}
+    weights = absent | stored.weights
     where = f"{stored.path} does not fit its {CONFIG}"
-    check_tensors(absent | stored.weights, shapes, where)
+    check_tensors(weights, shapes, where)
     _check_buffers(model, stored.buffers, where)
-    assign(model, absent | stored.weights)
+    assign(model, weights)
     for name in absent.keys() - stored.weights.keys():
         model.get_parameter(name).requires_grad_(False)
     if given is not None:
@@ -84,10 +85,10 @@ def _construct(options: dict[str, Any], path: Path) -> Model:
 
 def _check_buffers(model: Model, buffers: Mapping[str, Tensor], where: str) -> None:
     """The author's code used these tables, and ours are made from the configuration."""
-    cfg = model.cfg
+    cfg, modules = model.cfg, dict(model.named_modules())
     for name, table in buffers.items():
         owner, _, kind = name.rpartition(".")
-        if (attention := dict(model.named_modules()).get(owner)) is None:
+        if (attention := modules.get(owner)) is None:
             raise CircuitsError(f"{where}: {name} is not part of this architecture.")
         if kind == "mask" and cfg.attention_dir == "causal" and table.numel():
             expected = torch.ones(table.shape[-2:], dtype=torch.bool).tril()

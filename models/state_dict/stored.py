@@ -10,7 +10,7 @@ from einops import rearrange
 from torch import Tensor
 
 from circuits.errors import CircuitsError
-from models.weights import Record, read_stored
+from models.weights import InertObject, read_stored
 
 _EMBEDDING = "embed.W_E"
 _FIRST_OUTPUTS = "blocks.0.attn.W_O"
@@ -90,7 +90,7 @@ def _recorded(content: Any) -> dict[str, Any]:
     """Whatever its dictionaries and objects hold, since scripts give them any name."""
     recorded: dict[str, Any] = {}
     for part in content.values():
-        settings = part.fields if isinstance(part, Record) else part
+        settings = part.fields if isinstance(part, InertObject) else part
         if isinstance(settings, dict):
             # Outside a whole HookedTransformerConfig, eps may be the optimiser's.
             whole = "attention_dir" in settings

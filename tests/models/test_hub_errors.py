@@ -1,8 +1,5 @@
 """What the Hub answers, from a mock on loopback."""
 
-import hashlib
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +7,7 @@ from huggingface_hub import close_session, constants
 
 import models
 from circuits import CircuitsError
+from tests import mock_hub
 from tests.models.test_huggingface import NAMES, build
 
 
@@ -20,41 +18,17 @@ def hub(tmp_path, monkeypatch):
     build().save_pretrained(state.files)
     (state.files / "vocab.txt").write_text("\n".join(NAMES))
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            state.asked.append(name := self.path.rpartition("/")[2])
-            path = state.files / name
-            usual = (200, "") if path.exists() else (404, "EntryNotFound")
-            status, code = state.errors.get(name, usual)
-            self.body = path.read_bytes() if status == 200 else b""
-            self.send_response(status)
-            self.send_header("X-Error-Code", code)
-            self.send_header("X-Repo-Commit", "c" * 40)
-            self.send_header("ETag", hashlib.sha256(self.body).hexdigest())
-            self.send_header("Content-Length", str(len(self.body)))
-            self.end_headers()
+    def respond(url):
+        state.asked.append(name := url.rpartition("/")[2])
+        path = state.files / name
+        usual = (200, "") if path.exists() else (404, "EntryNotFound")
+        status, code = state.errors.get(name, usual)
+        return status, code, path.read_bytes() if status == 200 else b""
 
-        def do_GET(self):
-            self.do_HEAD()
-            self.wfile.write(self.body)
-
-        def log_message(self, *args):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}"
-        template = url + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(constants, "ENDPOINT", url)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-        monkeypatch.setattr("time.sleep", lambda seconds: None)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    with mock_hub.serving(respond, tmp_path / "cache", monkeypatch):
         yield state
         close_session()
-        server.shutdown()
 
 
 @pytest.mark.parametrize("name", ["vocab.txt", "adapter_config.json", "model.safetensors"])

@@ -1,8 +1,5 @@
-import hashlib
 import json
 import os
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -12,6 +9,7 @@ import torch
 import models
 from circuits import CircuitsError, run
 from models.loading import locate
+from tests import mock_hub
 from tests.reference import close, random_model
 
 TASK = models.UniqueCount(3, 4)
@@ -189,45 +187,19 @@ def test_a_folder_named_like_a_bundled_model_is_not_guessed(folder, monkeypatch)
 
 
 def test_the_hub_route_on_a_loopback_mock(puzzle_folder, monkeypatch):
-    from huggingface_hub import close_session, constants
+    from huggingface_hub import close_session
 
     asked = set()
 
-    class Hub(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            name = self.path.rsplit("/", 1)[1]
-            asked.add(name)
-            known = self.path.startswith("/owner/counter/") and (puzzle_folder / name).exists()
-            body = (puzzle_folder / name).read_bytes() if known else b""
-            self.send_response(200 if known else 404)
-            self.send_header("X-Repo-Commit", "a" * 40)
-            self.send_header("ETag", hashlib.sha256(body).hexdigest())
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            return body
+    def respond(url):
+        asked.add(name := url.rsplit("/", 1)[1])
+        known = url.startswith("/owner/counter/") and (puzzle_folder / name).exists()
+        return (200, "", (puzzle_folder / name).read_bytes()) if known else (404, "", b"")
 
-        def do_GET(self):
-            self.wfile.write(self.do_HEAD())
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}"
-        template = url + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(constants, "ENDPOINT", url)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(puzzle_folder / "cache"))
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        try:
-            assert models.load("owner/counter")[1] == TASK
-            with pytest.raises(CircuitsError, match="answered 404"):
-                models.load("owner/other")
-        finally:
-            server.shutdown()
+    with mock_hub.serving(respond, puzzle_folder / "cache", monkeypatch):
+        assert models.load("owner/counter")[1] == TASK
+        with pytest.raises(CircuitsError, match="answered 404"):
+            models.load("owner/other")
     assert "model.pt" in asked and "model.py" not in asked
     assert models.load("owner/counter")[1] == TASK
     with pytest.raises(CircuitsError, match="unreachable"):
