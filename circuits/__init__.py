@@ -24,14 +24,14 @@ from circuits import (
     wiring,
 )
 from circuits.data import Data
+from circuits.data.vocab import Vocab
+from circuits.engine.intervention import Intervention, edit
+from circuits.engine.result import Result
+from circuits.engine.runs import measure, run, run_each
 from circuits.errors import CircuitsError
-from circuits.intervention import Intervention, edit
+from circuits.model.sites import heads
 from circuits.pairs import Pairs
-from circuits.result import Result
-from circuits.runs import measure, run, run_each
-from circuits.sites import heads
 from circuits.table import Table
-from circuits.vocab import Vocab
 
 __all__ = [
     "CircuitsError",

@@ -18,13 +18,19 @@ from torch import Tensor
 
 from circuits.data import Data, Inputs, as_data
 from circuits.data.alignment import Alignment
+from circuits.engine.intervention import Context, Intervention, Plan, Reader
+from circuits.engine.means import Averaging, Wanted
+from circuits.engine.references import (
+    align,
+    check_alike,
+    check_keys_line_up,
+    copy_plans,
+    one_layout,
+)
+from circuits.engine.runs import run_each
 from circuits.errors import CircuitsError
-from circuits.intervention import Context, Intervention, Plan, Reader
-from circuits.means import Averaging, Wanted
 from circuits.model import Model
-from circuits.references import align, check_alike, check_keys_line_up, copy_plans, one_layout
-from circuits.runs import run_each
-from circuits.sites import Sites, parse_sites
+from circuits.model.sites import Sites, parse_sites
 from circuits.table import Table
 from circuits.where import At, as_where
 

@@ -1,11 +1,11 @@
 """Attention patterns as labelled tables."""
 
 from circuits.data import Data, Inputs, as_data
+from circuits.engine.result import Result
+from circuits.engine.runs import Interventions, run
 from circuits.errors import CircuitsError
 from circuits.model import Model
-from circuits.result import Result
-from circuits.runs import Interventions, run
-from circuits.sites import Site, Sites, heads, parse_head, parse_sites
+from circuits.model.sites import Site, Sites, heads, parse_head, parse_sites
 from circuits.table import Table
 from circuits.where import At, as_where
 

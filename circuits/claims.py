@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from circuits.engine.result import Result
 from circuits.errors import CircuitsError
-from circuits.result import Result
 from circuits.table import describe_method
 
 __all__ = ["Claim", "Expectation", "Verdict", "at_least", "at_most", "equals", "monotone", "near"]

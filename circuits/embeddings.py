@@ -9,13 +9,13 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuits.data import Data
+from circuits.data.vocab import Names, Vocab
+from circuits.engine.intervention import Intervention, edit
+from circuits.engine.runs import run
 from circuits.errors import CircuitsError
-from circuits.intervention import Intervention, edit
 from circuits.model import Adapter, Model
-from circuits.paths import EMBED
-from circuits.runs import run
+from circuits.patch.paths import EMBED
 from circuits.table import Table, percent
-from circuits.vocab import Names, Vocab
 
 __all__ = ["Waves", "directions", "spectrum", "waves", "without_frequencies"]
 

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from circuits.data import Data
 from circuits.data.convert import Array, as_answers
+from circuits.engine.result import Result
 from circuits.errors import CircuitsError
-from circuits.result import Result
 from circuits.targets import NO_ANSWER
 
 __all__ = [

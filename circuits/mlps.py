@@ -12,12 +12,12 @@ from torch import Tensor
 
 from circuits import decompose, where
 from circuits.data import Data, Inputs
+from circuits.engine.intervention import edit
+from circuits.engine.runs import run
 from circuits.errors import CircuitsError
-from circuits.intervention import edit
 from circuits.model import Adapter, Model
 from circuits.model.checks import working
-from circuits.runs import run
-from circuits.sites import Site, Sites, parse_sites
+from circuits.model.sites import Site, Sites, parse_sites
 from circuits.table import Table
 
 __all__ = ["Neurons", "lead", "neurons", "top_inputs"]

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from circuits.errors import CircuitsError
-from circuits.terminal import printable
+from circuits.runtime.terminal import printable
 
 _FLOAT64_NOISE = 1e-15  # An interval that ends at 0 or 1 is computed to within this.
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from circuits import conditions
-from circuits.conditions import BY_POSITION, BY_TOKEN, Where  # noqa: F401
 from circuits.data.convert import Array, as_integer, as_integers, as_tensor
 from circuits.errors import CircuitsError
-from circuits.tree import Constant
+from circuits.language import conditions
+from circuits.language.conditions import BY_POSITION, BY_TOKEN, Where  # noqa: F401
+from circuits.language.tree import Constant
 
 __all__ = ["ANSWER", "ANYWHERE", "Where", "after", "before", "position", "symbol", "token"]
 

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from circuits import ablate, patch, sites, where
+from circuits import ablate, patch, where
 from circuits.data import Data, Inputs
+from circuits.engine.intervention import Intervention
+from circuits.engine.runs import MAX_ELEMENTS, run, run_each
 from circuits.errors import CircuitsError
-from circuits.intervention import Intervention
-from circuits.model import Adapter, Model
-from circuits.runs import MAX_ELEMENTS, run, run_each
-from circuits.sites import Site, heads, parse_head
+from circuits.model import Adapter, Model, sites
+from circuits.model.sites import Site, heads, parse_head
 from circuits.table import Table
 
 __all__ = ["edges", "importance"]

@@ -40,7 +40,7 @@ def main(arguments: list[str] | None = None) -> None:
             app(arguments, prog_name="interp")
         except ValueError as error:
             from circuits import CircuitsError
-            from circuits.terminal import printable
+            from circuits.runtime.terminal import printable
 
             if not isinstance(error, CircuitsError):
                 raise

@@ -9,9 +9,9 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from circuits import CircuitsError, Data, Table, attention, force, heads, metrics, run, where
-from circuits.intervention import Context, Intervention, Plan, Reader
+from circuits.engine.intervention import Context, Intervention, Plan, Reader
 from circuits.model import Model
-from circuits.sites import Site
+from circuits.model.sites import Site
 from models import Lists, Positional
 from models.tasks.numeric import NumericTask
 

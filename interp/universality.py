@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from circuits import attention, heads, partition, patch, routes, rules, run, where
-from circuits.conditions import Symbols, Tokens
 from circuits.force.content import BySize, Match, Preference
 from circuits.force.nodes import Pick, Priority, Rule
+from circuits.language.conditions import Symbols, Tokens
 from circuits.model import Model
-from circuits.sites import parse_head
+from circuits.model.sites import parse_head
 from interp.explain.routes import EXPLAINS
 from models import UniqueCount
 

@@ -9,9 +9,9 @@ import safetensors.torch
 
 from circuits import files
 from circuits.data import Data
+from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
-from circuits.vocab import Vocab
 from models import names
 from models.architectures import ARCHITECTURES, architecture_of, trainable
 from models.architectures.base import later_settings

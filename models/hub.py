@@ -6,7 +6,7 @@ from pathlib import Path
 
 from circuits.errors import CircuitsError, cause
 from circuits.files import read_json
-from circuits.progress import notice
+from circuits.runtime.progress import notice
 from models import checkpoint, foreign, huggingface, names, puzzle
 from models.checkpoint import CONFIG
 from models.huggingface import original, tokenizer, weight_files

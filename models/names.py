@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from circuits.data.naming import vocab_of
+from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
 from circuits.files import read_json, read_text
-from circuits.progress import notice
-from circuits.vocab import Vocab
+from circuits.runtime.progress import notice
 
 TOKENS, TOKEN_IDS, OUTPUTS = FILES = ("vocab.txt", "vocab.json", "outputs.txt")
 _SPECIAL = re.compile(

@@ -12,9 +12,9 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
+from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
 from circuits.model import Model
-from circuits.vocab import Vocab
 from models.architectures import Transformer
 from models.architectures.transformer import construct
 from models.checkpoint import CONFIG, check_fit

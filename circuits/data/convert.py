@@ -10,9 +10,9 @@ from jaxtyping import Bool, Int, Shaped
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
 from circuits.targets import NO_ANSWER
-from circuits.vocab import Vocab
 
 Array = Any
 """A tensor, a NumPy array, or nested lists."""

@@ -9,8 +9,8 @@ from typing import Any
 from circuits.data.convert import as_integer
 from circuits.data.examples import Answer, Example
 from circuits.data.naming import vocab_of
+from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
-from circuits.vocab import Vocab
 
 MAX_CHARACTERS = 2**20  # of one text; a tokenizer takes some hundred bytes for each
 SEES_ITS_ANSWER = "The answer is several tokens, which this model would read ahead. Give one."

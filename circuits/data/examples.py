@@ -10,9 +10,9 @@ from torch import Tensor
 
 from circuits import targets
 from circuits.data.inputs import Data
+from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
 from circuits.targets import NO_ANSWER
-from circuits.vocab import Vocab
 
 MAX_CELLS = 2**26  # rows × the longest row
 MAX_SET_ENTRIES = 2**29  # rows × positions × outputs

@@ -11,8 +11,8 @@ from torch import Tensor
 from circuits import targets
 from circuits.data.convert import Array, as_integer, as_tensor
 from circuits.data.rows import Rows
+from circuits.data.vocab import Names, Vocab
 from circuits.errors import CircuitsError
-from circuits.vocab import Names, Vocab
 
 
 class Data(Rows):

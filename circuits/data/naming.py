@@ -4,7 +4,7 @@ import weakref
 from collections import Counter
 from typing import Any
 
-from circuits.vocab import Vocab
+from circuits.data.vocab import Vocab
 
 # Naming 50,000 tokens takes most of a second, so it is done once for each tokenizer.
 _NAMED: weakref.WeakKeyDictionary[Any, dict[tuple[int, int], Vocab]] = weakref.WeakKeyDictionary()

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from circuits import targets
 from circuits.data.convert import Array, as_answers, as_integers, as_mask, as_tensor, as_tokens
+from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
 from circuits.targets import Target
-from circuits.vocab import Vocab
 
 Index = slice | Int[Tensor, " batch"]
 """Some rows, in order."""

@@ -6,7 +6,7 @@ from jaxtyping import Int
 from torch import Tensor
 
 from circuits.data.inputs import Data
-from circuits.vocab import Names, Vocab
+from circuits.data.vocab import Names, Vocab
 
 
 @runtime_checkable

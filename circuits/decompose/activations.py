@@ -18,12 +18,12 @@ from circuits.data import Inputs
 from circuits.data.convert import Array, as_integer
 from circuits.decompose.split import Split
 from circuits.decompose.stream import BIASES, Stream, require_small
+from circuits.engine.runs import Interventions
 from circuits.errors import CircuitsError
 from circuits.model import Model
 from circuits.model.checks import tolerance, working
 from circuits.model.norms import capped, shrinkage
-from circuits.runs import Interventions
-from circuits.sites import Site, parse_head
+from circuits.model.sites import Site, parse_head
 from circuits.where import ANSWER, At, as_where
 
 

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from circuits import metrics
 from circuits.data import Inputs
+from circuits.engine.result import Result
+from circuits.engine.runs import Interventions, run
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
 from circuits.model.checks import working
-from circuits.paths import EMBED
-from circuits.result import Result
-from circuits.runs import Interventions, run
-from circuits.sites import Site
+from circuits.model.sites import Site
+from circuits.patch.paths import EMBED
 from circuits.table import Table
 
 

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
-from circuits.paths import Writers
-from circuits.sites import Site, heads, parse_head
+from circuits.model.sites import Site, heads, parse_head
+from circuits.patch.paths import Writers
 from circuits.table import Table
-from circuits.vocab import Vocab
 
 Axis = tuple[str, Sequence[str]]
 _MAX_CELLS = 10_000_000

@@ -7,12 +7,12 @@ from jaxtyping import Bool, Float, Shaped
 from torch import Tensor
 
 from circuits.data import Inputs
+from circuits.engine.runs import Interventions, run
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
 from circuits.model.checks import gap, tolerance, working
-from circuits.paths import EMBED, Writers
-from circuits.runs import Interventions, run
-from circuits.sites import Site
+from circuits.model.sites import Site
+from circuits.patch.paths import EMBED, Writers
 
 MAX_VALUES = 500_000_000
 BIASES = "biases"

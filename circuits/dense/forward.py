@@ -12,7 +12,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from circuits.dense.window import Frame, Window
 from circuits.model.network import Block, Network
 from circuits.model.norms import capped
-from circuits.sites import Site
+from circuits.model.sites import Site
 
 Stream = Float[Tensor, "n width d_model"]
 Heads = Float[Tensor, "n width head d_head"]

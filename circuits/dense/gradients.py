@@ -13,7 +13,7 @@ from circuits.dense.window import Frame, Window, answer_columns
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
 from circuits.model.network import Network
-from circuits.sites import Site
+from circuits.model.sites import Site
 
 Change = Callable[[Tensor], Tensor]
 

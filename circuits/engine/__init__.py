@@ -1,1 +1,1 @@
-"""How `run` evaluates a model. Private: hooks define the result, and the others must agree."""
+"""Running a model: an intervention goes in, an evaluator applies it, and a result comes out."""

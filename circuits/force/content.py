@@ -10,7 +10,7 @@ from torch import Tensor
 from circuits.errors import CircuitsError
 from circuits.force.nodes import AttentionBatch, Pattern, Rule
 from circuits.force.rule import PREVIOUS
-from circuits.sites import Site, parse_head
+from circuits.model.sites import Site, parse_head
 from circuits.where import At, Where, as_where, symbol
 
 Ranks = Float[Tensor, "batch pos"]

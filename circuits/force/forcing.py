@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from circuits.data import Data
+from circuits.engine.intervention import Context, Intervention, Plan, Reader
 from circuits.errors import CircuitsError
 from circuits.force.nodes import AttentionBatch, Rule, as_rule
-from circuits.intervention import Context, Intervention, Plan, Reader
 from circuits.model import Adapter
 from circuits.model.checks import tolerance
 from circuits.model.scoring import Scorer
-from circuits.sites import Site, Sites, parse_head, parse_sites
+from circuits.model.sites import Site, Sites, parse_head, parse_sites
 from circuits.where import BY_TOKEN, At, Where, as_where
 
 Weigher = Callable[[AttentionBatch, Context], Tensor]

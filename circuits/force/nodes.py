@@ -8,11 +8,11 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from circuits.conditions import Symbols
 from circuits.data import Data
 from circuits.data.rows import Index
 from circuits.errors import CircuitsError
-from circuits.tree import Constant, Node
+from circuits.language.conditions import Symbols
+from circuits.language.tree import Constant, Node
 from circuits.where import ANYWHERE, At, Where, as_where
 
 Pattern = Float[Tensor, "batch pos pos"]

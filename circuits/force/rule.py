@@ -15,7 +15,7 @@ from circuits.force.nodes import (
     Unchanged,
     as_rule,
 )
-from circuits.tree import Constant
+from circuits.language.tree import Constant
 from circuits.where import At, as_where
 
 Scene = AttentionBatch  # its released name

@@ -11,7 +11,7 @@ from circuits.graph.edges import Mask
 from circuits.graph.ranking import Ranking
 from circuits.graph.trials import Rows, Trials
 from circuits.model.checks import all_finite
-from circuits.progress import progress
+from circuits.runtime.progress import progress
 
 
 def integrate(

@@ -7,10 +7,10 @@ from typing import Any
 
 from circuits import files
 from circuits.data import Inputs
+from circuits.engine.intervention import Intervention
 from circuits.errors import CircuitsError
 from circuits.graph.edges import EMBED, LOGITS, Edge, Graph, Mask
 from circuits.graph.keeping import keep, replacement
-from circuits.intervention import Intervention
 from circuits.model import Model
 from circuits.where import At
 

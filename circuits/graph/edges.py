@@ -11,7 +11,7 @@ from torch import Tensor
 
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
-from circuits.sites import Site
+from circuits.model.sites import Site
 
 MAX_EDGES = 250_000
 EMBED, LOGITS = "embed", "logits"

@@ -11,7 +11,7 @@ import torch
 from circuits.graph.edges import Mask
 from circuits.graph.ranking import Ranking
 from circuits.graph.trials import Trials
-from circuits.progress import progress
+from circuits.runtime.progress import progress
 
 PASSES_PER_EDGE = 6
 NO_EFFECT = 1e-7  # of the empty circuit's KL

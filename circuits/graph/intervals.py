@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from circuits.threads import spans
+from circuits.runtime.threads import spans
 
 _RESAMPLES = 2000
 _FEWEST = 5  # An interval from fewer different inputs would be far too narrow.

@@ -8,15 +8,15 @@ from torch import Tensor
 
 from circuits import ablate, patch
 from circuits.data import Data, Inputs
+from circuits.engine.intervention import Context, Intervention, Plan, Reader
 from circuits.errors import CircuitsError
 from circuits.graph.edges import Graph, Mask
-from circuits.intervention import Context, Intervention, Plan, Reader
 from circuits.model import Adapter
 from circuits.model.checks import working
 from circuits.model.junctions import Read
 from circuits.model.scoring import head_norms
-from circuits.paths import EMBED, Changes, Receiver, Writers, merged, path_sites
-from circuits.sites import Site
+from circuits.model.sites import Site
+from circuits.patch.paths import EMBED, Changes, Receiver, Writers, merged, path_sites
 from circuits.where import At
 
 AGAINST = ("pairs", "resampling", "means")

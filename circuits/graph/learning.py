@@ -16,7 +16,7 @@ from torch import Tensor
 
 from circuits.graph.ranking import Ranking
 from circuits.graph.trials import Rows, Trials
-from circuits.progress import progress
+from circuits.runtime.progress import progress
 
 _CANDIDATES, _FEWEST_CANDIDATES = 16, 2000  # for each edge of the budget; in all
 _START, _RATE, _TEMPERATURE, _STRETCH = 1.5, 0.3, 1.0, 0.1

@@ -16,7 +16,7 @@ from circuits.graph.ranking import Ranking, require_count
 from circuits.graph.trials import Rows, Trials
 from circuits.model import Model
 from circuits.pairs import Pairs
-from circuits.progress import announce
+from circuits.runtime.progress import announce
 from circuits.table import describe_method
 
 METHODS = ("auto", "exact", "attribution", "mask")

@@ -9,8 +9,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from circuits import threads
 from circuits.dense.checking import network_for_now
+from circuits.engine.result import Result
+from circuits.engine.runs import measure
 from circuits.errors import CircuitsError
 from circuits.graph.answers import Answers, Figures
 from circuits.graph.edges import Graph, Mask
@@ -20,9 +21,8 @@ from circuits.graph.masked import Masked, widths
 from circuits.model import Adapter, Model
 from circuits.model.checks import all_finite
 from circuits.pairs.pairs import Pairs, require_pairs
-from circuits.progress import progress
-from circuits.result import Result
-from circuits.runs import measure
+from circuits.runtime import threads
+from circuits.runtime.progress import progress
 
 # Numbers: in a batch's changes; held at once for a batch; and kept between passes.
 _IN_BATCH, _HELD, _KEPT = 2**24, 2**26, 2**28

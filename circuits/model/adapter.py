@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 
 from circuits.data import Data, Inputs, as_data
 from circuits.data.rows import Index
+from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
 from circuits.model.answering import only_position, read_at
 from circuits.model.backend import Backend, Hooks, Model
@@ -21,7 +22,6 @@ from circuits.model.padding import encoder_mask, like_lengths, recognise
 from circuits.model.probes import Survey, Trace, mid_reaches_stream, survey
 from circuits.model.scoring import Scorer, checked_scorer
 from circuits.model.weights import Weights
-from circuits.vocab import Vocab
 
 # With these, a position's result depends on how many columns the batch has.
 _COUNTS_COLUMNS = ("use_dynamic_ntk_rope", "use_logn_attn")

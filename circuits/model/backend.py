@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Real
 from torch import Tensor
 
 from circuits.errors import CircuitsError
-from circuits.threads import SharedSetting
+from circuits.runtime.threads import SharedSetting
 
 Hooks = Mapping[str, Callable[[Tensor], Tensor | None]]
 

@@ -10,7 +10,7 @@ from circuits.model.checks import best, gap, tolerance
 from circuits.model.norms import Norm
 from circuits.model.parts import Stream
 from circuits.model.probes import Trace
-from circuits.sites import Site
+from circuits.model.sites import Site
 
 Read = Callable[[Site], Tensor]
 """Gives a site's activation."""

@@ -11,7 +11,7 @@ from torch import Tensor
 from circuits.errors import CircuitsError
 from circuits.model.backend import Backend
 from circuits.model.checks import refuse_autocast, tolerance, working
-from circuits.sites import Site
+from circuits.model.sites import Site
 
 _ROWS = 3
 _PARTS = ("q", "k", "v", "pattern", "z")

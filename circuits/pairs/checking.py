@@ -12,9 +12,9 @@ from circuits import targets
 from circuits.data import Data, Inputs
 from circuits.data.convert import Array, as_answers
 from circuits.data.encoder import TextEncoder
+from circuits.engine.runs import run
 from circuits.errors import CircuitsError
 from circuits.model import Adapter
-from circuits.runs import run
 
 Given: TypeAlias = Inputs | Array | pd.Series | Set[Any]
 

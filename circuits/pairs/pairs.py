@@ -10,6 +10,8 @@ from torch import Tensor
 from circuits import metrics
 from circuits.data import Data
 from circuits.data.convert import Array
+from circuits.engine.references import check_alike
+from circuits.engine.result import Result
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
 from circuits.pairs import grouping
@@ -23,8 +25,6 @@ from circuits.pairs.checking import (
     with_right,
     wrong_answers,
 )
-from circuits.references import check_alike
-from circuits.result import Result
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,9 +9,9 @@ import torch
 from circuits import where
 from circuits.errors import CircuitsError
 from circuits.model import Adapter
+from circuits.model.sites import Site, Sites, heads, mlps
 from circuits.pairs import Pairs
-from circuits.paths import EMBED, Receiver, check_path, path_sites, precedes
-from circuits.sites import Site, Sites, heads, mlps
+from circuits.patch.paths import EMBED, Receiver, check_path, path_sites, precedes
 from circuits.where import At, Where
 
 Columns = Mapping[str, Where]

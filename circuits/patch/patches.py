@@ -7,19 +7,19 @@ from torch import Tensor
 
 from circuits.data import Data, Inputs, Task, as_data
 from circuits.data.alignment import Alignment
-from circuits.errors import CircuitsError
-from circuits.intervention import Context, Intervention, Plan, Reader
-from circuits.means import Averaging, Wanted
-from circuits.model.checks import working
-from circuits.paths import DirectPath, check_path, path_sites
-from circuits.references import (
+from circuits.engine.intervention import Context, Intervention, Plan, Reader
+from circuits.engine.means import Averaging, Wanted
+from circuits.engine.references import (
     align,
     check_alike,
     check_keys_line_up,
     check_paired,
     copy_plans,
 )
-from circuits.sites import Site, Sites, parse_sites
+from circuits.errors import CircuitsError
+from circuits.model.checks import working
+from circuits.model.sites import Site, Sites, parse_sites
+from circuits.patch.paths import DirectPath, check_path, path_sites
 from circuits.where import At, as_where
 
 

@@ -8,16 +8,16 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from circuits.engine.intervention import Intervention
+from circuits.engine.result import Result
+from circuits.engine.runs import check_metric, measure, run
 from circuits.errors import CircuitsError
-from circuits.intervention import Intervention
 from circuits.model import Adapter, Model
+from circuits.model.sites import Site, Sites
 from circuits.pairs.pairs import Pairs, require_pairs
 from circuits.patch import grids
 from circuits.patch.patches import activation, path
-from circuits.paths import EMBED, path_sites
-from circuits.result import Result
-from circuits.runs import check_metric, measure, run
-from circuits.sites import Site, Sites
+from circuits.patch.paths import EMBED, path_sites
 from circuits.table import Table, number
 from circuits.where import At, as_where
 

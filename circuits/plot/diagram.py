@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from circuits.model.sites import Site
 from circuits.plot.style import COLOURS, Figure, finish, text
-from circuits.sites import Site
 
 Point = tuple[float, float]
 _WIDTH, _ROW, _LETTER, _LINE = 940, 150, 6.2, 14  # pixels

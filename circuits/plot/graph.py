@@ -2,10 +2,10 @@
 
 from circuits.errors import CircuitsError
 from circuits.graph import Circuit, Found
+from circuits.model.sites import Site
 from circuits.plot.diagram import Diagram, Flow
 from circuits.plot.layers import layers
 from circuits.plot.style import COLOURS, Figure, finish
-from circuits.sites import Site
 from circuits.table import Table
 
 _PORTS = {"q": ("query", -0.2), "k": ("key", 0.0), "v": ("value", 0.2)}

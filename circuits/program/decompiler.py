@@ -9,14 +9,14 @@ import torch
 from circuits.data import Data, Inputs
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
+from circuits.model.sites import heads
 from circuits.program import evidence
 from circuits.program.evidence import Evidence
 from circuits.program.program import Program
 from circuits.program.sample import Sample
 from circuits.program.search.clock import Clock
 from circuits.program.search.searching import ATTEMPTS, Search
-from circuits.progress import progress
-from circuits.sites import heads
+from circuits.runtime.progress import progress
 
 FEWEST_INPUTS, MAX_HEADS, MAX_WORK, MAX_TOKENS, MAX_LENGTH = 8, 64, 1_000_000_000, 2000, 512
 MAX_OUTPUTS = 10_000

@@ -8,16 +8,16 @@ from typing import Any
 import torch
 
 from circuits.data import Inputs
+from circuits.engine.result import wilson
 from circuits.errors import CircuitsError
 from circuits.model import Model
+from circuits.model.sites import Site
 from circuits.program import forcing, interchange
 from circuits.program.interchange import Interchange
 from circuits.program.program import Program
 from circuits.program.sample import Sample
 from circuits.program.syntax import NAME, SET, Const, Lookup
 from circuits.program.variables import EMBED
-from circuits.result import wilson
-from circuits.sites import Site
 from circuits.table import describe_method, percent
 from circuits.targets import ANY_OF, SetTarget
 

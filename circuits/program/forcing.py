@@ -6,13 +6,13 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from circuits.intervention import Intervention
+from circuits.engine.intervention import Intervention
+from circuits.model.sites import Site, heads, mlps
 from circuits.program.interpreter import classes
 from circuits.program.program import Program
 from circuits.program.sample import Sample, overwrite
 from circuits.program.syntax import POSITION, TOKEN, Expr
 from circuits.program.variables import Attention, Variable, is_head
-from circuits.sites import Site, heads, mlps
 
 _ROUNDS = 4
 _CELLS_FOR_A_MEAN = 20

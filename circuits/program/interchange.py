@@ -11,7 +11,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from circuits.intervention import Intervention
+from circuits.engine.intervention import Intervention
 from circuits.program.interpreter import NONE
 from circuits.program.printer import sought
 from circuits.program.program import Program

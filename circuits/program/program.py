@@ -14,12 +14,12 @@ from torch import Tensor
 from circuits import files
 from circuits.data import Data
 from circuits.errors import CircuitsError
+from circuits.language.tree import Node
+from circuits.model.sites import Site
 from circuits.program import listing
 from circuits.program.interpreter import NONE, Codes, Interpreter
 from circuits.program.syntax import NAME, SET, Expr, require_plain
 from circuits.program.variables import Variable
-from circuits.sites import Site
-from circuits.tree import Node
 
 
 @dataclass(frozen=True, repr=False)

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
+from circuits.language.tree import Node
 from circuits.program.syntax import Expr, Op
-from circuits.tree import Node
 
 Tree = TypeVar("Tree", bound=Node)
 

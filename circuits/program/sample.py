@@ -10,12 +10,12 @@ from torch import Tensor
 
 from circuits import targets
 from circuits.data import Data, Inputs
+from circuits.engine.intervention import Context, Intervention, Plan, Reader
+from circuits.engine.runs import run
 from circuits.errors import CircuitsError
-from circuits.intervention import Context, Intervention, Plan, Reader
 from circuits.model import Adapter, Model
+from circuits.model.sites import Site
 from circuits.program.interpreter import NONE, Codes, Interpreter
-from circuits.runs import run
-from circuits.sites import Site
 from circuits.targets import Target
 from circuits.where import as_where
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from circuits.errors import CircuitsError
-from circuits.tree import Node
+from circuits.language.tree import Node
 
 Value = str | int | float | tuple[str, ...] | None
 """A name, a number, a set of names in sorted order, or None for nothing."""

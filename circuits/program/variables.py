@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 
 from circuits.errors import CircuitsError
+from circuits.language.tree import Node
+from circuits.model.sites import Site, parse_head
 from circuits.program.syntax import TRUE, TRUTH, Expr, Keys, require_plain
-from circuits.sites import Site, parse_head
-from circuits.tree import Node
 
 EMBED = "embed"
 

@@ -4,7 +4,7 @@ torch's.
 
 from threadpoolctl import ThreadpoolController
 
-from circuits.threads import SharedSetting
+from circuits.runtime.threads import SharedSetting
 
 _BLAS = ThreadpoolController().select(user_api="blas")
 

@@ -14,8 +14,8 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from circuits import threads
 from circuits.model import Model
+from circuits.runtime import threads
 
 Tokens = Int[Tensor, "batch pos"]
 HeadOutputs = Float[Tensor, "batch pos width"]

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from circuits import threads
-from circuits.compiled import Array
 from circuits.qkov import steps
+from circuits.runtime import threads
+from circuits.runtime.compiled import Array
 
 _LEAST_SHARE = 1536  # positions; on fewer, a thread mostly waits for the GIL
 

@@ -7,8 +7,8 @@ Head widths and padded rows are multiples of `LANES`.
 
 import numpy as np
 
-from circuits.compiled import Array, compiled
 from circuits.qkov.simd import LANES, add, load, splat, store, times, total
+from circuits.runtime.compiled import Array, compiled
 
 _kernel, _helper = compiled(fastmath=True), compiled(fastmath=True, helper=True)
 

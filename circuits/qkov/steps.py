@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from circuits import threads
-from circuits.compiled import Array
 from circuits.qkov import kernels
 from circuits.qkov.blas import one_blas_thread  # noqa: F401
 from circuits.qkov.simd import LANES
+from circuits.runtime import threads
+from circuits.runtime.compiled import Array
 
 Step = tuple[Array, Callable[[Array], tuple[Array, ...]]]
 

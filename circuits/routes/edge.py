@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from circuits import patch
 from circuits.data import Data, Inputs
+from circuits.engine.intervention import Intervention
+from circuits.engine.references import check_paired
 from circuits.errors import CircuitsError
-from circuits.intervention import Intervention
 from circuits.model import Adapter
-from circuits.paths import EMBED
-from circuits.references import check_paired
-from circuits.sites import Site, heads
+from circuits.model.sites import Site, heads
+from circuits.patch.paths import EMBED
 from circuits.where import ANSWER
 
 SYMBOLS = "symbols"

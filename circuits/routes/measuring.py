@@ -10,11 +10,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuits.data import Data, Inputs
+from circuits.engine.runs import run, run_each
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
 from circuits.model.checks import working
 from circuits.routes.edge import Edge, paired, patches
-from circuits.runs import run, run_each
 from circuits.table import Table
 
 Queries = Float[Tensor, "answer d_head"]

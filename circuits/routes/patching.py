@@ -8,14 +8,14 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuits.data import Data
+from circuits.engine.runs import run
 from circuits.errors import CircuitsError
 from circuits.model import Adapter
 from circuits.model.checks import gap, tolerance, working
 from circuits.model.norms import capped
-from circuits.paths import Change, Writers, merged
+from circuits.model.sites import Site, heads
+from circuits.patch.paths import Change, Writers, merged
 from circuits.routes.edge import Edge, patches
-from circuits.runs import run
-from circuits.sites import Site, heads
 
 Logits = Float[Tensor, "answer output"]
 _MAX_ELEMENTS = 2**26  # of senders' outputs kept in memory

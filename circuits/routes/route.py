@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from circuits.data import Inputs, as_data
-from circuits.intervention import Intervention
+from circuits.engine.intervention import Intervention
 from circuits.routes.edge import Edge, patches
 from circuits.routes.measuring import Effects
 from circuits.table import describe_method, number

@@ -8,18 +8,18 @@ import torch
 
 from circuits import ablate
 from circuits.data import Data, Inputs, Task
+from circuits.engine.result import Result
+from circuits.engine.runs import run
 from circuits.errors import CircuitsError
 from circuits.force.content import Match
 from circuits.model import Adapter, Model
 from circuits.model.checks import working
-from circuits.progress import progress
-from circuits.result import Result
+from circuits.model.sites import Site, heads, parse_head
 from circuits.rules import queries
 from circuits.rules.choosing import choose
 from circuits.rules.finding import Finding
 from circuits.rules.fitting import Attention, Queries, Score
-from circuits.runs import run
-from circuits.sites import Site, heads, parse_head
+from circuits.runtime.progress import progress
 
 _MAX_CELLS = 2_000_000  # inputs × queries × keys
 _BETTER_THAN_GUESSING = 0.1

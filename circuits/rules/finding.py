@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from circuits import force
+from circuits.engine.intervention import Intervention
 from circuits.force.nodes import Pick, Rule
-from circuits.intervention import Intervention
 from circuits.table import number, percent
 from circuits.where import ANYWHERE, Where
 

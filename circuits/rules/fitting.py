@@ -9,11 +9,11 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from circuits.data import Data
+from circuits.engine.runs import run
 from circuits.force.nodes import AttentionBatch, Pattern, Rule
 from circuits.model import Adapter
 from circuits.model.checks import working
-from circuits.runs import run
-from circuits.sites import Site, parse_head
+from circuits.model.sites import Site, parse_head
 
 Queries = Bool[Tensor, "n pos"]
 _FEWEST_QUERIES = 20

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 
 from circuits import where
-from circuits.conditions import Symbols
 from circuits.data import Data
+from circuits.language.conditions import Symbols
 from circuits.where import Where
 
 _NEARLY_ALL, _SHORT_REPLY = 0.9, 3

@@ -12,12 +12,12 @@ from circuits import force, where
 from circuits.attention import position_labels
 from circuits.data import Data, Task
 from circuits.data.convert import as_integer
+from circuits.engine.intervention import edit
+from circuits.engine.runs import run, run_each
 from circuits.errors import CircuitsError
-from circuits.intervention import edit
 from circuits.model import Adapter, Model
 from circuits.model.checks import gap, tolerance, working
-from circuits.runs import run, run_each
-from circuits.sites import Site, heads, parse_head
+from circuits.model.sites import Site, heads, parse_head
 from circuits.table import Table
 
 Key = str | int

@@ -11,8 +11,8 @@ from circuits import attention
 from circuits.data import Task
 from circuits.errors import CircuitsError
 from circuits.model import Model
+from circuits.model.sites import heads
 from circuits.simplex.mixture import mixture
-from circuits.sites import heads
 from circuits.table import Table
 
 _MAX_QUERIES = 64

@@ -9,18 +9,18 @@ from jaxtyping import Int
 
 from circuits import metrics
 from circuits.data import Task
+from circuits.data.vocab import Names
+from circuits.engine.intervention import Intervention
+from circuits.engine.runs import run
 from circuits.errors import CircuitsError
 from circuits.files import PathLike, as_path
-from circuits.intervention import Intervention
 from circuits.model import Adapter, Model
-from circuits.progress import progress
-from circuits.runs import run
+from circuits.runtime.progress import progress
 from circuits.targets import SetTarget
 from circuits.verify import lattice
 from circuits.verify.space import Space
 from circuits.verify.tally import Tally
 from circuits.verify.verification import Verification, confirm
-from circuits.vocab import Names
 
 _MAX_WORK = 10**12  # inputs × positions × parameters: minutes of forward passes
 _MAX_INPUTS = 20_000_000

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 
 from circuits import qkov
+from circuits.engine.intervention import Intervention
+from circuits.engine.result import Result
 from circuits.errors import CircuitsError
-from circuits.intervention import Intervention
 from circuits.model import Model
-from circuits.progress import notice, progress
-from circuits.result import Result
+from circuits.runtime.progress import notice, progress
 from circuits.verify.space import Space
 from circuits.verify.tables import EdgeTables, tabulate
 from circuits.verify.tally import Tally

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from circuits.compiled import Array
+from circuits.runtime.compiled import Array
 from circuits.verify.paths import BOUNDS_ONLY, LISTED, ORDER, STOP, check_multisets
 from circuits.verify.tables import EdgeTables
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from circuits.compiled import Array, compiled, read_shared
+from circuits.runtime.compiled import Array, compiled, read_shared
 from circuits.verify.tables import ALL, FIRST, NATURAL, EdgeTables
 
 _NEGLIGIBLE = 45.0  # A score this far below some score of every path is lost in float64 rounding.

@@ -6,14 +6,14 @@ from torch import Tensor
 
 from circuits import metrics
 from circuits.data import Task
+from circuits.data.vocab import Names
+from circuits.engine.intervention import Intervention
+from circuits.engine.runs import run
 from circuits.errors import CircuitsError
-from circuits.intervention import Intervention
 from circuits.model import Model
-from circuits.runs import run
 from circuits.verify.space import Space
 from circuits.verify.verification import Verification, confirm
 from circuits.verify.words import BLANK
-from circuits.vocab import Names
 
 _ROUNDS, _BEAM, _MAX_TRIED = 10, 100, 10**7
 _MAX_COUNTED = 200_000

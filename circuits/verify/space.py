@@ -8,9 +8,9 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from circuits.data import Data, Task
+from circuits.data.vocab import Names
 from circuits.errors import CircuitsError
 from circuits.verify.words import BLANK, Framing, Validity, framing
-from circuits.vocab import Names
 
 _UNKNOWN_VALIDITY = (
     "The task has a sampler of its own and does not say which words are valid, so words that it "

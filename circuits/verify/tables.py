@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from circuits.data import Data
+from circuits.engine.intervention import Intervention
+from circuits.engine.runs import run
 from circuits.errors import CircuitsError
-from circuits.intervention import Intervention
 from circuits.model import Model
 from circuits.qkov import TokenTables
-from circuits.runs import run
 from circuits.verify.space import Space
 
 NATURAL, ALL, FIRST, LAST = range(4)

@@ -13,7 +13,7 @@ import torch
 
 from circuits import files
 from circuits.errors import CircuitsError
-from circuits.progress import notice
+from circuits.runtime.progress import notice
 
 FORMAT_VERSION = 1
 _STORED = {

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from circuits import metrics
 from circuits.data import Data
-from circuits.intervention import Intervention
+from circuits.engine.intervention import Intervention
+from circuits.engine.runs import run
 from circuits.model import Model
-from circuits.runs import run
 from circuits.table import describe_method
 
 SHOWN = 20

@@ -107,7 +107,7 @@ def report_folder(
 
 def show(as_json: bool, content: Mapping[str, Any], text: str) -> None:
     """Print a command's result."""
-    from circuits.terminal import printable
+    from circuits.runtime.terminal import printable
 
     print(json.dumps(content, allow_nan=False) if as_json else printable(text))
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from circuits.model.sites import Site
 from circuits.plot import Diagram, Flow
 from circuits.program import POSITION, TOKEN, Expr, Program, Variable
 from circuits.program.syntax import Gather, conjuncts
 from circuits.program.variables import EMBED, is_head
-from circuits.sites import Site
 from interp.explain.stage import listing
 
 _LEGEND = "The arrows are what the program claims; the tests below say how far that holds."

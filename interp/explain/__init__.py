@@ -8,7 +8,7 @@ from typing import Any
 from circuits import CircuitsError, run
 from circuits.data import Inputs
 from circuits.model import Model
-from circuits.progress import announce
+from circuits.runtime.progress import announce
 from circuits.table import percent
 from interp.explain import (
     behaviour,

@@ -6,8 +6,8 @@ Paths grow with the square of the heads, and each costs a forward pass. Work is 
 
 from collections.abc import Mapping
 
-from circuits import CircuitsError, Data, heads, sites, wiring
-from circuits.model import Adapter, Model
+from circuits import CircuitsError, Data, heads, wiring
+from circuits.model import Adapter, Model, sites
 from interp.explain.stage import Experiment
 from models import Task
 from models.tasks.file import FileTask

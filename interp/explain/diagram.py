@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from circuits import force
-from circuits.conditions import Tokens
 from circuits.force.content import Match
+from circuits.language.conditions import Tokens
 from circuits.model import Adapter
 from circuits.plot import Diagram, Flow
 from circuits.plot.diagram import reaching_logits

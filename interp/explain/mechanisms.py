@@ -1,7 +1,7 @@
 """What each head attends to: its rules, forced one at a time and together, and its token tables."""
 
 from circuits import CircuitsError, Data, Table, decompose, rules, run
-from circuits.sites import parse_head
+from circuits.model.sites import parse_head
 from circuits.table import number, percent
 from interp.explain import budget
 from interp.explain.circuit import circuit  # noqa: F401  (its released path)

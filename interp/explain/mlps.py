@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from circuits import CircuitsError, Data, Table, mlps, sites
+from circuits import CircuitsError, Data, Table, mlps
+from circuits.model import sites
 from circuits.table import percent
 from interp.explain import budget
 from interp.explain.stage import Evidence, Experiment, Stage, listing, on_transformer

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from circuits import ablate, force, heads, run, where
-from circuits.conditions import Tokens
+from circuits.language.conditions import Tokens
 from circuits.rules import Finding
 from circuits.table import percent
 from interp.explain import budget

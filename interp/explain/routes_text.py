@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from circuits.conditions import Symbols
 from circuits.force.nodes import Pick
+from circuits.language.conditions import Symbols
+from circuits.model.sites import Site
 from circuits.routes import Route
 from circuits.routes.measuring import AT_ANSWER, AT_CHANGE, COSINE, LATER, WHOLE_COSINE, WHOLE_SIZE
 from circuits.rules import Finding
-from circuits.sites import Site
 from circuits.table import percent
 from interp.explain.groups import some
 from interp.explain.stage import listing

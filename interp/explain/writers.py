@@ -6,7 +6,7 @@ from itertools import groupby
 import torch
 
 from circuits import CircuitsError, Data, Intervention, ablate, mlps, patch, run, where
-from circuits.sites import Site
+from circuits.model.sites import Site
 from circuits.table import percent
 from interp.explain.stage import Evidence, Experiment, Flow, listing
 

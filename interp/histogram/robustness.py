@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from circuits import CircuitsError, Data, Intervention, Table, edit, heads, run
-from circuits.intervention import Context
+from circuits.engine.intervention import Context
 from circuits.model import Model
 from interp.histogram.diagnosis import check_bos
 from models import Histogram

@@ -13,9 +13,9 @@ import rich.table
 
 from circuits import Table, plot
 from circuits.errors import CircuitsError
+from circuits.runtime.terminal import printable
 from circuits.simplex import Probe
 from circuits.table import describe_method
-from circuits.terminal import printable
 
 _CIRCUITS = ("diagram", "layers")
 

@@ -10,7 +10,7 @@ import torch
 
 import models
 from circuits import files
-from circuits.threads import SharedSetting
+from circuits.runtime.threads import SharedSetting
 from interp.sweep.analyses import ANALYSES, Emergence
 from interp.sweep.cell import Cell, Draft
 from models.training import Trained

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from circuits import files
-from circuits.progress import notice, progress
+from circuits.runtime.progress import notice, progress
 from circuits.verify.lattice import cores
 from interp.sweep import reuse, store, workers
 from interp.sweep.cell import Cell, Draft

@@ -8,7 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from circuits import CircuitsError, files, staging
+from circuits import CircuitsError, files
+from circuits.files import staging
 from interp.sweep import record
 from interp.sweep.cell import Cell, Files
 from interp.sweep.record import FORMAT_VERSION, RESULT, UNFINISHED

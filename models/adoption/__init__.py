@@ -14,8 +14,8 @@ from torch import nn
 from circuits.data import Data, Inputs, as_data
 from circuits.errors import CircuitsError
 from circuits.model import Model
-from circuits.progress import notice
-from circuits.threads import ONE_AT_A_TIME
+from circuits.runtime.progress import notice
+from circuits.runtime.threads import ONE_AT_A_TIME
 from models.adoption.agreement import Agreement, other_inputs
 from models.adoption.blueprint import Blueprint, measure
 from models.adoption.original import Original, Tokens, largest

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.model import Model
-from circuits.sites import Site
+from circuits.model.sites import Site
 from models.adoption.blueprint import Blueprint, sites
 from models.adoption.original import Original, Tokens
 from models.adoption.probing import FORBIDDEN

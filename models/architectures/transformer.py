@@ -11,7 +11,7 @@ import torch
 
 from circuits.errors import CircuitsError
 from circuits.model import Model
-from circuits.threads import ONE_AT_A_TIME
+from circuits.runtime.threads import ONE_AT_A_TIME
 from models.architectures.base import require_small, since_version_2
 from models.architectures.variations import ACTIVATIONS, Variations
 from models.settings import require_range

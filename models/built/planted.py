@@ -4,10 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 
+from circuits.data.vocab import Names
 from circuits.errors import CircuitsError
 from circuits.model import Model
-from circuits.sites import parse_head
-from circuits.vocab import Names
+from circuits.model.sites import parse_head
 from models.architectures import Transformer
 from models.built.stream import Stream
 from models.tasks import UniqueCount

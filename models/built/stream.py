@@ -7,7 +7,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuits.model import Model
-from circuits.sites import parse_head
+from circuits.model.sites import parse_head
 from models.tasks import UniqueCount
 
 Mix = Mapping[str, float]

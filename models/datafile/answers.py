@@ -7,8 +7,8 @@ from typing import Any
 
 from circuits.data.encoder import TextEncoder, check_size
 from circuits.data.examples import Answer, Example
+from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
-from circuits.vocab import Vocab
 from models.datafile import fields
 from models.datafile.cells import Bare, is_bracketed, listed, whole_number, words
 from models.datafile.outputs import DASHES, NULLS, Outputs

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 
 from circuits import metrics
+from circuits.data.vocab import Names
+from circuits.engine.intervention import Intervention
+from circuits.engine.result import Result
+from circuits.engine.runs import run
 from circuits.errors import CircuitsError
-from circuits.intervention import Intervention
 from circuits.model import Model
-from circuits.progress import progress
-from circuits.result import Result
-from circuits.runs import run
+from circuits.runtime.progress import progress
 from circuits.verify.verification import SHOWN, Verification
-from circuits.vocab import Names
 from models.tasks.file import FileTask
 
 _LOGITS_AT_ONCE, _ROWS_AT_ONCE = 2**24, 128

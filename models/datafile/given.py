@@ -7,9 +7,9 @@ import torch
 from circuits import targets
 from circuits.data import Data
 from circuits.data.naming import vocab_of
+from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
-from circuits.vocab import Vocab
 from models.datafile.own import Check, own_answers
 from models.tasks import Task
 from models.tasks.file import FileTask

@@ -7,8 +7,8 @@ from typing import Any
 
 from circuits.data import NO_ANSWER
 from circuits.data.examples import Answer
+from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
-from circuits.vocab import Vocab
 from models.datafile.cells import Bare, whole_number
 
 DASHES, NULLS = ("-", "_"), ("null", "None", "nan", "NaN", "NA")

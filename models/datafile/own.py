@@ -10,10 +10,10 @@ from torch import Tensor
 from circuits import targets
 from circuits.data import NO_ANSWER, Data
 from circuits.data.examples import no_sets
+from circuits.engine.runs import run
 from circuits.errors import CircuitsError
 from circuits.model import Model
 from circuits.model.answering import in_words, only_position, read_at
-from circuits.runs import run
 from models.tasks import Task
 from models.tasks.unknown import UnknownTask
 

@@ -1,7 +1,7 @@
 """The one line that says how a file was read."""
 
 from circuits.data import Data
-from circuits.progress import notice
+from circuits.runtime.progress import notice
 from models.datafile.rows import RowReader
 from models.tasks.file import FileTask
 

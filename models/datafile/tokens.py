@@ -9,8 +9,8 @@ import torch
 
 from circuits.data.encoder import TextEncoder, check_size
 from circuits.data.examples import Example
+from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
-from circuits.vocab import Vocab
 from models.datafile import fields
 from models.datafile.cells import Bare, is_bracketed, listed, numbers_in, whole_number, words
 from models.datafile.padding import real_tokens

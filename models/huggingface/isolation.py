@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from circuits.threads import ONE_AT_A_TIME
+from circuits.runtime.threads import ONE_AT_A_TIME
 
 
 @contextmanager

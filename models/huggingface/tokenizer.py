@@ -8,7 +8,7 @@ from typing import Any
 from circuits.errors import cause
 from circuits.files import read_json
 from circuits.model import Model
-from circuits.progress import notice
+from circuits.runtime.progress import notice
 
 _WHOLE, _SETTINGS = "tokenizer.json", "tokenizer_config.json"
 _PIECES, _MERGES = "tokenizer.model", "merges.txt"

@@ -6,7 +6,7 @@ from typing import Any
 
 from circuits.errors import CircuitsError
 from circuits.files import read_json
-from circuits.progress import notice
+from circuits.runtime.progress import notice
 from models import foreign
 
 _INDEX = ".index.json"

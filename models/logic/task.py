@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from circuits.data import NO_ANSWER, Data
+from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
-from circuits.vocab import Vocab
 from models.logic.interpreter import evaluate
 from models.logic.parser import parse, parse_expression
 from models.logic.program import Program

@@ -13,9 +13,9 @@ from jaxtyping import Int
 from circuits.data import Data
 from circuits.data.convert import Array
 from circuits.data.examples import Example
+from circuits.data.vocab import Names
 from circuits.errors import CircuitsError
 from circuits.targets import SetTarget
-from circuits.vocab import Names
 from models.settings import require_range
 from models.tasks.base import Task
 from models.tasks.unknown import UnknownTask

@@ -11,8 +11,8 @@ from jaxtyping import Int
 from torch import Tensor
 
 from circuits.data import NO_ANSWER
+from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
-from circuits.vocab import Vocab
 from models.settings import require_range
 from models.tasks.base import Task, alphabet
 

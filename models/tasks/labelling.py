@@ -9,10 +9,10 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from circuits.data import Data
+from circuits.data.vocab import Names, Vocab
 from circuits.errors import CircuitsError
 from circuits.targets import Target
 from circuits.verify.words import BLANK
-from circuits.vocab import Names, Vocab
 from models.tasks import checks
 from models.tasks.layout import Layout, Symbols
 from models.tasks.rows import Rows, from_position, join, replies

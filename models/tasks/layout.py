@@ -7,8 +7,8 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
+from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
-from circuits.vocab import Vocab
 from models.settings import require_range
 
 _LONGEST = 10**6

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from jaxtyping import Int
 from torch import Tensor
 
-from circuits.vocab import Vocab
+from circuits.data.vocab import Vocab
 from models.settings import require_range
 from models.tasks.base import Task
 

@@ -10,9 +10,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuits.data import Data
+from circuits.data.vocab import Names, Vocab
+from circuits.engine.result import Result
 from circuits.errors import CircuitsError
-from circuits.result import Result
-from circuits.vocab import Names, Vocab
 from models.settings import require_range
 from models.tasks.base import Task
 from models.tasks.sampling import MAX_SAMPLED_TOKENS

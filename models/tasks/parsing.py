@@ -8,8 +8,8 @@ from jaxtyping import Shaped
 from torch import Tensor
 
 from circuits.data import NO_ANSWER, Data
+from circuits.engine.result import Result
 from circuits.errors import CircuitsError
-from circuits.result import Result
 from circuits.verify.words import padded
 from models.tasks import checks
 from models.tasks.labelling import Labeller

@@ -11,8 +11,8 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
+from circuits.data.vocab import Vocab
 from circuits.targets import LIKELY_SET, Target
-from circuits.vocab import Vocab
 from models.settings import require_range
 from models.tasks.base import Task, alphabet
 from models.tasks.layout import Layout, Reply, Symbols

@@ -8,8 +8,8 @@ from jaxtyping import Int
 from torch import Tensor
 
 from circuits.data import NO_ANSWER
+from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
-from circuits.vocab import Vocab
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from circuits.data import Data
+from circuits.data.vocab import Names
 from circuits.errors import CircuitsError
 from circuits.verify.words import BLANK
-from circuits.vocab import Names
 from models.settings import require_range
 from models.tasks import checks
 from models.tasks.labelling import CHUNK, Labeller

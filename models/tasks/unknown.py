@@ -9,8 +9,8 @@ from circuits.data import NO_ANSWER, Data
 from circuits.data.convert import Array
 from circuits.data.encoder import TextEncoder
 from circuits.data.examples import Example, stack
+from circuits.data.vocab import Names, Vocab
 from circuits.errors import CircuitsError
-from circuits.vocab import Names, Vocab
 from models.tasks.base import Task
 from models.tasks.layout import Layout
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from circuits import files
 from circuits.errors import CircuitsError
 from circuits.model import Model
-from circuits.progress import notice
+from circuits.runtime.progress import notice
 from models import checkpoint
 from models.tasks import Task
 from models.weights import read_tensors

@@ -4,8 +4,8 @@ Each entry is a vector with a lane for each model, so the loops are as quick for
 model can affect another. A matrix is a place in one flat `memory`.
 """
 
-from circuits.compiled import Array, compiled
 from circuits.qkov.simd import add, divide, exp, load, splat, store, times, where_less
+from circuits.runtime.compiled import Array, compiled
 
 Matrix = tuple[int, int, int, int, int]
 """Its start, its numbers of rows and of columns, and the steps to the next row and column."""

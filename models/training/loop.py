@@ -11,11 +11,11 @@ from torch import Tensor
 
 from circuits import metrics, run
 from circuits.data import Data
+from circuits.engine.result import Result
 from circuits.errors import CircuitsError
 from circuits.files import PathLike, as_path
 from circuits.model import Model
-from circuits.progress import progress
-from circuits.result import Result
+from circuits.runtime.progress import progress
 from models.architectures import Architecture
 from models.checkpoint import check_fit, describe
 from models.loading import check_device, move

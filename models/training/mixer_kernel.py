@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from circuits.compiled import Array, compiled
 from circuits.qkov.simd import LANES
+from circuits.runtime.compiled import Array, compiled
 from models.training.lanes import (
     Matrix,
     accumulate,

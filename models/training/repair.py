@@ -10,7 +10,7 @@ from torch import Tensor
 from circuits import verify
 from circuits.errors import CircuitsError
 from circuits.model import Model
-from circuits.progress import progress
+from circuits.runtime.progress import progress
 from circuits.verify.space import Space
 from circuits.verify.words import BLANK
 from models.settings import require_range

@@ -17,8 +17,8 @@ from circuits.dense.gradients import answered_logits
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
 from circuits.model.layout import Layout
-from circuits.progress import progress
 from circuits.qkov import TokenTables, compilable, obstacle
+from circuits.runtime.progress import progress
 from models.architectures import trainable
 from models.training.memory import Footprint, require_room
 from models.training.recipe import Recipe

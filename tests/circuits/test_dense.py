@@ -27,7 +27,7 @@ from circuits import (
 )
 from circuits.dense import first_layer
 from circuits.dense.forward import Pass
-from circuits.engine.dense import Dense
+from circuits.engine.evaluators.dense import Dense
 from circuits.model import Adapter, network
 from circuits.model.network import Linear, Network
 from models import Recipe, UniqueCount, train

@@ -7,7 +7,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from circuits import CircuitsError, files, staging
+from circuits import CircuitsError, files
+from circuits.files import staging
 
 OLD, NEW = {"a": b"old", "b": b"old"}, {"a": b"new", "b": b"new"}
 needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="forks, and sends SIGKILL")

@@ -8,15 +8,19 @@ import pytest
 FILES = {
     "__init__": "",
     "sizes": "FACTOR = 2",
-    "inner": "from circuits.compiled import compiled\n@compiled()\ndef shift(x): return x + 1",
+    "inner": """
+from circuits.runtime.compiled import compiled
+@compiled()
+def shift(x): return x + 1
+""",
     "middle": """
-from circuits.compiled import compiled
+from circuits.runtime.compiled import compiled
 from toy_loops.inner import shift
 @compiled(helper=True)
 def twice(x): return shift(shift(x))
 """,
     "outer": """
-from circuits.compiled import compiled
+from circuits.runtime.compiled import compiled
 from toy_loops.middle import twice
 from toy_loops.sizes import FACTOR
 @compiled()
@@ -57,7 +61,7 @@ def test_a_change_to_a_helper_or_a_constant_is_compiled(tmp_path, monkeypatch):
     ],
 )
 def test_our_kernels_follow_their_helpers(kernels, helper, tmp_path, monkeypatch):
-    from circuits.compiled import _stamp
+    from circuits.runtime.compiled import _stamp
 
     before = _stamp(module := importlib.import_module(kernels))
     (changed := tmp_path / "changed.py").write_text("")

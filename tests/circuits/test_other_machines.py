@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from numba.core import caching
 
-from circuits.compiled import compiled
-from circuits.progress import notice, progress
+from circuits.runtime.compiled import compiled
+from circuits.runtime.progress import notice, progress
 
 
 def test_loops_compile_where_no_cache_can_be_written(monkeypatch):

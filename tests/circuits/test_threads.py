@@ -11,8 +11,9 @@ import torch
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import models
-from circuits import ablate, partition, patch, run, threads
+from circuits import ablate, partition, patch, run
 from circuits.qkov import kernels, steps
+from circuits.runtime import threads
 from models.training.step import Stepper, flushing_subnormals
 from tests.reference import close
 

@@ -11,7 +11,8 @@ import torch
 
 import interp.explain
 import models
-from circuits import CircuitsError, files, staging, verify
+from circuits import CircuitsError, files, verify
+from circuits.files import staging
 from interp import cli as command_line
 from interp import studies
 from interp.report import Report, section, table

@@ -6,8 +6,8 @@ import pytest
 
 import models
 from circuits import Table, Vocab
-from circuits.progress import notice, progress
-from circuits.terminal import printable
+from circuits.runtime.progress import notice, progress
+from circuits.runtime.terminal import printable
 from interp.report import Report, code, section, table
 
 NAMES = ["\x1b[2J", "a\x9b1m", "b\u202ec", "\x07\rd"]

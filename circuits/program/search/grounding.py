@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from circuits.model.sites import Site, heads, mlps
 from circuits.program import forcing, interchange
 from circuits.program.evidence import INTERCHANGE, PARTLY
 from circuits.program.program import Program
@@ -15,7 +16,6 @@ from circuits.program.search.pool import Pool
 from circuits.program.search.selectors import token_weights
 from circuits.program.syntax import Expr
 from circuits.program.variables import EMBED, Attention, Variable, is_head
-from circuits.sites import Site, heads, mlps
 
 _GOOD, _SLACK = 0.95, 0.03
 

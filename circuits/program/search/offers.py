@@ -8,6 +8,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from circuits.model.sites import heads
 from circuits.program.interpreter import Cells
 from circuits.program.language import choose, commonest, count, rarest, seen
 from circuits.program.sample import Sample
@@ -27,7 +28,6 @@ from circuits.program.search.pool import (
 from circuits.program.search.selectors import Fit, Queries
 from circuits.program.syntax import NAME, TOKEN, TRUE, TRUTH, Expr, Gather, Keys, Op, key
 from circuits.program.variables import Attention
-from circuits.sites import heads
 
 _QUERIES, _FEWEST_QUERIES, _KEYS = 600, 10, 4000
 _SHARP = 0.9  # overlap with one key, above which a head is not also taken to count

@@ -1,6 +1,6 @@
 """Find the heads and MLPs whose knowledge of other positions the answers need."""
 
-from circuits.intervention import Intervention
+from circuits.engine.intervention import Intervention
 from circuits.program import forcing
 from circuits.program.sample import Sample
 from circuits.program.search.clock import Clock

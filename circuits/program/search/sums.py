@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from circuits import routes
+from circuits.model.sites import heads
 from circuits.program import interchange
 from circuits.program.evidence import INTERCHANGE
 from circuits.program.program import Program
@@ -14,7 +15,6 @@ from circuits.program.search.clock import Clock
 from circuits.program.search.leaves import numeric_answers
 from circuits.program.syntax import POSITION, Const, Expr, Op
 from circuits.program.variables import Variable
-from circuits.sites import heads
 
 _MOST_ROUTES = 26
 

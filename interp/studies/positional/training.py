@@ -7,7 +7,7 @@ from typing import Any
 
 import models
 from circuits import CircuitsError
-from circuits.progress import notice
+from circuits.runtime.progress import notice
 from interp.studies.positional.runs import BOTH
 from models.checkpoint import CONFIG
 from models.tasks import OPERATIONS, find_task

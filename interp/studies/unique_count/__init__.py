@@ -2,7 +2,7 @@
 
 import models
 from circuits import CircuitsError
-from circuits.progress import notice
+from circuits.runtime.progress import notice
 from interp.explain import caveats
 from interp.report import fingerprint
 from interp.studies.study import Request, Study

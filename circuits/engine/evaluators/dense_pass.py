@@ -11,9 +11,9 @@ from torch.nn.functional import pad
 from circuits.dense.first_layer import FirstLayer
 from circuits.dense.forward import Heads, Keys, Pass, Stream, share
 from circuits.dense.window import Frame, Window
-from circuits.engine.edits import Batch, Edit
+from circuits.engine.evaluators.edits import Batch, Edit
 from circuits.model.network import Network
-from circuits.sites import Site
+from circuits.model.sites import Site
 
 
 class Edited(Pass):

@@ -9,17 +9,17 @@ from torch import Tensor
 
 from circuits.data import Data
 from circuits.data.convert import as_integer
-from circuits.engine import dense
-from circuits.engine import fast as tables
-from circuits.engine.edits import Batch, Edit, choose
-from circuits.engine.evaluator import Evaluator
-from circuits.engine.hooks import Hooks
+from circuits.engine.evaluators import dense
+from circuits.engine.evaluators import fast as tables
+from circuits.engine.evaluators.edits import Batch, Edit, choose
+from circuits.engine.evaluators.evaluator import Evaluator
+from circuits.engine.evaluators.hooks import Hooks
+from circuits.engine.intervention import Intervention
 from circuits.errors import CircuitsError
-from circuits.intervention import Intervention
 from circuits.model import Adapter, Model
 from circuits.model.checks import all_finite
-from circuits.progress import progress
-from circuits.sites import Site
+from circuits.model.sites import Site
+from circuits.runtime.progress import progress
 
 _BATCH_ELEMENTS = 2**24
 MAX_ELEMENTS = 2**30  # in a run's results, and in one layer's attention on one batch

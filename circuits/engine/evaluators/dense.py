@@ -15,16 +15,16 @@ from circuits.dense.checking import checked_layout
 from circuits.dense.first_layer import FirstLayer
 from circuits.dense.forward import AFTER_ATTENTION, narrowing_point
 from circuits.dense.window import Frame, Window, answer_columns
-from circuits.engine.dense_pass import Edited, Resumed, Unedited
-from circuits.engine.edits import Batch, Edit
-from circuits.engine.evaluator import Evaluator, Outcome
+from circuits.engine.evaluators.dense_pass import Edited, Resumed, Unedited
+from circuits.engine.evaluators.edits import Batch, Edit
+from circuits.engine.evaluators.evaluator import Evaluator, Outcome
+from circuits.engine.intervention import Intervention
 from circuits.errors import CircuitsError
-from circuits.intervention import Intervention
 from circuits.model import Adapter
 from circuits.model.network import Network
 from circuits.model.padding import like_lengths
-from circuits.sites import Site
-from circuits.threads import spans
+from circuits.model.sites import Site
+from circuits.runtime.threads import spans
 
 # Passes this large keep the products efficient, and the activations near the CPU's cache.
 _NUMBERS, _FEWEST_CELLS, _ON_ACCELERATOR = 2**21, 2048, 32

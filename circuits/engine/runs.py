@@ -11,12 +11,12 @@ from torch import Tensor
 
 from circuits.data import Inputs, as_data
 from circuits.data.rows import Index
-from circuits.engine.job import MAX_ELEMENTS, Job  # noqa: F401
+from circuits.engine.evaluators.job import MAX_ELEMENTS, Job  # noqa: F401
+from circuits.engine.intervention import Intervention
+from circuits.engine.result import Result
 from circuits.errors import CircuitsError
-from circuits.intervention import Intervention
 from circuits.model import Adapter, Model
-from circuits.result import Result
-from circuits.sites import Sites, parse_sites
+from circuits.model.sites import Sites, parse_sites
 
 Key = TypeVar("Key", bound=Hashable)
 Interventions = Intervention | Sequence[Intervention]

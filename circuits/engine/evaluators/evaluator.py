@@ -9,11 +9,11 @@ from torch import Tensor
 
 from circuits.data import Data
 from circuits.data.alignment import Alignment
-from circuits.engine.edits import Batch, Edit
+from circuits.engine.evaluators.edits import Batch, Edit
+from circuits.engine.intervention import Intervention
 from circuits.errors import CircuitsError
-from circuits.intervention import Intervention
 from circuits.model import Adapter
-from circuits.sites import Site
+from circuits.model.sites import Site
 
 Outcome = tuple[int, Tensor, dict[Site, Tensor]]
 """A variant's index, its logits and its activations."""

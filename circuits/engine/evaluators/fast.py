@@ -6,12 +6,12 @@ from einops import rearrange
 from torch import Tensor
 
 from circuits.data import Data
-from circuits.engine.edits import Batch, Edit
-from circuits.engine.evaluator import Evaluator, Outcome
-from circuits.intervention import Intervention
+from circuits.engine.evaluators.edits import Batch, Edit
+from circuits.engine.evaluators.evaluator import Evaluator, Outcome
+from circuits.engine.intervention import Intervention
 from circuits.model import Adapter
+from circuits.model.sites import Site
 from circuits.qkov import TokenTables, compilable, obstacle
-from circuits.sites import Site
 
 # Below this many inputs, loading the compiled loops costs more than they save.
 _COMPILE_FROM = 2000

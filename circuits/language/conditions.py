@@ -12,7 +12,7 @@ from circuits.data import Data
 from circuits.data.alignment import Alignment
 from circuits.data.convert import as_tensor
 from circuits.errors import CircuitsError
-from circuits.tree import Constant, Node
+from circuits.language.tree import Constant, Node
 
 BY_TOKEN, BY_POSITION = frozenset({"token"}), frozenset({"position"})
 BY_ANYTHING = frozenset({"anything"})

@@ -11,14 +11,15 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor
 
-from circuits import ablate, patch, threads
+from circuits import ablate, patch
 from circuits.data import Data, Task
+from circuits.engine.result import Result
+from circuits.engine.runs import run_each
 from circuits.errors import CircuitsError
-from circuits.head_sweep import HeadSweep
 from circuits.model import Model
-from circuits.result import Result
-from circuits.runs import run_each
-from circuits.sites import heads
+from circuits.model.sites import heads
+from circuits.partition.head_sweep import HeadSweep
+from circuits.runtime import threads
 from circuits.table import Table
 from circuits.where import ANSWER
 

@@ -7,9 +7,9 @@ from torch import Tensor
 from circuits.data import Data
 from circuits.data.alignment import Alignment
 from circuits.data.rows import Index
+from circuits.engine.intervention import Context, Intervention, Plan
 from circuits.errors import CircuitsError
-from circuits.intervention import Context, Intervention, Plan
-from circuits.sites import Site
+from circuits.model.sites import Site
 
 
 def copy_plans(

@@ -12,10 +12,10 @@ from jaxtyping import Bool, Float, Shaped
 from torch import Tensor
 
 from circuits.data import Data
+from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
 from circuits.table import Table, describe_method, number, percent
 from circuits.targets import CLOSE, argmax  # noqa: F401
-from circuits.vocab import Vocab
 
 
 @dataclass(frozen=True, eq=False, repr=False)

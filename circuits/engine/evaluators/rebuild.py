@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from jaxtyping import Float
 from torch import Tensor
 
-from circuits.engine.edits import Batch, Edit
+from circuits.engine.evaluators.edits import Batch, Edit
 from circuits.model import Adapter
 from circuits.model.checks import differs, gap, refuse_autocast, tolerance, working
-from circuits.sites import Site
+from circuits.model.sites import Site
 
 
 def rebuilds(adapter: Adapter, batch: Batch, edits: Sequence[Edit]) -> dict[Site, "Rebuild"]:

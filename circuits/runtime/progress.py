@@ -5,7 +5,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from circuits.terminal import printable
+from circuits.runtime.terminal import printable
 
 _LONGEST_SILENCE = 60  # seconds between lines of a log
 _WORTH_ANNOUNCING = 10  # seconds

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from circuits.data import Data
 from circuits.data.rows import Index
+from circuits.engine.intervention import Context, Intervention, Plan
 from circuits.errors import CircuitsError
-from circuits.intervention import Context, Intervention, Plan
 from circuits.model import Adapter
 from circuits.model.checks import all_finite
-from circuits.sites import Site
+from circuits.model.sites import Site
 
 
 @dataclass

@@ -10,8 +10,8 @@ from typing import Any
 
 from filelock import Timeout
 
-from circuits import staging
 from circuits.errors import CircuitsError
+from circuits.files import staging
 
 PathLike = str | os.PathLike[str]
 _MAX_TEXT_BYTES = 64 * 2**20

@@ -6,13 +6,14 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor
 
-from circuits import patch, threads
+from circuits import patch
 from circuits.data import Data
+from circuits.engine.result import Result
+from circuits.engine.runs import run, run_each
 from circuits.model import Model
+from circuits.model.sites import heads
 from circuits.qkov import TokenTables, obstacle
-from circuits.result import Result
-from circuits.runs import run, run_each
-from circuits.sites import heads
+from circuits.runtime import threads
 from circuits.where import ANSWER
 
 _BATCH = 2048

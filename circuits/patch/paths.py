@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from jaxtyping import Float
 from torch import Tensor
 
+from circuits.engine.intervention import Context
 from circuits.errors import CircuitsError
-from circuits.intervention import Context
 from circuits.model import Adapter
 from circuits.model.checks import gap, tolerance, working
 from circuits.model.junctions import Junction, Read
-from circuits.sites import LOGITS, Site, Sites, parse_sites
+from circuits.model.sites import LOGITS, Site, Sites, parse_sites
 
 EMBED = Site(0, None, "resid_pre")
 # When each part of a layer is computed. The embedding comes before them all.

@@ -6,12 +6,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from circuits.engine.edits import Batch, Edit
-from circuits.engine.evaluator import Evaluator
-from circuits.engine.rebuild import Rebuild, rebuilds
+from circuits.engine.evaluators.edits import Batch, Edit
+from circuits.engine.evaluators.evaluator import Evaluator
+from circuits.engine.evaluators.rebuild import Rebuild, rebuilds
 from circuits.errors import CircuitsError
 from circuits.model import Adapter
-from circuits.sites import Site
+from circuits.model.sites import Site
 
 
 class Hooks(Evaluator):

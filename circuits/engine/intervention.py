@@ -13,7 +13,7 @@ from circuits.data.alignment import Alignment
 from circuits.data.rows import Index
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
-from circuits.sites import Site, Sites, parse_sites
+from circuits.model.sites import Site, Sites, parse_sites
 from circuits.where import At, Where, as_where
 
 

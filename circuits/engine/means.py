@@ -9,9 +9,9 @@ from torch import Tensor
 
 from circuits.data import Data
 from circuits.data.alignment import Alignment
+from circuits.engine.intervention import Intervention, Reader
 from circuits.errors import CircuitsError
-from circuits.intervention import Intervention, Reader
-from circuits.sites import Site
+from circuits.model.sites import Site
 from circuits.where import Where
 
 Slots = Alignment | Where

@@ -1,0 +1,1 @@
+"""How `run` evaluates a model. Private: hooks define the result, and the others must agree."""

@@ -1,0 +1,1 @@
+"""One tree of expressions, for conditions on positions, attention rules and programs."""

@@ -1,0 +1,1 @@
+"""How long work uses the machine: threads, compiled loops, progress and the terminal."""
