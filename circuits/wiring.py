@@ -9,7 +9,9 @@ from circuits.data import Data, Inputs
 from circuits.engine.intervention import Intervention
 from circuits.engine.runs import MAX_ELEMENTS, run, run_each
 from circuits.errors import CircuitsError
-from circuits.model import Adapter, Model, sites
+from circuits.graph.nodes import edges_between, parts, receivers_of
+from circuits.language.edge import EMBED, LOGITS, Edge
+from circuits.model import Adapter, Model
 from circuits.model.sites import Site, heads, parse_head
 from circuits.table import Table
 
@@ -43,15 +45,6 @@ def importance(
     return Table.of(f"Answers changed by {how} a {kind}", shares, *axes, method)
 
 
-def parts(model: Model) -> list[str]:
-    """The heads and MLPs, in the order in which they run."""
-    return sorted([*heads(model), *sites.mlps(model)], key=lambda name: Site.parse(name).layer)
-
-
-def count_edges(model: Model) -> int:
-    return 3 * model.cfg.n_heads**2 * model.cfg.n_layers * (model.cfg.n_layers - 1) // 2
-
-
 def edges(
     model: Model,
     data: Inputs,
@@ -74,62 +67,46 @@ def edges(
     adapter = Adapter(model)
     if among is None:
         among = parts(model) if whole else heads(model)
-    pairs = paths_among(among) if whole else _between_heads(among)
-    if not 0 < len(pairs) <= MAX_EDGES:
+    paths = paths_among(among, whole)
+    if not 0 < len(paths) <= MAX_EDGES:
         raise CircuitsError(
-            f"There are {len(pairs):,} paths between these heads; a table takes 1 to "
+            f"There are {len(paths):,} paths between these heads; a table takes 1 to "
             f"{MAX_EDGES:,}. Choose heads with among=, or use graph.search for all of them."
         )
     data, other = map(adapter.prepare, (data, other))
     if not averaged:
         data, other = same_lengths(data, other)
 
-    def cut(sender: str, receiver: str) -> Intervention:
+    def cut(edge: Edge) -> Intervention:
         if averaged:
-            return patch.mean_path(sender, receiver, other, where.ANSWER)
-        return patch.path(sender, receiver, other)
+            return patch.mean_path(edge.sender, edge.receiver, other, where.ANSWER)
+        return patch.path(edge.sender, edge.receiver, other)
 
-    cuts = {f"{s}>{r}": cut(s, r) for s, r in pairs if not _side_by_side(adapter, s, r)}
+    cuts = {repr(edge): cut(edge) for edge in paths if not _side_by_side(adapter, edge)}
     changed = _changed(model, data, cuts)
-    senders = [name for name in ("embed", *among) if any(name == s for s, _ in pairs)]
-    receivers = list(dict.fromkeys(receiver for _, receiver in pairs))
-    values = [[changed.get(f"{s}>{r}", torch.nan) for r in receivers] for s in senders]
+    senders = [name for name in (EMBED, *among) if any(name == edge.sender for edge in paths)]
+    receivers = list(dict.fromkeys(edge.receiver for edge in paths))
+    values = [[changed.get(repr(Edge(s, r)), torch.nan) for r in receivers] for s in senders]
     method = data.method | {_AVERAGED if averaged else "patched from": other.describe()}
     title = f"Answers changed by {'averaging' if averaged else 'patching'} one path"
     return Table.of(title, values, ("sender", senders), ("receiver", receivers), method)
 
 
-def paths_among(names: Sequence[str]) -> list[tuple[str, str]]:
-    """Every sender and receiver among these heads and MLPs, `embed` and `logits`."""
-    found = {name: Site.parse(name) for name in names}
-    if strays := [name for name, site in found.items() if site.part not in ("z", "mlp")]:
-        raise CircuitsError(f"Expected a head such as L1H0 or an MLP, not {strays[0]}.")
-    turns = {name: (site.layer, site.part == "mlp") for name, site in found.items()}
-    pairs = []
-    for name, turn in turns.items():
-        senders = ["embed", *(each for each in turns if turns[each] < turn)]
-        ends = [name] if found[name].head is None else [f"{name}.{part}" for part in "qkv"]
-        pairs += [(sender, end) for end in ends for sender in senders]
-    return pairs + [(sender, "logits") for sender in ("embed", *turns)]
+def paths_among(names: Sequence[str], whole: bool = True) -> list[Edge]:
+    """The edges among these heads and MLPs, `embed` and `logits`; or else just among heads."""
+    if whole:
+        return edges_between([EMBED, *names], receivers_of([*dict.fromkeys(names), LOGITS]))
+    for name in names:
+        parse_head(name)
+    return edges_between(names, receivers_of(dict.fromkeys(names)))
 
 
-def _between_heads(names: Sequence[str]) -> list[tuple[str, str]]:
-    layers = {head: parse_head(head)[0] for head in names}
-    return [
-        (sender, f"{head}.{part}")
-        for head in layers
-        for part in "qkv"
-        for sender in layers
-        if layers[sender] < layers[head]
-    ]
-
-
-def _side_by_side(adapter: Adapter, sender: str, receiver: str) -> bool:
+def _side_by_side(adapter: Adapter, edge: Edge) -> bool:
     """Whether the receiver is an MLP that runs beside this head, and so cannot read it."""
-    if sender == "embed" or receiver == "logits":
+    if edge.sender == EMBED or edge.receiver == LOGITS:
         return False
-    start, end = Site.parse(sender), Site.parse(receiver)
-    return start.layer == end.layer and adapter.weights.mlp(end.layer).reads == "resid_pre"
+    layer = Site.parse(edge.receiver).layer
+    return edge.source.layer == layer and adapter.weights.mlp(layer).reads == "resid_pre"
 
 
 def same_lengths(data: Data, other: Data) -> tuple[Data, Data]:

@@ -9,8 +9,9 @@ from circuits import files
 from circuits.data import Inputs
 from circuits.engine.intervention import Intervention
 from circuits.errors import CircuitsError
-from circuits.graph.edges import EMBED, LOGITS, Edge, Graph, Mask
+from circuits.graph.edges import Graph, Mask
 from circuits.graph.keeping import keep, replacement
+from circuits.language.edge import EMBED, LOGITS, Edge
 from circuits.model import Model
 from circuits.where import At
 
@@ -147,7 +148,7 @@ class Circuit:
         head = {"format_version": FORMAT_VERSION, "graph": asdict(self.graph)}
         if self.chosen is not None:
             return head | {"nodes": self.nodes}
-        return head | {"edges": [{"from": edge.sender, "to": edge.receiver} for edge in self]}
+        return head | {"edges": [edge.to_json() for edge in self]}
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Circuit":

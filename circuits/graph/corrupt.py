@@ -8,7 +8,8 @@ from torch import Tensor
 
 from circuits.dense.forward import Heads, Keys, Pass
 from circuits.dense.window import Frame, Window
-from circuits.graph.edges import LOGITS, Graph, Stage
+from circuits.graph.edges import Graph, GraphStage
+from circuits.language.edge import LOGITS
 from circuits.model.network import Network
 
 
@@ -44,7 +45,7 @@ class Corrupt(Pass):
         self.keys_and_values.append((k, v))
         return k, v
 
-    def way(self, stage: Stage) -> list[Stretch]:
+    def way(self, stage: GraphStage) -> list[Stretch]:
         """The stream up to a stage: one stretch, or in a post-norm model one for each sublayer."""
         if self.network.post_norm and stage.n_senders > 1:
             return [part for part in self._sublayers if part.senders.stop <= stage.n_senders]

@@ -3,39 +3,24 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import torch
 from jaxtyping import Bool, Int, Shaped
 from torch import Tensor
 
 from circuits.errors import CircuitsError
+from circuits.graph.nodes import edges_between
+from circuits.language.edge import EMBED, LOGITS, PORTS, Edge
 from circuits.model import Adapter, Model
 from circuits.model.sites import Site
 
 MAX_EDGES = 250_000
-EMBED, LOGITS = "embed", "logits"
 
 Mask = Bool[Tensor, " edge"]
 
 
-class Edge(NamedTuple):
-    """From `embed`, a head or an MLP, to a head's `.q`, `.k` or `.v`, an MLP or `logits`."""
-
-    sender: str
-    receiver: str
-
-    @property
-    def target(self) -> str:
-        """The node that it ends in."""
-        return self.receiver[:-2] if self.receiver.endswith((".q", ".k", ".v")) else self.receiver
-
-    def __repr__(self) -> str:
-        return f"{self.sender} → {self.receiver}"
-
-
 @dataclass(frozen=True)
-class Stage:
+class GraphStage:
     """Nodes that run together: a layer's heads, its MLP, or the logits.
 
     Their receivers read the graph's first `n_senders` nodes. `nodes` and `edges` are their places
@@ -87,11 +72,11 @@ class Graph:
     def seen_by(cls, adapter: Adapter) -> "Graph":
         cfg = adapter.cfg
         parallel = adapter.has_mlps and bool(getattr(cfg, "parallel_attn_mlp", False))
-        found = cls(cfg.n_layers, cfg.n_heads, adapter.has_mlps, parallel)
+        graph = cls(cfg.n_layers, cfg.n_heads, adapter.has_mlps, parallel)
         adapter.check_weights()
         for layer in range(cfg.n_layers):
             adapter.weights.writer(layer)
-        return found
+        return graph
 
     def check_same(self, other: "Graph") -> None:
         if other != self:
@@ -112,21 +97,21 @@ class Graph:
         return f"{self.layers} layers of {self.heads} heads{mlps}"
 
     @cached_property
-    def stages(self) -> list[Stage]:
-        found: list[Stage] = []
+    def stages(self) -> list[GraphStage]:
+        stages: list[GraphStage] = []
 
         def add(layer: int, kind: str, receivers: list[str], unread: int = 0) -> None:
-            node, edge = (found[-1].nodes.stop, found[-1].edges.stop) if found else (1, 0)
+            node, edge = (stages[-1].nodes.stop, stages[-1].edges.stop) if stages else (1, 0)
             nodes = slice(node, node + (self.heads if kind == "heads" else 1))
             edges = slice(edge, edge + len(receivers) * (node - unread))
-            found.append(Stage(layer, kind, tuple(receivers), node - unread, nodes, edges))
+            stages.append(GraphStage(layer, kind, tuple(receivers), node - unread, nodes, edges))
 
         for layer in range(self.layers):
-            add(layer, "heads", [f"L{layer}H{h}.{p}" for p in "qkv" for h in range(self.heads)])
+            add(layer, "heads", [f"L{layer}H{h}.{p}" for p in PORTS for h in range(self.heads)])
             if self.mlps:
                 add(layer, "mlp", [f"L{layer}.mlp"], self.heads * self.parallel)
         add(self.layers - 1, LOGITS, [LOGITS])
-        return found
+        return stages
 
     @cached_property
     def nodes(self) -> list[str]:
@@ -136,12 +121,8 @@ class Graph:
 
     @cached_property
     def edges(self) -> list[Edge]:
-        return [
-            Edge(sender, receiver)
-            for stage in self.stages
-            for receiver in stage.receivers
-            for sender in self.nodes[: stage.n_senders]
-        ]
+        receivers = [receiver for stage in self.stages for receiver in stage.receivers]
+        return edges_between(self.nodes, receivers, self.parallel)
 
     @cached_property
     def places(self) -> dict[Edge, int]:
@@ -156,11 +137,11 @@ class Graph:
 
     def node(self, name: str) -> str:
         """A node's name as the graph spells it, or an error."""
-        if (found := _spelt(name)) not in self.nodes:
+        if (node := _spelt(name)) not in self.nodes:
             raise CircuitsError(
                 f"There is no node {name!r} in {self}. A node is embed, a head, an MLP or logits."
             )
-        return found
+        return node
 
     def edge(self, given: object) -> Edge:
         """From a sender and a receiver, or a text such as `"L0H1 -> L1H3.q"`."""
@@ -177,9 +158,9 @@ class Graph:
         return edge
 
     def mask(self, edges: Iterable[Edge] = ()) -> Mask:
-        found = torch.zeros(len(self), dtype=torch.bool)
-        found[[self.places[edge] for edge in edges]] = True
-        return found
+        mask = torch.zeros(len(self), dtype=torch.bool)
+        mask[[self.places[edge] for edge in edges]] = True
+        return mask
 
     def connected(self, mask: Mask) -> Mask:
         """The edges that lie on a path from `embed` to `logits`. Against a paired input, the

@@ -16,7 +16,8 @@ from circuits.dense.forward import Pass
 from circuits.dense.window import Frame, Window
 from circuits.graph.answers import Answers, EachInput, Logits
 from circuits.graph.corrupt import Corrupt
-from circuits.graph.edges import LOGITS, Graph, Stage
+from circuits.graph.edges import Graph, GraphStage
+from circuits.language.edge import LOGITS
 from circuits.model.network import Network
 from circuits.pairs import Pairs
 
@@ -93,7 +94,7 @@ class Masked(Pass):
         """
         changes, weights = self._changes(), weights.to(self.embedded)
 
-        def recorded(stage: Stage) -> tuple[list[Received], Tensor]:
+        def recorded(stage: GraphStage) -> tuple[list[Received], Tensor]:
             added = [x.requires_grad_() for x in self._added(stage, weights, changes)]
             with torch.enable_grad():
                 output = self._output(stage, added)
@@ -127,7 +128,7 @@ class Masked(Pass):
         changes[0] = self.embedded
         return changes
 
-    def _added(self, stage: Stage, weights: Weights, changes: Changes) -> list[Received]:
+    def _added(self, stage: GraphStage, weights: Weights, changes: Changes) -> list[Received]:
         """What each stretch of the way adds, for each of the stage's receivers."""
         sums = []
         for senders, corrupt, _ in self.corrupt.way(stage):
@@ -140,7 +141,7 @@ class Masked(Pass):
                     into.addmm_(its_weights[pair], sent[:, pair].flatten(1))
         return sums
 
-    def _output(self, stage: Stage, added: list[Received]) -> Tensor:
+    def _output(self, stage: GraphStage, added: list[Received]) -> Tensor:
         """How the stage's nodes change the stream; or the logits."""
         block, seen = self.network.blocks[stage.layer], self.corrupt.seen
         first, *others = self.corrupt.way(stage)

@@ -12,7 +12,8 @@ from torch import Tensor
 from circuits.data.convert import as_integer
 from circuits.errors import CircuitsError
 from circuits.graph.circuit import Circuit
-from circuits.graph.edges import Edge, Graph, Mask
+from circuits.graph.edges import Graph, Mask
+from circuits.language.edge import Edge
 from circuits.table import Table
 
 

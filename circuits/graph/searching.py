@@ -11,9 +11,9 @@ import torch
 from circuits.errors import CircuitsError
 from circuits.graph import attribution, exact, learning
 from circuits.graph.circuit import Circuit
-from circuits.graph.edges import Edge
 from circuits.graph.ranking import Ranking, require_count
 from circuits.graph.trials import Rows, Trials
+from circuits.language.edge import Edge
 from circuits.model import Model
 from circuits.pairs import Pairs
 from circuits.runtime.progress import announce

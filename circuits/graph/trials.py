@@ -14,8 +14,8 @@ from circuits.engine.result import Result
 from circuits.engine.runs import measure
 from circuits.errors import CircuitsError
 from circuits.graph.answers import Answers, Figures
+from circuits.graph.cost import PassCost
 from circuits.graph.edges import Graph, Mask
-from circuits.graph.footprint import Footprint
 from circuits.graph.keeping import keep, replacement
 from circuits.graph.masked import Masked, widths
 from circuits.model import Adapter, Model
@@ -46,16 +46,16 @@ class Trials:
             self.adapter.prepare(data)
         pairs.clean.target.check(pairs.clean.truth, self.adapter.n_outputs)
 
-        # Reading the network takes a pass at full length, so the least footprint is checked first.
-        self.footprint = Footprint(self.adapter, self.graph, pairs.clean, widths(pairs, True))
+        # Reading the network takes a pass at full length, so the least cost is checked first.
+        self.cost = PassCost(self.adapter, self.graph, pairs.clean, widths(pairs, True))
         longest = pairs.clean.longest
         found = network_for_now(self.adapter, longest) if against == "pairs" else against
         self.network = None if isinstance(found, str) else found
         self.obstacle = found if isinstance(found, str) else None
         if self.network is None or not self.network.causal:
-            self.footprint = Footprint(self.adapter, self.graph, pairs.clean, widths(pairs, False))
+            self.cost = PassCost(self.adapter, self.graph, pairs.clean, widths(pairs, False))
         self._kept: dict[tuple[int, ...], Masked] = {}
-        self._room = _KEPT - max(0, int(self.footprint.held.max()) - _HELD)
+        self._room = _KEPT - max(0, int(self.cost.held.max()) - _HELD)
 
     @property
     def method(self) -> dict[str, Any]:
@@ -64,18 +64,18 @@ class Trials:
     @cached_property
     def work(self) -> Float[Tensor, " n"]:
         """About how many multiplications a pass takes for each pair."""
-        return self.footprint.work()
+        return self.cost.work()
 
     def batches(self, most: int | None = None) -> list[Rows]:
         """Pairs of like width together, as many as there is room for, or at `most`."""
         per_cell = len(self.graph.nodes) * self.model.cfg.d_model
         room, found = min(_MOST_CELLS, _IN_BATCH // per_cell), list[list[int]]()
         # A long common start, or many logits, also take room.
-        sizes = self.footprint.widths.maximum(self.footprint.kept // per_cell)
+        sizes = self.cost.widths.maximum(self.cost.kept // per_cell)
         # A file may be in order of template, and a batch for learning should be mixed.
         mixed = torch.randperm(len(sizes), generator=torch.Generator().manual_seed(0))
         order = mixed[sizes[mixed].argsort(stable=True)]
-        held = self.footprint.held[order].cummax(0).values
+        held = self.cost.held[order].cummax(0).values
         fitting = (room // sizes[order]).minimum(_HELD // held).clamp(max=most or len(order))
         for count, row in zip(fitting.tolist(), order.tolist(), strict=True):
             if not found or len(found[-1]) >= count:
@@ -85,7 +85,7 @@ class Trials:
 
     def each(self, function: Callable[[Item], Out], batches: Iterable[Item]) -> list[Out]:
         """On several threads, unless one pair alone needs more than a batch's memory."""
-        if self.footprint.held.max() > _HELD:
+        if self.cost.held.max() > _HELD:
             return [function(batch) for batch in batches]
         return threads.each(function, batches)
 
@@ -96,7 +96,7 @@ class Trials:
                 f"{self.obstacle}. Exact patching works on it: use the method exact."
             )
         if (found := self._kept.get(key := tuple(rows.tolist()))) is None:
-            records = bool(self.footprint.recorded[rows].max() * len(rows) <= _HELD)
+            records = bool(self.cost.recorded[rows].max() * len(rows) <= _HELD)
             found = Masked(self.network, self.graph, self.pairs[rows], records)
             if found.size <= self._room:
                 self._kept[key], self._room = found, self._room - found.size
@@ -149,7 +149,7 @@ class Trials:
 
     def within(self, work: float, least: int, most: int, seed: int) -> "Trials":
         """These trials; or those of a random sample that takes that `work`, and can be kept."""
-        affordable = min(work / self.work.mean(), _KEPT / self.footprint.kept.double().mean())
+        affordable = min(work / self.work.mean(), _KEPT / self.cost.kept.double().mean())
         count = min(most, max(least, int(affordable)))
         if count >= len(self.pairs):
             return self

@@ -12,13 +12,14 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from circuits.engine.intervention import Intervention
+from circuits.language.edge import Edge
 from circuits.program.interpreter import NONE
 from circuits.program.printer import sought
 from circuits.program.program import Program
 from circuits.program.sample import Sample, overwrite
 from circuits.program.syntax import POSITION, TOKEN, Const, Expr, Gather
 from circuits.program.variables import EMBED, Variable
-from circuits.routes.edge import Edge, patches
+from circuits.routes.twins import patches
 
 FEWEST = 20  # swaps that change an answer, for a score
 _ENOUGH, _MOST_CELLS = 100, 20_000  # swaps, or tokens run, after which a score is final

@@ -1,6 +1,6 @@
 """Find the few edges by which a difference between inputs and twins reaches a head."""
 
-from circuits.routes.edge import Edge
+from circuits.language.edge import Edge
 from circuits.routes.measuring import Effects, effects
 from circuits.routes.route import Route
 from circuits.routes.search import find, of_symbols

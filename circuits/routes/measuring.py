@@ -12,9 +12,10 @@ from torch import Tensor
 from circuits.data import Data, Inputs
 from circuits.engine.runs import run, run_each
 from circuits.errors import CircuitsError
+from circuits.language.edge import Edge
 from circuits.model import Adapter, Model
 from circuits.model.checks import working
-from circuits.routes.edge import Edge, paired, patches
+from circuits.routes.twins import paired, patches
 from circuits.table import Table
 
 Queries = Float[Tensor, "answer d_head"]
@@ -63,7 +64,7 @@ def effects(model: Model, inputs: Inputs, source: Inputs, edges: Sequence[Edge])
         raise CircuitsError("There are no edges to measure. Give those of a route that was found.")
     data, twins = paired(Adapter(model), inputs, source)
     receivers = list(dict.fromkeys(edge.receiver for edge in edges))
-    patterns = list(dict.fromkeys(f"{edge.head}.pattern" for edge in edges))
+    patterns = list(dict.fromkeys(f"{edge.target}.pattern" for edge in edges))
     theirs = run(model, twins, read=[*receivers, *patterns]).activations
     variants = {r: patches([e for e in edges if e.receiver == r], twins) for r in receivers}
     patched = run_each(model, data, {"clean": [], **variants}, read=[*receivers, *patterns])

@@ -10,12 +10,13 @@ from torch import Tensor
 from circuits.data import Data
 from circuits.engine.runs import run
 from circuits.errors import CircuitsError
+from circuits.language.edge import Edge
 from circuits.model import Adapter
 from circuits.model.checks import gap, tolerance, working
 from circuits.model.norms import capped
 from circuits.model.sites import Site, heads
 from circuits.patch.paths import Change, Writers, merged
-from circuits.routes.edge import Edge, patches
+from circuits.routes.twins import patches
 
 Logits = Float[Tensor, "answer output"]
 _MAX_ELEMENTS = 2**26  # of senders' outputs kept in memory
@@ -69,7 +70,7 @@ class LastLayer(Patcher):
         self.visible = visible[self.rows, self.columns]
         self.stream, self.final = ours[before], ours[after][answers]
         self.outputs = torch.stack([ours[Site.parse(head)][answers] for head in outputs], 1)
-        self.receivers = sorted({Site.parse(edge.head).head or 0 for edge in edges})
+        self.receivers = sorted({Site.parse(edge.target).head or 0 for edge in edges})
         self._inputs: dict[tuple[int, str, tuple[Edge, ...]], Tensor] = {}
         self.error = gap(self.logits([]), working(clean.logits)[clean.data.scored])
 
@@ -124,7 +125,7 @@ def patcher(adapter: Adapter, data: Data, twins: Data, edges: Sequence[Edge]) ->
     """The quick one, if it applies and gives the model's own logits."""
     last = adapter.cfg.n_layers - 1
     size = 2 * len({edge.sender for edge in edges}) * data.tokens.numel() * adapter.cfg.d_model
-    if size <= _MAX_ELEMENTS and all(Site.parse(edge.head).layer == last for edge in edges):
+    if size <= _MAX_ELEMENTS and all(Site.parse(edge.target).layer == last for edge in edges):
         with suppress(CircuitsError):  # If the cause also stops patching, `run` gives it.
             # After a norm, what one head adds depends on the others of its layer.
             if not any(adapter.weights.writer(layer).attn_norm.scales for layer in range(last)):

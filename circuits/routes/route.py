@@ -8,8 +8,9 @@ from typing import Any
 
 from circuits.data import Inputs, as_data
 from circuits.engine.intervention import Intervention
-from circuits.routes.edge import Edge, patches
+from circuits.language.edge import Edge
 from circuits.routes.measuring import Effects
+from circuits.routes.twins import patches
 from circuits.table import describe_method, number
 
 

@@ -10,12 +10,13 @@ from circuits import partition, patch
 from circuits.data import Data, Inputs, Task
 from circuits.engine.runs import run
 from circuits.errors import CircuitsError
+from circuits.language.edge import Edge
 from circuits.model import Adapter, Model
 from circuits.model.sites import Site, Sites, parse_head, parse_sites
-from circuits.routes.edge import Edge, every_edge, paired
 from circuits.routes.measuring import effects
 from circuits.routes.patching import patcher
 from circuits.routes.route import Route
+from circuits.routes.twins import every_edge, paired
 from circuits.table import percent
 
 SLACK = 0.05  # of the changed answers, that dropping edges may lose

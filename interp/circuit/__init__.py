@@ -79,7 +79,7 @@ def circuit(
     name = name.removeprefix("bundled:")
     results = {
         "model": name,
-        "edges": [{"from": edge.sender, "to": edge.receiver} for edge in found.edges],
+        "edges": [edge.to_json() for edge in found.edges],
         "kl": judgement.kl,
         "faithfulness": _known(judgement.faithfulness),
         "judgement": {

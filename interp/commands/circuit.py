@@ -39,7 +39,7 @@ def circuit(
     import interp.circuit
     import models
     from circuits.graph import Graph
-    from circuits.graph.footprint import check_lengths
+    from circuits.graph.cost import check_lengths
     from circuits.model import Adapter
     from models.loading import locate
 

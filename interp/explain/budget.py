@@ -7,6 +7,7 @@ Paths grow with the square of the heads, and each costs a forward pass. Work is 
 from collections.abc import Mapping
 
 from circuits import CircuitsError, Data, heads, wiring
+from circuits.graph.nodes import parts
 from circuits.model import Adapter, Model, sites
 from interp.explain.stage import Experiment
 from models import Task
@@ -66,7 +67,8 @@ def samples(experiment: Experiment, n: int) -> tuple[Data, Data]:
 
 def circuit_inputs(experiment: Experiment) -> int:
     """The inputs on which each head and path is patched."""
-    work = _CIRCUIT_WORK / max(1, wiring.count_edges(experiment.model))
+    between_heads = wiring.paths_among(heads(experiment.model), whole=False)
+    work = _CIRCUIT_WORK / max(1, len(between_heads))
     work = min(work, _PATH_WORK * 2 / _paths(experiment))
     return max(_fewest(experiment), experiment.affordable(work, 1, most=min(experiment.n, 1000)))
 
@@ -85,7 +87,7 @@ def traced_heads(experiment: Experiment, importance: Mapping[str, float]) -> lis
 
 def circuit_passes(experiment: Experiment) -> int:
     """Forward passes for the importance of parts and paths."""
-    patches = len(wiring.parts(experiment.model)) + _paths(experiment)
+    patches = len(parts(experiment.model)) + _paths(experiment)
     return _PASSES_PER_PATCH * patches * circuit_inputs(experiment)
 
 
@@ -117,7 +119,7 @@ def rule_passes(experiment: Experiment) -> int:
 
 
 def _paths(experiment: Experiment) -> int:
-    every = _paths_among(wiring.parts(experiment.model))
+    every = _paths_among(parts(experiment.model))
     return experiment.affordable(_PATH_WORK / _FEWEST_INPUTS, least=_FEWEST_PATHS, most=every)
 
 

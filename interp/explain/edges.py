@@ -31,7 +31,7 @@ def edges(case: Experiment) -> Evidence:
     rules = {head: attention.accepted(its) for head, its in case.found.get("rules", {}).items()}
     said = f"On {len(held):,} other pairs, {sentences.closeness(judgement.table)}"
     blocks = sections.drawing(found, rules), table(judgement.table)
-    listed = [{"from": edge.sender, "to": edge.receiver} for edge in found.edges]
+    listed = [edge.to_json() for edge in found.edges]
     return Evidence(
         {"edges": listed, "edges_kl": judgement.kl},
         sections=[section(_TITLE, f"{sentences.size(found, None)} {said}", _HOW, *blocks)],

@@ -67,7 +67,7 @@ def _traced(
     """A query is measured where the head's other symbols are absent, since they move it too."""
     task, heads = counter(case), set(counted[symbol])
     others = [s for s in task.vocab.symbols if not heads & set(counted.get(s, ()))]
-    queries = [edge for edge in route.edges if edge.part == "q"]
+    queries = [edge for edge in route.edges if edge.port == "q"]
     if not queries or not others:
         return Traced(symbol, route, task.vocab.symbols, {})
     data = task.sample(200, case.seed + 1, symbols=[symbol, *others])

@@ -35,7 +35,7 @@ class Traced:
 
     @property
     def heads(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(edge.head for edge in self.route.edges))
+        return tuple(dict.fromkeys(edge.target for edge in self.route.edges))
 
     @property
     def senders(self) -> list[str]:
@@ -117,7 +117,7 @@ def _carriers(group: Sequence[Traced]) -> str:
 
     if relays and all(edge.at_answer for edge in edges):
         return f"{who} {'fetches' if one else 'fetch'} the symbol to {edges[0].at}"
-    into_values = not any(edge.at_answer or edge.part != "v" for edge in edges)
+    into_values = not any(edge.at_answer or edge.port != "v" for edge in edges)
     if relays and into_values:
         later = [each.read(r)["later symbols"] for each in group for r in each.receivers]
         if min(later) >= 0.5:

@@ -19,6 +19,7 @@ from circuits import (
     attention,
     decompose,
     force,
+    heads,
     metrics,
     patch,
     run,
@@ -290,7 +291,7 @@ def test_wiring(scenario, rng):
         table[path[0], "answers changed"],
         lambda row, _: copied(scenario, path[0], row, "everywhere", scenario.donors[0]),
     )
-    if wiring.count_edges(scenario.model) <= 12:
+    if len(wiring.paths_among(heads(scenario.model), whole=False)) <= 12:
         with refusable(scenario.cfg, scores=scenario.cfg.n_key_value_heads, writes=True):
             check_share(
                 wiring.edges(scenario.model, scenario.data, scenario.twin_data)[path],

@@ -323,7 +323,7 @@ def test_limits_give_the_size(noisy, monkeypatch):
     monkeypatch.setattr("circuits.graph.searching.MAX_EXACT", 40)
     with pytest.raises(CircuitsError, match="up to 40 edges, and this graph has 46"):
         graph.search(*noisy, method="exact")
-    monkeypatch.setattr("circuits.graph.footprint.MAX_HELD", 1000)
+    monkeypatch.setattr("circuits.graph.cost.MAX_HELD", 1000)
     with pytest.raises(CircuitsError, match=r"at least [\d,]+ numbers at once; the limit is 1,000"):
         graph.search(*noisy)
 

@@ -11,8 +11,8 @@ from circuits import CircuitsError, Data, heads, patch, routes, run
 from circuits.model import Adapter
 from circuits.model.sites import Site
 from circuits.routes import Edge
-from circuits.routes.edge import every_edge, paired
 from circuits.routes.patching import LastLayer, Patcher, patcher
+from circuits.routes.twins import every_edge, paired
 from tests.reference import close, forward, random_model, relabelled
 from tests.scenarios import Scenario
 

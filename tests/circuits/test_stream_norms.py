@@ -21,8 +21,8 @@ from circuits import (
 from circuits.graph.trials import Trials
 from circuits.model import Adapter
 from circuits.model.sites import Site
-from circuits.routes.edge import every_edge, paired
 from circuits.routes.patching import LastLayer, Patcher, patcher
+from circuits.routes.twins import every_edge, paired
 from models import PostNorm, Transformer, logic
 from tests.edge_by_edge import CONTEXT, VOCAB, Forward, build, draw
 from tests.lens import tiny

@@ -16,7 +16,7 @@ _PER_NUMBER = 20  # What a receiver's own copy and norm cost, in multiplications
 EachPair = Int[Tensor, " n"]
 
 
-class Footprint:
+class PassCost:
     """Numbers for each pair, whose last `widths` positions an edge can change. Refuses too many.
 
     `kept` stay between passes. `held` exist at once while a stage and its gradient are computed,
@@ -58,4 +58,4 @@ class Footprint:
 
 def check_lengths(adapter: Adapter, graph: Graph, data: Data) -> None:
     """Refuse inputs that are too long whatever their twins are."""
-    Footprint(adapter, graph, data, torch.ones_like(data.lengths))
+    PassCost(adapter, graph, data, torch.ones_like(data.lengths))
