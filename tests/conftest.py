@@ -1,7 +1,10 @@
+import contextlib
 import gc
 import hashlib
+import io
 import json
 import os
+import shlex
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,7 +17,6 @@ from hypothesis import settings
 import models
 from docs.reference import SETUP
 from interp.cli import main
-from tests import surface
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -104,11 +106,20 @@ def json_of(tmp_path_factory, worker_id):
     base = tmp_path_factory.getbasetemp()
     folder = base if worker_id == "master" else base.parent
 
+    def output(command):
+        with (
+            contextlib.chdir(tmp_path_factory.mktemp("command")),
+            contextlib.redirect_stdout(io.StringIO()) as printed,
+            contextlib.suppress(SystemExit),
+        ):
+            main([*shlex.split(command), "--json"])
+        return printed.getvalue()
+
     def read(command):
         stored = folder / f"{hashlib.sha256(command.encode()).hexdigest()}.json"
         with FileLock(stored.with_suffix(".lock")):
             if not stored.exists():
-                stored.write_text(surface.json_output(command), encoding="utf-8")
+                stored.write_text(output(command), encoding="utf-8")
         return json.loads(stored.read_text(encoding="utf-8"))
 
     return read
