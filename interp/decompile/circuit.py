@@ -7,7 +7,7 @@ from circuits.plot import Diagram, Flow
 from circuits.program import POSITION, TOKEN, Expr, Program, Variable
 from circuits.program.syntax import Gather, conjuncts
 from circuits.program.variables import EMBED, is_head
-from interp.explain.stage import listing
+from interp.report.wording import listing
 
 _LEGEND = "The arrows are what the program claims; the tests below say how far that holds."
 

@@ -10,8 +10,8 @@ from circuits.program.sample import Sample
 from circuits.program.variables import EMBED
 from circuits.table import describe_method, percent
 from interp.decompile.circuit import diagram
-from interp.explain.stage import listing
 from interp.report import code, figure, section, table
+from interp.report.wording import listing
 
 Block = dict[str, Any]
 _TRACED, _LONGEST_TRACE, _WIDTH = 12, 40, 600  # positions; pixels

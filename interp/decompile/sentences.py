@@ -9,7 +9,7 @@ from circuits.program.evidence import INTERCHANGE, MATCH
 from circuits.program.sample import Sample
 from circuits.program.variables import is_head
 from circuits.table import percent
-from interp.explain.stage import listing
+from interp.report.wording import listing
 
 _LONGEST_FILE, _LONGEST_EXAMPLE = 4000, 300  # characters
 

@@ -130,6 +130,6 @@ def _announce(experiment: Experiment, stages: Sequence[Stage]) -> None:
     announce("Explaining", seconds)
 
 
-def subject(model: Model, n: int, seed: int, task: Task | None = None) -> dict[str, Any]:
-    inputs = {} if task is None else inputs_subject(task)
+def subject(model: Model, n: int, seed: int, task: Task) -> dict[str, Any]:
+    inputs = inputs_subject(task)
     return {"command": "explain", "weights": fingerprint(model), "n": n, "seed": seed, **inputs}

@@ -8,7 +8,7 @@ from circuits import CircuitsError, Data, Result, Table, attention, run, verify
 from circuits.table import percent
 from circuits.verify.space import Space
 from interp.explain.answers import by_answer
-from interp.explain.stage import Evidence, Experiment, Stage, on_symbols
+from interp.explain.stage import Contribution, Experiment, Stage, on_symbols
 from interp.report import Report, figure, section, table
 from models import Task
 from models.datafile import check_rows
@@ -19,7 +19,7 @@ _SEARCH_WORK, _ENUMERATION_WORK = 2e10, 5e10
 _MOST_ENUMERATED, _MOST_ANSWERS = 200_000, 30
 
 
-def accuracy(case: Experiment) -> Evidence:
+def accuracy(case: Experiment) -> Contribution:
     task, n = case.task, case.n
     out = run(case.model, task.sample(n, case.seed, task.training_distribution))
     results = {
@@ -34,8 +34,8 @@ def accuracy(case: Experiment) -> Evidence:
             f"{task.title} has no answers, so the model's own stand in, at {where} of each input. "
             "Accuracy here means agreement with the unedited model, and not that it is right."
         )
-        return Evidence(results, [finding])
-    return Evidence(results, [_accuracy_finding(task, out)], by_answer(out))
+        return Contribution(results, [finding])
+    return Contribution(results, [_accuracy_finding(task, out)], by_answer(out))
 
 
 def _accuracy_finding(task: Task, out: Result) -> str:
@@ -55,7 +55,7 @@ def _searched(case: Experiment) -> int:
     return case.affordable(_SEARCH_WORK, least=2000, most=max(100, min(5 * case.n, 50_000)))
 
 
-def mistakes(case: Experiment) -> Evidence:
+def mistakes(case: Experiment) -> Contribution:
     """A file's wrong rows; or every wrong input, if there are few to try; or else a search."""
     model, task = case.model, case.task
     found: verify.Verification
@@ -67,10 +67,10 @@ def mistakes(case: Experiment) -> Evidence:
         else:
             found = verify.search(model, task, n=_searched(case), seed=case.seed)
     except CircuitsError as error:
-        return Evidence(findings=[f"There was no search for wrong answers. {error}"])
+        return Contribution(findings=[f"There was no search for wrong answers. {error}"])
     # That a file has no wrong row is already in the sentence on accuracy.
     findings = [] if isinstance(task, FileTask) and not found.wrong else [found.summary]
-    return Evidence({"search": found.to_json()}, findings, _counterexamples(found, brief=False))
+    return Contribution({"search": found.to_json()}, findings, _counterexamples(found, brief=False))
 
 
 def _can_be_wrong(case: Experiment) -> bool:
@@ -102,13 +102,13 @@ def _counterexamples(found: verify.Verification, brief: bool) -> list[dict[str, 
     return [section("The worst counterexamples", note, table(rows, brief))] if rows else []
 
 
-def examples(case: Experiment) -> Evidence:
+def examples(case: Experiment) -> Contribution:
     data, charts = _short_inputs(case), []
     for row, text in enumerate(data.texts()):
         patterns = list(attention.patterns(case.model, data[row]).values())
         charts.append(figure("attention", patterns, title=f"Attention on {text}"))
     intro = "Each row of a panel is a query position, and shows the keys that it attends to."
-    return Evidence(sections=[section("Attention on examples", intro, *charts)])
+    return Contribution(sections=[section("Attention on examples", intro, *charts)])
 
 
 def _short_inputs(case: Experiment) -> Data:

@@ -5,8 +5,9 @@ from typing import Any
 import pandas as pd
 
 from circuits import CircuitsError, Data, Table, heads, patch, run, wiring
+from circuits.plot import Flow
 from interp.explain import budget
-from interp.explain.stage import Evidence, Experiment, Flow, Stage, on_transformer
+from interp.explain.stage import Contribution, Experiment, Stage, on_transformer
 from interp.explain.writers import MATTERS, backups
 from interp.report import figure, section
 
@@ -22,7 +23,7 @@ _PATHS = (
 )
 
 
-def circuit(case: Experiment) -> Evidence:
+def circuit(case: Experiment) -> Contribution:
     n = budget.circuit_inputs(case)
     data, other = budget.samples(case, n)
     shares = _importance(case, data, other)
@@ -38,7 +39,9 @@ def circuit(case: Experiment) -> Evidence:
     try:
         tables, limits = _paths(case, data, other, among, positional)
     except CircuitsError as error:
-        return Evidence(results, [], [parts, section("Which paths matter", f"Not tested. {error}")])
+        return Contribution(
+            results, [], [parts, section("Which paths matter", f"Not tested. {error}")]
+        )
     if len(among) < len(importance):
         kinds = "heads" if len(importance) == len(heads(case.model)) else "heads and MLPs"
         limits.append(
@@ -64,9 +67,9 @@ def circuit(case: Experiment) -> Evidence:
     maps = [figure("heatmap", each) for each in tables.values()]
     paths = section("Which paths matter", " ".join(texts), *limits, *maps)
     if any(flow.receiver == "logits" for flow in flows):
-        return Evidence(results, limits, [parts, paths], flows=flows)
+        return Contribution(results, limits, [parts, paths], flows=flows)
     joint = backups(case, data, other)
-    return Evidence(
+    return Contribution(
         results | joint.results, limits, [parts, paths], joint.mechanism, flows + joint.flows
     )
 

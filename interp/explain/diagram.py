@@ -11,14 +11,15 @@ from circuits.model import Adapter
 from circuits.plot import Diagram, Flow
 from circuits.plot.diagram import reaching_logits
 from circuits.rules import Finding
-from interp.explain.stage import Evidence, Experiment, listing
+from interp.explain.stage import Contribution, Experiment
 from interp.report import figure, section
+from interp.report.wording import listing
 
 _LEGEND = "A head's box lists its accepted attention rules, as query → key."
 _LONGEST_CAPTION, _MOST_ARROWS = 140, 18
 
 
-def circuit_diagram(case: Experiment, evidence: Sequence[Evidence]) -> list[dict[str, Any]]:
+def circuit_diagram(case: Experiment, evidence: Sequence[Contribution]) -> list[dict[str, Any]]:
     """A section with the arrows of the last stage that found whole paths to the logits."""
     drawn = [flows for each in evidence if (flows := _reaching_logits(each.flows))]
     if not drawn:

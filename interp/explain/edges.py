@@ -3,7 +3,7 @@
 from circuits import CircuitsError, Pairs, graph
 from circuits.graph.trials import Trials
 from interp.circuit import attention, sections, sentences
-from interp.explain.stage import Evidence, Experiment, Stage, on_transformer
+from interp.explain.stage import Contribution, Experiment, Stage, on_transformer
 from interp.report import section, table
 
 _TITLE = "A circuit of edges"
@@ -16,7 +16,7 @@ _HOW = (
 )
 
 
-def edges(case: Experiment) -> Evidence:
+def edges(case: Experiment) -> Contribution:
     try:
         pairs = Pairs.resampled(case.model, case.task.sample(_inputs(case), case.seed), case.seed)
         searched, held = pairs.split(0.4, case.seed)
@@ -24,15 +24,15 @@ def edges(case: Experiment) -> Evidence:
         found = graph.search(case.model, searched, method=method, seed=case.seed)
         judgement = graph.judge(case.model, found.circuit, held, nodes=False, seed=case.seed)
     except CircuitsError as error:
-        return Evidence(sections=[section(_TITLE, f"Not searched. {error}")])
+        return Contribution(sections=[section(_TITLE, f"Not searched. {error}")])
     if not found.circuit or judgement.table["empty", "KL"] == 0:
-        return Evidence(sections=[section(_TITLE, "The paired inputs are answered alike.")])
+        return Contribution(sections=[section(_TITLE, "The paired inputs are answered alike.")])
 
     rules = {head: attention.accepted(its) for head, its in case.found.get("rules", {}).items()}
     said = f"On {len(held):,} other pairs, {sentences.closeness(judgement.table)}"
     blocks = sections.drawing(found, rules), table(judgement.table)
     listed = [edge.to_json() for edge in found.edges]
-    return Evidence(
+    return Contribution(
         {"edges": listed, "edges_kl": judgement.kl},
         sections=[section(_TITLE, f"{sentences.size(found, None)} {said}", _HOW, *blocks)],
     )

@@ -6,8 +6,9 @@ from typing import Any
 from circuits import CircuitsError, Data, embeddings
 from circuits.table import percent
 from interp.explain import budget
-from interp.explain.stage import Evidence, Experiment, Stage, listing, on_transformer
+from interp.explain.stage import Contribution, Experiment, Stage, on_transformer
 from interp.report import figure, section
+from interp.report.wording import listing
 
 _MOST_SHOWN = 200
 _NO_WAVES = (
@@ -16,7 +17,7 @@ _NO_WAVES = (
 )
 
 
-def explain_embedding(case: Experiment) -> Evidence:
+def explain_embedding(case: Experiment) -> Contribution:
     data = budget.samples(case, budget.mlp_inputs(case))[0]
     result: dict[str, Any] = {"spectrum": None, "waves": None}
     blocks: list[Any] = []
@@ -39,7 +40,7 @@ def explain_embedding(case: Experiment) -> Evidence:
         blocks.append(f"Not analysed. {error}")
     case.found["embedding"] = result
     sections = [section("The embeddings", *blocks)] if blocks else []
-    return Evidence({"embedding": result}, [], sections, mechanism)
+    return Contribution({"embedding": result}, [], sections, mechanism)
 
 
 def _commonest(case: Experiment) -> list[str]:

@@ -4,8 +4,10 @@ import math
 from collections.abc import Sequence
 
 from circuits import partition
-from interp.explain.stage import Evidence, Experiment, Flow, Stage, listing, on_transformer
+from circuits.plot import Flow
+from interp.explain.stage import Contribution, Experiment, Stage, on_transformer
 from interp.report import figure, section, table
+from interp.report.wording import listing
 from models import Task, UniqueCount
 from models.tasks.file import FileTask
 
@@ -23,7 +25,7 @@ _ABLATION = (
 )
 
 
-def groups(case: Experiment) -> Evidence:
+def groups(case: Experiment) -> Contribution:
     model, task, n, seed = case.model, counter(case), _inputs(case), case.seed
     found = case.found["partition"] = partition.discover(model, task, n, seed)
     checked = partition.confirm(model, task, found.groups, n, seed + 1)
@@ -49,7 +51,7 @@ def groups(case: Experiment) -> Evidence:
             "Counting was tested on inputs that the model's own task drew, since the given rows "
             "have no twins."
         )
-    return Evidence(results, findings, sections, _mechanism(found))
+    return Contribution(results, findings, sections, _mechanism(found))
 
 
 def _mechanism(found: partition.Partition) -> list[str]:

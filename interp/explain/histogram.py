@@ -5,7 +5,7 @@ from typing import Any
 
 from circuits import Table, attention, simplex
 from circuits.model import Model
-from interp.explain.stage import Evidence, Experiment, Stage, on_mixer
+from interp.explain.stage import Contribution, Experiment, Stage, on_mixer
 from interp.histogram import diagnose
 from interp.histogram.words import figure_letters, figure_words
 from interp.report import figure, section, table
@@ -20,23 +20,27 @@ _SIMPLEX = (
 _PAPER_WORD = (0, 0, 1, 0, 0, 0, 2, 3, 3, 3)  # BBCBBBDEEE
 
 
-def counting(case: Experiment) -> Evidence:
+def counting(case: Experiment) -> Contribution:
     model, task = case.model, case.task
     if not isinstance(task, Histogram):
-        return Evidence({"diagnosis": None}, ["The counting diagnosis needs the histogram task."])
+        return Contribution(
+            {"diagnosis": None}, ["The counting diagnosis needs the histogram task."]
+        )
     found = diagnose(model, task, min(case.n, 2000), case.seed)
     chart = figure("lines", found.spectrum, y_title="singular value")
-    return Evidence(
+    return Contribution(
         {"diagnosis": found.to_json()}, [repr(found)], [section("W₁'s spectrum", chart)]
     )
 
 
-def mixtures(case: Experiment) -> Evidence:
+def mixtures(case: Experiment) -> Contribution:
     model, task = case.model, case.task
     if not model.cfg.softmax:
-        return Evidence(findings=["There is no α-simplex: this mixer's weights do not sum to one."])
+        return Contribution(
+            findings=["There is no α-simplex: this mixer's weights do not sum to one."]
+        )
     if model.cfg.n_layers * model.cfg.n_heads > 1 or task.length < 3:
-        return Evidence(
+        return Contribution(
             findings=["The α-simplex is drawn for one head, and words of three or more."]
         )
     assert isinstance(task, Histogram)
@@ -45,14 +49,16 @@ def mixtures(case: Experiment) -> Evidence:
         query, other = task.vocab.symbols[:2]
         sweep = simplex.mixture(model, task, ["BOS", other], query).sweep(201)
         answers = Table(sweep.title, sweep.frame.loc[["answer"]], sweep.method)
-        return Evidence(sections=[*sections, section("The BOS sweep", figure("lines", answers))])
+        return Contribution(
+            sections=[*sections, section("The BOS sweep", figure("lines", answers))]
+        )
     found = simplex.spacing(model, task, min(case.n, 5000), case.seed)
     finding = "Some boundaries between counts are missing for some letters."
     if not math.isnan(found.unevenness):
         finding = f"Its boundaries lie up to {found.unevenness:.3f} from even spacing."
     sections.append(section("Boundaries", figure("lines", found.table), table(found.table)))
     weight = f"It gives a copy of the query's letter {found.ratio:.2f} times another's weight."
-    return Evidence({"ratio": found.ratio}, [f"{weight} {finding}"], sections)
+    return Contribution({"ratio": found.ratio}, [f"{weight} {finding}"], sections)
 
 
 def figure_four(model: Model, task: Histogram, seed: int, **options: Any) -> dict[str, Any]:

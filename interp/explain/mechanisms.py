@@ -4,9 +4,8 @@ from circuits import CircuitsError, Data, Table, decompose, rules, run
 from circuits.model.sites import parse_head
 from circuits.table import number, percent
 from interp.explain import budget
-from interp.explain.circuit import circuit  # noqa: F401  (its released path)
 from interp.explain.overview import heads_that_matter
-from interp.explain.stage import Evidence, Experiment, Stage, on_transformer
+from interp.explain.stage import Contribution, Experiment, Stage, on_transformer
 from interp.report import figure, section, table
 
 _LARGEST_TABLE, _MOST_TABLES = 40, 8
@@ -22,7 +21,7 @@ _TABLES = (
 )
 
 
-def each_head(case: Experiment) -> Evidence:
+def each_head(case: Experiment) -> Contribution:
     """Fit every head's rules, and force the accepted ones together."""
     fitted, fresh = case.task.two_samples(budget.rule_inputs(case), case.seed)
     found = case.found["rules"] = rules.discover(case.model, fitted, len(fitted), test=fresh)
@@ -36,7 +35,7 @@ def each_head(case: Experiment) -> Evidence:
     results = {"rules": {head: [each.to_json() for each in its] for head, its in found.items()}}
 
     if not (accepted := sum(each.survives for its in found.values() for each in its)):
-        return Evidence(results | {"rules_together": None}, [], sections)
+        return Contribution(results | {"rules_together": None}, [], sections)
     clean, forced = run(case.model, fresh), rules.together(case.model, fresh, found)
     changed = forced.changed(clean).reshape(len(fresh), -1).any(1)
     kept = 1 - int(changed.sum()) / len(clean.correct_inputs)
@@ -53,7 +52,7 @@ def each_head(case: Experiment) -> Evidence:
             "the other queries attend as they like."
         )
     together = {"rules_together": kept, "rules_together_method": forced.method}
-    return Evidence(results | together, [finding], sections)
+    return Contribution(results | together, [finding], sections)
 
 
 def _share_forced(case: Experiment, data: Data) -> float:

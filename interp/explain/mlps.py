@@ -6,9 +6,10 @@ from circuits import CircuitsError, Data, Table, mlps
 from circuits.model import sites
 from circuits.table import percent
 from interp.explain import budget
-from interp.explain.stage import Evidence, Experiment, Stage, listing, on_transformer
+from interp.explain.stage import Contribution, Experiment, Stage, on_transformer
 from interp.explain.writers import MATTERS, beats_chance, name_parts
 from interp.report import figure, section, table
+from interp.report.wording import listing
 
 _WRITES, _WRITES_MOST = 0.25, 0.5  # of the answer's lead
 _SHOWN_NEURONS, _SHOWN_ANSWERS = 5, 40
@@ -23,11 +24,11 @@ _LEAD = (
 )
 
 
-def explain_mlps(case: Experiment) -> Evidence:
+def explain_mlps(case: Experiment) -> Contribution:
     importance = case.found["importance"]
     names = [name for name in sites.mlps(case.model) if importance[name] >= MATTERS]
     if not names:
-        return Evidence({"mlps": {}})
+        return Contribution({"mlps": {}})
     data, other = budget.samples(case, budget.mlp_inputs(case))
     try:
         lead = mlps.lead(case.model, data)
@@ -49,7 +50,7 @@ def explain_mlps(case: Experiment) -> Evidence:
     others = {name: its for name, its in found.items() if name not in writers}
     sentences = [_sentence(group, group is writers) for group in (others, writers) if group]
     mechanism = sentences if beats_chance(case, data) else []
-    return Evidence({"mlps": found}, [], sections, mechanism)
+    return Contribution({"mlps": found}, [], sections, mechanism)
 
 
 def _connections(case: Experiment, name: str, lead: Table | None) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from circuits import attention, metrics, run
 from circuits.table import percent
 from interp import scaling
-from interp.explain.stage import Evidence, Experiment, Stage, on_numbers
+from interp.explain.stage import Contribution, Experiment, Stage, on_numbers
 from interp.report import figure, section, table
 from models import Lists
 from models.tasks.numeric import NumericTask
@@ -11,7 +11,7 @@ from models.tasks.numeric import NumericTask
 _RUNS = 26  # one in range, ten scales, and three at each of five scales for the cause
 
 
-def generalisation(case: Experiment) -> Evidence:
+def generalisation(case: Experiment) -> Contribution:
     model, task, n = case.model, case.task, min(case.n, 2000)
     assert isinstance(task, NumericTask)
     out = run(model, task.sample(n, case.seed))
@@ -40,7 +40,7 @@ def generalisation(case: Experiment) -> Evidence:
             section("Attention on an example", figure("attention", patterns)),
         ]
     results = {"accuracy": out.accuracy, "accuracy_method": out.method}
-    return Evidence(results | {"mse": found.frame.loc["model"].to_dict()}, findings, sections)
+    return Contribution(results | {"mse": found.frame.loc["model"].to_dict()}, findings, sections)
 
 
 GENERALISATION = Stage(

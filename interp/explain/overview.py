@@ -7,8 +7,9 @@ from circuits.language.conditions import Tokens
 from circuits.rules import Finding
 from circuits.table import percent
 from interp.explain import budget
-from interp.explain.stage import Evidence, Experiment, Stage, listing, on_transformer
+from interp.explain.stage import Contribution, Experiment, Stage, on_transformer
 from interp.explain.writers import beats_chance, name_parts
+from interp.report.wording import listing
 
 _MATTERS = 0.02  # of the answers, that removing a head must change
 _MOST_SENTENCES, _MOST_GAPS = 5, 3
@@ -31,7 +32,7 @@ def _matter_together(case: Experiment, names: Sequence[str]) -> bool:
     return changed >= _MATTERS * int(data.scored.sum())
 
 
-def attention_summary(case: Experiment) -> Evidence:
+def attention_summary(case: Experiment) -> Contribution:
     """Say where the heads that matter attend, and which of them no rule explains."""
     found = {head: case.found["rules"][head] for head in heads_that_matter(case)}
     alike: dict[tuple[tuple[str, str], ...], list[str]] = {}
@@ -47,8 +48,8 @@ def attention_summary(case: Experiment) -> Evidence:
     ruled = {name for names in ranked for name in names}
     sentences += _by_paths(case, [head for head in found if head not in ruled])
     if any(case.found.get("routes", {}).values()):
-        return Evidence()  # Routes say more than rules do, and have said how much they explain.
-    return Evidence(mechanism=sentences, findings=_unexplained(case, found))
+        return Contribution()  # Routes say more than rules do, and have said how much they explain.
+    return Contribution(mechanism=sentences, findings=_unexplained(case, found))
 
 
 def _clauses(findings: Iterable[Finding]) -> Iterator[tuple[str, str]]:

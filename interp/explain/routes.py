@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from itertools import chain, zip_longest
 
 from circuits import CircuitsError, partition, patch, routes
+from circuits.plot import Flow
 from circuits.routes import Route
 from circuits.table import number, percent
 from interp.explain import routes_text
 from interp.explain.groups import count_flows, counter, counts_symbols, label, some
 from interp.explain.routes_text import Traced
-from interp.explain.stage import Evidence, Experiment, Flow, Stage
+from interp.explain.stage import Contribution, Experiment, Stage
 from interp.report import section, table
 
 EXPLAINS = 0.8  # A route with a lower score is listed, but is no part of the mechanism.
@@ -24,18 +25,18 @@ _METHOD = (
 )
 
 
-def trace(case: Experiment) -> Evidence:
+def trace(case: Experiment) -> Contribution:
     counted = case.found["partition"].heads
     results: dict[str, object] = {"routes": {}, "route_scores": {}, "route_details": {}}
     if not counted:
-        return Evidence(results)
+        return Contribution(results)
     chosen = {symbol: counted[symbol] for symbol in _chosen(counted)}
     try:
         searched = routes.of_symbols(case.model, counter(case), chosen, _inputs(case), case.seed)
         found = {symbol: route for symbol, route in searched.items() if route.edges}
         traced = [_traced(case, symbol, route, counted) for symbol, route in found.items()]
     except CircuitsError as error:
-        return Evidence(results, [f"The symbols' routes were not traced. {error}"])
+        return Contribution(results, [f"The symbols' routes were not traced. {error}"])
     results = {
         "routes": {s: [edge.to_json() for edge in route.edges] for s, route in found.items()},
         "route_scores": {symbol: route.score for symbol, route in found.items()},
@@ -43,7 +44,7 @@ def trace(case: Experiment) -> Evidence:
     }
     good = [each for each in traced if each.route.score >= EXPLAINS]
     case.found["routes"] = {each.symbol: each.route for each in good}
-    return Evidence(
+    return Contribution(
         results,
         _findings(searched, [symbol for symbol in counted if symbol not in chosen]),
         [_section(case, traced)] if traced else [],

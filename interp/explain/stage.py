@@ -7,7 +7,6 @@ from typing import Any
 
 from circuits.model import Adapter, Model
 from circuits.plot import Flow
-from interp.report.wording import listing as listing
 from models import Mixer, Task
 from models.tasks.numeric import NumericTask
 
@@ -34,7 +33,7 @@ class Experiment:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Contribution:
     """What a stage adds to a report: JSON keys, sentences, sections and arrows.
 
     The report opens with every stage's `mechanism`, which says how the model works. The `findings`
@@ -48,14 +47,11 @@ class Evidence:
     flows: list[Flow] = field(default_factory=list)
 
 
-Case, Part = Experiment, Evidence  # Their released names.
-
-
 @dataclass(frozen=True)
 class Stage:
     """`passes` is about how many inputs `run` puts through the model, for the time estimate."""
 
-    run: Callable[[Experiment], Evidence]
+    run: Callable[[Experiment], Contribution]
     applies: Callable[[Experiment], bool]
     passes: Callable[[Experiment], int] = lambda experiment: experiment.n
 

@@ -7,14 +7,16 @@ import torch
 
 from circuits import CircuitsError, Data, Intervention, ablate, mlps, patch, run, where
 from circuits.model.sites import Site
+from circuits.plot import Flow
 from circuits.table import percent
-from interp.explain.stage import Evidence, Experiment, Flow, listing
+from interp.explain.stage import Contribution, Experiment
+from interp.report.wording import listing
 
 MATTERS = 0.05  # of the answers changed
 _SOME_LEAD = 0.1
 
 
-def backups(case: Experiment, data: Data, other: Data) -> Evidence:
+def backups(case: Experiment, data: Data, other: Data) -> Contribution:
     """Where no single path to the logits matters, cut those of the main writers together."""
     clean = run(case.model, data)
 
@@ -24,17 +26,17 @@ def backups(case: Experiment, data: Data, other: Data) -> Evidence:
     try:
         shares = mlps.lead(case.model, data).frame["share"].drop("biases")
     except CircuitsError:
-        return Evidence()
+        return Contribution()
     names, end = (
         list(shares.index[shares >= _SOME_LEAD]),
         f"L{case.model.cfg.n_layers - 1}.resid_post",
     )
     if len(names) < 2 or not beats_chance(case, data):
-        return Evidence()
+        return Contribution()
     alone = max(changed(patch.mean_path(name, end, other, where.ANSWER)) for name in names)
     together = changed(patch.mean_path(names, end, other, where.ANSWER))
     if alone >= MATTERS or together < MATTERS:
-        return Evidence()
+        return Contribution()
     writers = name_parts(names)
     few = f"at most {percent(alone, 0)}" if alone else "0%"
     sentences = [
@@ -49,7 +51,7 @@ def backups(case: Experiment, data: Data, other: Data) -> Evidence:
         )
     flows = [Flow(name, "logits", "position" if by_position else "") for name in names]
     found = {"parts": names, "alone": alone, "together": together}
-    return Evidence({"backups": found}, mechanism=sentences, flows=flows)
+    return Contribution({"backups": found}, mechanism=sentences, flows=flows)
 
 
 def beats_chance(case: Experiment, data: Data) -> bool:

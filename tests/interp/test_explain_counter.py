@@ -3,8 +3,9 @@ import json
 import pytest
 
 import models
+from circuits.plot import Flow
 from interp.explain import explain, groups, routes
-from interp.explain.stage import Experiment, Flow
+from interp.explain.stage import Experiment
 from tests.circuits.test_routes import RELAYS
 
 pytestmark = pytest.mark.slow

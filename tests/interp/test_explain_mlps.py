@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 import models
+from circuits.plot import Flow
 from interp.explain import circuit, embeddings, mlps
-from interp.explain.stage import Experiment, Flow
+from interp.explain.stage import Experiment
 from interp.explain.writers import name_parts
 from tests.fourier import TASK, planted
 

@@ -20,7 +20,6 @@ Trained = dict[str, tuple[Any, dict[str, Any]]]
 Seeds = dict[tuple[str, str], int]
 """By a task's name and a variant."""
 
-SOURCE = claims.SOURCE
 _BASELINE = "mse_ignoring_query"
 _HELD = (
     "A part is held as it is on the same list divided by the scale: the attention patterns, or a "

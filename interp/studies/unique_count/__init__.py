@@ -3,8 +3,8 @@
 import models
 from circuits import CircuitsError
 from circuits.runtime.progress import notice
-from interp.explain import caveats
 from interp.report import fingerprint
+from interp.report.wording import caveats
 from interp.studies.study import Request, Study
 from interp.studies.unique_count.measure import measure
 from models.loading import check_device, locate
