@@ -7,7 +7,8 @@ import torch
 from circuits import ablate, patch, where
 from circuits.data import Data, Inputs
 from circuits.engine.intervention import Intervention
-from circuits.engine.runs import MAX_ELEMENTS, run, run_each
+from circuits.engine.result import MAX_ELEMENTS
+from circuits.engine.runs import run, run_each
 from circuits.errors import CircuitsError
 from circuits.graph.nodes import edges_between, parts, receivers_of
 from circuits.language.edge import EMBED, LOGITS, Edge

@@ -15,7 +15,9 @@ from circuits.data import Data
 from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
 from circuits.table import Table, describe_method, number, percent
-from circuits.targets import CLOSE, argmax  # noqa: F401
+from circuits.targets import argmax
+
+MAX_ELEMENTS = 2**30  # in a run's results, and in one layer's attention on one batch
 
 
 @dataclass(frozen=True, eq=False, repr=False)

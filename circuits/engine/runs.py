@@ -1,8 +1,8 @@
 """Run a model on inputs, under any mix of interventions."""
 
 import inspect
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import torch
@@ -11,11 +11,11 @@ from torch import Tensor
 
 from circuits.data import Inputs, as_data
 from circuits.data.rows import Index
-from circuits.engine.evaluators.job import MAX_ELEMENTS, Job  # noqa: F401
+from circuits.engine.evaluators.job import Job
 from circuits.engine.intervention import Intervention
 from circuits.engine.result import Result
 from circuits.errors import CircuitsError
-from circuits.model import Adapter, Model
+from circuits.model import Model
 from circuits.model.sites import Sites, parse_sites
 
 Key = TypeVar("Key", bound=Hashable)
@@ -139,14 +139,6 @@ def check_metric(metric: Any) -> None:
             "A metric takes two results, the edited and the clean one, as metrics.kl does. Wrap "
             "another function, as in lambda out, clean: metrics.loss(out)."
         ) from None
-
-
-@contextmanager
-def evaluating(model: Model) -> Iterator[None]:
-    """Switch dropout off, and put every module's mode back afterwards."""
-    gradients = torch.is_grad_enabled()
-    with Adapter(model).evaluating(), torch.set_grad_enabled(gradients):
-        yield
 
 
 def _each_listed(variants: object) -> dict[Any, list[Intervention]]:

@@ -19,15 +19,19 @@ def in_words(position: int) -> str:
     return "the last position" if position == -1 else f"position {-position} from the end"
 
 
+def check_reaches(position: int, length: int, name: str = "The input") -> None:
+    """Refuse an input that is too short to have this position."""
+    if not -length <= position < length:
+        raise CircuitsError(
+            f"{name} has {length} tokens, and this model answers at {in_words(position)}."
+        )
+
+
 def read_at(position: int, data: Data) -> Data:
     """The same inputs, answered at this position of each. Answers elsewhere are refused."""
+    shortest = int(data.lengths.argmin())
+    check_reaches(position, int(data.lengths[shortest]), f"Input {shortest}")
     columns = data.first + position if position >= 0 else data.last + 1 + position
-    if (short := (columns < data.first) | (columns > data.last)).any():
-        row = int(short.byte().argmax())
-        raise CircuitsError(
-            f"Input {row} has {int(data.lengths[row])} tokens, and this model answers at "
-            f"{in_words(position)}."
-        )
     if not data.per_position and data.answer_at is None:
         at_end = columns.equal(data.last)
         return data if at_end else replace(data, answer_at=columns, mask=data.unpadded)

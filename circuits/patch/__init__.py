@@ -1,6 +1,5 @@
 """Activation patching: give a site the activation that it has on a twin input."""
 
-from circuits.engine.references import check_alike, check_paired, copy_plans  # noqa: F401
 from circuits.patch.patches import activation, mean_path, path, twins
 from circuits.patch.sweeping import sweep
 

@@ -1,6 +1,6 @@
 """The forward pass in QK/OV form, which `run`, the trainer and the verifier share."""
 
 from circuits.qkov.applies import obstacle
-from circuits.qkov.form import Form, TokenTables, compilable
+from circuits.qkov.form import TokenTables, compilable
 
-__all__ = ["Form", "TokenTables", "compilable", "obstacle"]
+__all__ = ["TokenTables", "compilable", "obstacle"]

@@ -93,7 +93,7 @@ class TokenTables:
         """At the last position: each head's output, and the stream that they add to."""
         if not self.compiled:
             return self._last_layer(tokens, z)
-        from circuits.qkov.steps import one_blas_thread
+        from circuits.qkov.blas import one_blas_thread
 
         with one_blas_thread():
             done = threads.each(
@@ -125,9 +125,6 @@ class TokenTables:
     def logits(self, tokens: Tokens) -> Float[Tensor, "batch vocab"]:
         """The model's logits at the last position."""
         return self.stream(*self.last_layer(tokens, self.first_layer(tokens))) @ self.W_U
-
-
-Form = TokenTables  # its name in earlier releases
 
 
 def compilable(model: Model) -> bool:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from circuits.qkov import kernels
-from circuits.qkov.blas import one_blas_thread  # noqa: F401
 from circuits.qkov.simd import LANES
 from circuits.runtime import threads
 from circuits.runtime.compiled import Array
@@ -63,14 +62,6 @@ class PairTable:
         dweighted = drows[..., :width].reshape(size, size, heads, d_head) * weights[..., None]
         dscores = (dweighted * self.values).sum(-1) + drows[..., width : width + heads] * weights
         return dscores.transpose(2, 0, 1), dweighted.sum(0).swapaxes(0, 1)
-
-
-def average(tokens: Array, scores: Array, values: Array) -> Step | None:
-    """Layer 0's head outputs in one call, for a `PairTable` that is used once."""
-    if (table := PairTable.of(scores, values)) is None:
-        return None
-    z, backward = table.average(tokens)
-    return z, lambda dz: table.backward(*backward(dz))
 
 
 def attend(tokens: Array, z: Array, query: Array, to_key: Array, to_value: Array) -> Step:

@@ -42,9 +42,6 @@ class EdgeTables(NamedTuple):
     wanted: np.ndarray  # [multiset, head, slot]; the slots are symbols, tokens before, answer
 
 
-Tables = EdgeTables  # its earlier name
-
-
 def tabulate(model: Model, space: Space, interventions: Sequence[Intervention]) -> EdgeTables:
     """The tables of a model that `lattice.obstacle` accepts, with the interventions applied."""
     size, length, before = len(space.symbols), space.length, int(space.places[0])

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -54,25 +54,6 @@ class Cell:
     def key(self) -> str:
         """The name of the cell's folder."""
         return _hash(self.settings)
-
-    def failed(self, error: BaseException) -> Files:
-        """The files of a cell that has no model."""
-        return Draft(self).failed(Draft.TRAINING, error).files()
-
-    def finished(self, trained: Trained, results: Columns, error: str | None) -> Files:
-        """The files of a cell that the caller trained and analysed. `error` is the analyses'."""
-        draft, columns = Draft.of(self, trained), record.infer_columns(self.analyses, results)
-        measured = {name: {key: results[key] for key in its} for name, its in columns.items()}
-        stored = record.encode(self.settings, draft.scores | results, measured, error)
-        return draft.unsaved | {RESULT: stored}
-
-
-def work(group: Sequence[Cell]) -> list[Files]:
-    """Train and analyse cells that differ in their seed alone, here, and give their files."""
-    from interp.sweep.workers import locally  # It imports this module.
-
-    ((_, contents),) = locally([group], 1)
-    return contents
 
 
 def model_key(settings: Mapping[str, Any]) -> str:

@@ -44,7 +44,7 @@ def read(path: Path) -> Record | None:
     files.check_version(stored, FORMAT_VERSION, path)
     try:
         if stored["format_version"] == 1:
-            stored["columns"] = infer_columns(stored["settings"]["analyses"], stored["results"])
+            stored["columns"] = _infer_columns(stored["settings"]["analyses"], stored["results"])
         named = {column for columns in stored["columns"].values() for column in columns}
         whole = named <= stored["results"].keys() and isinstance(stored["settings"], dict)
     except (KeyError, TypeError, AttributeError):
@@ -54,7 +54,7 @@ def read(path: Path) -> Record | None:
     return stored
 
 
-def infer_columns(analyses: Iterable[str], results: Mapping[str, Any]) -> dict[str, list[str]]:
+def _infer_columns(analyses: Iterable[str], results: Mapping[str, Any]) -> dict[str, list[str]]:
     """Which of the results each analysis of version 1 gave. One that failed left none."""
     found: dict[str, list[str]] = {}
     for name in analyses:

@@ -6,18 +6,17 @@ import signal
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
-from circuits import CircuitsError
-from interp.sweep.cell import Cell, Draft, Files
-from interp.sweep.jobs import Job, Measuring, Training, work
+from circuits.errors import CircuitsError, cause
+from interp.sweep.cell import Draft
+from interp.sweep.jobs import Job, Measuring, work
 
 Drafts = Generator[Draft, None, None]
-Results = Generator[tuple[Sequence[Cell], list[Files]], None, None]
 _LIVES = 3  # A job that was running this often when a worker died is taken to be the cause.
 _PATIENCE = 10  # seconds, to reach a scheduler
 _LEFT = "Finished cells are saved, and the others stay to do."
@@ -186,43 +185,15 @@ def run_on_dask(client: Any, backlog: Backlog) -> Drafts:
         yield from drafts
     if errors or (deaths and not any_ran):
         outcome = f"failed to run {len(errors):,} of its jobs" if any_ran else "ran no cell"
+        first = [*errors, *deaths][0]
         raise CircuitsError(
-            f"The cluster {outcome} ({_cause([*errors, *deaths][0])}). The scheduler and every "
+            f"The cluster {outcome} ({cause(first.__cause__ or first)}). The scheduler and every "
             f"worker need this version of interp-circuits. {_LEFT}"
         )
 
 
 def _lost(error: Exception) -> CircuitsError:
     return CircuitsError(
-        f"The Dask scheduler was lost, or dropped the work ({_cause(error)}). {_LEFT} "
-        "Run the sweep again once it is back."
+        f"The Dask scheduler was lost, or dropped the work ({cause(error.__cause__ or error)}). "
+        f"{_LEFT} Run the sweep again once it is back."
     )
-
-
-def _cause(error: Exception) -> str:
-    cause = error.__cause__ or error
-    return f"{type(cause).__name__}: {' '.join(str(cause).split())}"
-
-
-def locally(groups: Sequence[Sequence[Cell]], processes: int) -> Results:
-    """Each group with its files, once it is trained and analysed. Nothing is stored."""
-    return _whole(groups, lambda backlog: run_locally(backlog, min(processes, len(groups))))
-
-
-def on_dask(client: Any, groups: Sequence[Sequence[Cell]]) -> Results:
-    """Like `locally`, on a cluster."""
-    return _whole(groups, lambda backlog: run_on_dask(client, backlog))
-
-
-def _whole(groups: Sequence[Sequence[Cell]], run: Callable[[Backlog], Drafts]) -> Results:
-    backlog = Backlog(Training(group, frozenset(cell.key for cell in group)) for group in groups)
-    group_of = {cell.key: group for group in groups for cell in group}
-    finished: dict[str, Files] = {}
-    with closing(run(backlog)) as drafts:
-        for draft in drafts:
-            if draft.pending:
-                backlog.add(Measuring(draft))
-                continue
-            finished[draft.cell.key], group = draft.files(), group_of[draft.cell.key]
-            if all(cell.key in finished for cell in group):
-                yield group, [finished.pop(cell.key) for cell in group]

@@ -47,9 +47,9 @@ class Stream:
             attn.W_V.data[index, :, slot] = self.vector(read)
             attn.W_O.data[index, slot] = self.vector(write)
 
-    def answer_nearest(self, direction: str, sharpness: float = 10.0) -> None:
+    def answer_nearest(self, direction: str) -> None:
         """At ANS, answer the count k nearest to `direction`'s value c: logit k·c − k²/2."""
         for output, k in enumerate(self.task.vocab.values):
             if k is not None:
                 logit = self.vector({direction: k, "ANS": -k * k / 2})
-                self.model.unembed.W_U.data[:, output] = sharpness * logit
+                self.model.unembed.W_U.data[:, output] = 10 * logit

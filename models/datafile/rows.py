@@ -10,7 +10,7 @@ from circuits.data.encoder import SEES_ITS_ANSWER, TextEncoder, reads_ahead
 from circuits.data.examples import Example, has_sets, stack, within_limit
 from circuits.errors import CircuitsError
 from circuits.model import Model
-from circuits.model.answering import in_words, only_position
+from circuits.model.answering import check_reaches, in_words, only_position
 from models.datafile import fields
 from models.datafile.answers import AnswerReader
 from models.datafile.own import Check, own_answers
@@ -67,10 +67,7 @@ class RowReader:
         self._inputs.check_length(length)
         if position is None:
             return source
-        if not -length <= position < length:
-            raise CircuitsError(
-                f"The input has {length} tokens, and the model answers at {in_words(position)}."
-            )
+        check_reaches(position, length)
         return replace(source, example=replace(source.example, at=position % length))
 
     def unanswered(self, record: Record, source: Input) -> Example:

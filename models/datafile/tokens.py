@@ -29,7 +29,6 @@ class Input:
     """A row's input, and how it was written."""
 
     example: Example
-    field: str
     form: Form
     text: str | None = None
 
@@ -53,7 +52,7 @@ class InputReader:
             check_size(value)
         if isinstance(value, str) and self.encoder and meaning in fields.TEXTS:
             # A mask beside a text is that of the row's ids, whose padding the text does not have.
-            return Input(self.encoder.encode(value), field, "text", value)
+            return Input(self.encoder.encode(value), "text", value)
 
         form: Form = "ids" if meaning in fields.IDS else "names"
         if isinstance(value, str):
@@ -69,7 +68,7 @@ class InputReader:
         if form == "names" and self._are_ids(value, field):
             form = "ids"
         ids = self._framed([self._id(t) if form == "ids" else self._named(t) for t in value])
-        return Input(Example(ids, len(ids) - 1), field, form)
+        return Input(Example(ids, len(ids) - 1), form)
 
     def check_length(self, length: int) -> None:
         if length > self.n_ctx:

@@ -39,15 +39,6 @@ class RunFolder:
             # An unfinished run that has no state starts again, and reaches the same weights.
             yield read_tensors(self.path / STATE) if STATE in found else None
 
-    def save(
-        self, model: Model, task: Task, about: Mapping[str, Any], state: Mapping[str, Tensor] | None
-    ) -> None:
-        """Write a checkpoint. Without a `state` it is the final one."""
-        if state is None:
-            self.save_final(model, task, about, model)
-        else:
-            self.save_progress(model, task, about, state)
-
     def save_progress(
         self, model: Model, task: Task, about: Mapping[str, Any], state: Mapping[str, Tensor]
     ) -> None:

@@ -98,10 +98,10 @@ class Stepper:
 
     def _gradient(self, batch: Data) -> tuple[float, Tensor]:
         if self.arrays and batch.plain and batch.target == targets.CLASS and batch.answered.all():
-            from circuits.qkov import gradients, steps
+            from circuits.qkov import blas, gradients
 
             scale, tokens = float(self.model.blocks[0].attn.attn_scale), batch.tokens.contiguous()
-            with steps.one_blas_thread(), np.errstate(all="ignore"):  # `step` reports divergence.
+            with blas.one_blas_thread(), np.errstate(all="ignore"):  # `step` reports divergence.
                 done = gradients.cross_entropy(
                     self.arrays, scale, tokens.numpy(), batch.truth.numpy()
                 )

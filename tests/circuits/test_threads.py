@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import models
 from circuits import ablate, partition, patch, run
-from circuits.qkov import kernels, steps
+from circuits.qkov import blas, kernels
 from circuits.runtime import threads
 from models.training.step import Stepper, flushing_subnormals
 from tests.reference import close
@@ -127,7 +127,7 @@ def test_a_forked_child_does_not_wait_for_its_parents_team():
 
 
 def test_overlapping_calls_put_numpys_threads_back():
-    first, second = steps.one_blas_thread(), steps.one_blas_thread()
+    first, second = blas.one_blas_thread(), blas.one_blas_thread()
     with threadpool_limits(2, "blas"):
         before = threadpool_info()
         first.__enter__()

@@ -11,9 +11,8 @@ import pytest
 import models
 from circuits import CircuitsError, partition, run
 from interp import sweep
-from interp.sweep import store
 from interp.sweep.analyses import ANALYSES, Analysis
-from interp.sweep.cell import Cell, work
+from interp.sweep.cell import Cell
 from interp.sweep.jobs import Training
 from models.architectures import architecture_of
 
@@ -141,19 +140,6 @@ def test_a_result_that_json_cannot_hold_costs_no_model(monkeypatch):
     assert go("broken") == (0, 1, 0)
     assert sweep.load("out")["error"][0].startswith("broken: ValueError")
     models.load(only_cell())
-
-
-@pytest.mark.slow
-def test_a_caller_can_do_a_sweeps_steps_itself():
-    go("diagnosis", out="usual")
-    (cell,) = cells("diagnosis")
-    trained = models.train(cell.task, None, cell.seed, cell.recipe, cell.architecture)
-    results = ANALYSES["diagnosis"].measure(trained.model, cell.task)
-    for content in (*work([cell]), cell.finished(trained, results, None)):
-        with store.claim(Path("out"), [cell]):
-            store.save(Path("out"), cell, content)
-        pd.testing.assert_frame_equal(sweep.load("out"), sweep.load("usual"))
-    assert json.loads(cell.failed(OSError("gone"))["cell.json"])["error"] == "OSError: gone"
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy
 
 import models
 from circuits import CircuitsError, files, run
-from circuits.qkov import Form, gradients
+from circuits.qkov import TokenTables, gradients
 from models import Recipe, UniqueCount, train
 from models.architectures import trainable
 from models.training.step import Stepper
@@ -38,7 +38,7 @@ def test_qkov_gradients_are_the_real_models(layers, d_head, scale, spy):
     model.blocks[0].attn.W_Q.data *= max(1, scale)  # too wide for the compiled step
     loss = cross_entropy(model(data.tokens)[:, -1], data.answers)
     real = torch.autograd.grad(loss, list(trainable(model).values()))
-    compiled, by_tables = spy(gradients, "cross_entropy"), spy(Form, "logits")
+    compiled, by_tables = spy(gradients, "cross_entropy"), spy(TokenTables, "logits")
     value, gradient = Stepper(model, Recipe()).gradient(data)
     compiles = layers == 2 and d_head > 4 and scale < 1
     assert (any(compiled), bool(by_tables)) == (compiles, not compiles)

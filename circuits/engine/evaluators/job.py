@@ -15,6 +15,7 @@ from circuits.engine.evaluators.edits import Batch, Edit, choose
 from circuits.engine.evaluators.evaluator import Evaluator
 from circuits.engine.evaluators.hooks import Hooks
 from circuits.engine.intervention import Intervention
+from circuits.engine.result import MAX_ELEMENTS
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
 from circuits.model.checks import all_finite
@@ -22,7 +23,6 @@ from circuits.model.sites import Site
 from circuits.runtime.progress import progress
 
 _BATCH_ELEMENTS = 2**24
-MAX_ELEMENTS = 2**30  # in a run's results, and in one layer's attention on one batch
 
 
 class Job:
