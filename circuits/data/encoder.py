@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from circuits.data.convert import as_integer
-from circuits.data.examples import Answer, Example
+from circuits.data.examples import Answer, TokenExample
 from circuits.data.naming import vocab_of
 from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
@@ -72,7 +72,7 @@ class TextEncoder:
         """The tokenizer's names."""
         return vocab_of(self.tokenizer, self.size)
 
-    def encode(self, prompt: str, answer: object = None) -> Example:
+    def encode(self, prompt: str, answer: object = None) -> TokenExample:
         """The ids of a prompt, which never depend on its answer, and those of the answer.
 
         An answer is a text, an id, or a set of single tokens. A masked language model gives it at
@@ -82,7 +82,7 @@ class TextEncoder:
         tokens, blank = self._framed(prompt, body), self.tokenizer.mask_token_id
         if not tokens:
             raise CircuitsError("The prompt is empty.")
-        example = Example(tokens, tokens.index(blank) if blank in body else len(tokens) - 1)
+        example = TokenExample(tokens, tokens.index(blank) if blank in body else len(tokens) - 1)
         if answer is None:
             return example
         if not isinstance(answer, str):

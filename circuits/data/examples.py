@@ -22,7 +22,7 @@ Answer = int | frozenset[int] | None
 
 
 @dataclass(frozen=True, slots=True)
-class Example:
+class TokenExample:
     """One input. Its `answers` have an entry for each position, or are None if none were given.
 
     `at` is the position at which a single answer is read.
@@ -37,7 +37,7 @@ class Example:
         """The answers that are not blank."""
         return [answer for answer in self.answers or () if answer is not None]
 
-    def answered(self, reply: Sequence[Answer], echo: Sequence[int] = ()) -> "Example":
+    def answered(self, reply: Sequence[Answer], echo: Sequence[int] = ()) -> "TokenExample":
         """The input with an answer. A `reply` of several outputs is scored one by one, so the
         input goes on with its `echo`: the tokens of all but the last.
         """
@@ -47,10 +47,12 @@ class Example:
                 f"The answer is {len(reply)} tokens, but it is read at position {self.at}, before "
                 "the input ends, so it must be one."
             )
-        return Example([*self.tokens, *echo], self.at, [*[None] * self.at, *reply, *[None] * after])
+        return TokenExample(
+            [*self.tokens, *echo], self.at, [*[None] * self.at, *reply, *[None] * after]
+        )
 
 
-def within_limit(examples: Iterable[Example], rows: int) -> Iterator[Example]:
+def within_limit(examples: Iterable[TokenExample], rows: int) -> Iterator[TokenExample]:
     """The examples, as long as `rows` of them can be padded to the longest."""
     for example in examples:
         if rows * len(example.tokens) > MAX_CELLS:
@@ -61,7 +63,9 @@ def within_limit(examples: Iterable[Example], rows: int) -> Iterator[Example]:
         yield example
 
 
-def stack(examples: Sequence[Example], vocab: Vocab, sets: targets.Target | None = None) -> Data:
+def stack(
+    examples: Sequence[TokenExample], vocab: Vocab, sets: targets.Target | None = None
+) -> Data:
     """The examples, padded on the right. With `sets`, every answer is a set that it judges."""
     lengths, places = [len(e.tokens) for e in examples], [e.at for e in examples]
     tokens = np.zeros((len(examples), max(lengths, default=0)), dtype=np.int64)
@@ -92,7 +96,7 @@ def stack(examples: Sequence[Example], vocab: Vocab, sets: targets.Target | None
     return replace(inputs, answers=answers, target=sets or targets.CLASS)
 
 
-def has_sets(examples: Iterable[Example]) -> bool:
+def has_sets(examples: Iterable[TokenExample]) -> bool:
     """Whether any answer is a set."""
     return any(isinstance(answer, frozenset) for e in examples for answer in e.answers or ())
 

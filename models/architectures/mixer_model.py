@@ -45,7 +45,7 @@ class _Mixing(nn.Module):
         return self.hook_z((pattern @ values.transpose(1, 2)).transpose(1, 2)).flatten(2)
 
 
-class _Block(nn.Module):
+class _MixerBlock(nn.Module):
     def __init__(self, cfg: Config, learned: bool, d_mlp: int, d_out: int) -> None:
         super().__init__()
         self.attn, self.mlp = _Mixing(cfg, learned), MLP(cfg.d_model, d_mlp, d_out)
@@ -74,7 +74,9 @@ class MixerModel(HookedRootModule):
         self.W_E = blank(cfg.d_vocab, cfg.d_model)
         widths = [cfg.d_model] * (cfg.n_layers - 1) + [cfg.d_vocab_out]
         learned = spec.mixer.startswith("lin")
-        self.blocks = nn.ModuleList(_Block(cfg, learned, spec.d_mlp, width) for width in widths)
+        self.blocks = nn.ModuleList(
+            _MixerBlock(cfg, learned, spec.d_mlp, width) for width in widths
+        )
         self.setup()
 
     def forward(self, tokens: Int[Tensor, "batch pos"]) -> Float[Tensor, "batch pos count"]:

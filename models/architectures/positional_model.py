@@ -29,7 +29,7 @@ def _angles(n: int, width: int) -> Float[Tensor, "pos pair"]:
     return torch.arange(n)[:, None] * 10_000 ** (-torch.arange(0, width, 2) / width)
 
 
-class _Attention(nn.Module):
+class _PositionalAttention(nn.Module):
     def __init__(self, cfg: Config, sees: str, d_code: int, rope: bool) -> None:
         super().__init__()
         self.sees, self.rope = sees, rope
@@ -64,8 +64,8 @@ class _Attention(nn.Module):
         return torch.cat([a * cos - b * sin, a * sin + b * cos], -1)
 
 
-class _Block(nn.Module):
-    def __init__(self, cfg: Config, attention: _Attention, d_mlp: int) -> None:
+class _PositionalBlock(nn.Module):
+    def __init__(self, cfg: Config, attention: _PositionalAttention, d_mlp: int) -> None:
         super().__init__()
         self.attn, self.mlp = attention, MLP(2 * cfg.d_model, d_mlp, cfg.d_model)
         self.hook_resid_pre, self.hook_attn_out = HookPoint(), HookPoint()
@@ -92,7 +92,7 @@ class PositionalModel(HookedRootModule):
         width = {"x": 1, "x+P": 1 + codes.shape[1], "diag": spec.n_ctx}[encoder]
         self.W_in, self.b_in = blank(width, d), blank(d)
         self.blocks = nn.ModuleList(
-            _Block(cfg, _Attention(cfg, sees, codes.shape[1], rope), spec.d_mlp)
+            _PositionalBlock(cfg, _PositionalAttention(cfg, sees, codes.shape[1], rope), spec.d_mlp)
             for _ in range(spec.n_layers)
         )
         self.W_U, self.b_U = blank(d, 1), blank(1)

@@ -19,7 +19,7 @@ def _norm(spec: Any) -> nn.Module:
     return (nn.LayerNorm if spec.normalization == "LN" else nn.RMSNorm)(spec.d_model, spec.eps)
 
 
-class _Attention(nn.Module):
+class _PostNormAttention(nn.Module):
     plain_forward = True
 
     def __init__(self, cfg: Config, scale: float | None) -> None:
@@ -44,13 +44,13 @@ class _Attention(nn.Module):
         return z.flatten(2) @ self.W_O.flatten(0, 1) + self.b_O
 
 
-class _Block(nn.Module):
+class _PostNormBlock(nn.Module):
     plain_forward = True
 
     def __init__(self, cfg: Config, spec: Any) -> None:
         super().__init__()
         self.attn_only = cfg.attn_only
-        self.attn = _Attention(cfg, spec.attn_scale)
+        self.attn = _PostNormAttention(cfg, spec.attn_scale)
         if not cfg.attn_only:
             self.mlp = MLP(cfg.d_model, spec.d_mlp, cfg.d_model, ACTIVATIONS[spec.activation])
         self.ln1 = _norm(spec)
@@ -91,7 +91,7 @@ class PostNormModel(HookedRootModule):
         self.W_E = blank(cfg.d_vocab, cfg.d_model)
         table = blank(cfg.n_ctx, cfg.d_model).requires_grad_(spec.positions)
         self.pos_embed = nn.ParameterDict({"W_pos": table})
-        self.blocks = nn.ModuleList(_Block(cfg, spec) for _ in range(cfg.n_layers))
+        self.blocks = nn.ModuleList(_PostNormBlock(cfg, spec) for _ in range(cfg.n_layers))
         self.ln_final = _norm(spec) if spec.final_norm else nn.Identity()
         self.W_U, self.b_U = blank(cfg.d_model, cfg.d_vocab_out), blank(cfg.d_vocab_out)
         self.setup()

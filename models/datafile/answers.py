@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from circuits.data.encoder import TextEncoder, check_size
-from circuits.data.examples import Answer, Example
+from circuits.data.examples import Answer, TokenExample
 from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
 from models.datafile import fields
@@ -35,7 +35,7 @@ class AnswerReader:
 
     def read(
         self, record: Record, field: str, source: Input, meaning: str | None = None
-    ) -> Example:
+    ) -> TokenExample:
         """The input with the answers in a field, which `meaning` may say to read as another."""
         given, meaning = record.fields.get(field), meaning or field
         by_id = source.form == "ids" or meaning in fields.ANSWER_IDS
@@ -88,7 +88,9 @@ class AnswerReader:
             )
         return entries
 
-    def _by_position(self, record: Record, given: list[Any], source: Input, by_id: bool) -> Example:
+    def _by_position(
+        self, record: Record, given: list[Any], source: Input, by_id: bool
+    ) -> TokenExample:
         length = len(source.example.tokens)
         if len(given) > length and source.form != "text" and record.has(fields.MASK):
             given = given[real_tokens(record, len(given))]

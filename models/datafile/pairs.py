@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 import torch
 
-from circuits.data.examples import Example, has_sets, stack
+from circuits.data.examples import TokenExample, has_sets, stack
 from circuits.errors import CircuitsError
 from circuits.files import PathLike, as_path
 from circuits.model import Model
@@ -161,12 +161,12 @@ class _PairRow:
         usual = "text" if self.reader.has_tokenizer else "tokens"
         return self.reader.input(self.record, field, meaning or usual)
 
-    def _answered(self, part: str, source: Input) -> Example:
+    def _answered(self, part: str, source: Input) -> TokenExample:
         field, meaning = self._field(part)
         role = None if part == "answers" else f"as the {part} answer"
         return self.reader.answered(self.record, field, source, meaning, role)
 
-    def _one_token(self, part: str, source: Input) -> Example:
+    def _one_token(self, part: str, source: Input) -> TokenExample:
         example = self._answered(part, source)
         if not example.scored:
             raise CircuitsError(f"There is no {part}. Each row needs the same fields.")

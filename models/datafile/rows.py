@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from circuits import targets
 from circuits.data.encoder import SEES_ITS_ANSWER, TextEncoder, reads_ahead
-from circuits.data.examples import Example, has_sets, stack, within_limit
+from circuits.data.examples import TokenExample, has_sets, stack, within_limit
 from circuits.errors import CircuitsError
 from circuits.model import Model
 from circuits.model.answering import check_reaches, in_words, only_position
@@ -70,7 +70,7 @@ class RowReader:
         check_reaches(position, length)
         return replace(source, example=replace(source.example, at=position % length))
 
-    def unanswered(self, record: Record, source: Input) -> Example:
+    def unanswered(self, record: Record, source: Input) -> TokenExample:
         """The input alone. Unless answers are by position, padding in it would be scored."""
         # A classifier is given its padding as it was in training.
         if self._position is None and source.form != "text":
@@ -84,7 +84,7 @@ class RowReader:
         source: Input,
         meaning: str | None = None,
         role: str | None = None,
-    ) -> Example:
+    ) -> TokenExample:
         """The input with the answers in a field. `role` is what to say that the field is."""
         if source.form == "text" and not record.typed and record.has(field):
             self._check_gaps(field)
@@ -122,12 +122,12 @@ class RowReader:
         if how not in known:
             self.how[field] = f"{known} or {how}"
 
-    def limited(self, example: Example) -> Example:
+    def limited(self, example: TokenExample) -> TokenExample:
         """The example, unless it is too long for so many rows."""
         return next(within_limit([example], len(self.records)))
 
     def task_of(
-        self, examples: Sequence[Example], answers_at: str | None, sets: str | None
+        self, examples: Sequence[TokenExample], answers_at: str | None, sets: str | None
     ) -> FileTask:
         """The task of the rows in which something is scored, or of all if that is none."""
         target, vocab = SETS[sets] if sets else None, self.task.vocab
@@ -160,7 +160,7 @@ class RowReader:
         with self.blamed():
             return FileTask(self.task, stack(examples, vocab, target), False, self.path.name, lines)
 
-    def _usual_sets(self, examples: Sequence[Example], lines: Sequence[int]) -> targets.Target:
+    def _usual_sets(self, examples: Sequence[TokenExample], lines: Sequence[int]) -> targets.Target:
         """How sets are judged unasked. A single answer beside them must keep its meaning."""
         if self._forms == {"text"}:
             return targets.ANY_OF

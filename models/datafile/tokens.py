@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 
 from circuits.data.encoder import TextEncoder, check_size
-from circuits.data.examples import Example
+from circuits.data.examples import TokenExample
 from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
 from models.datafile import fields
@@ -28,7 +28,7 @@ _NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 class Input:
     """A row's input, and how it was written."""
 
-    example: Example
+    example: TokenExample
     form: Form
     text: str | None = None
 
@@ -68,7 +68,7 @@ class InputReader:
         if form == "names" and self._are_ids(value, field):
             form = "ids"
         ids = self._framed([self._id(t) if form == "ids" else self._named(t) for t in value])
-        return Input(Example(ids, len(ids) - 1), form)
+        return Input(TokenExample(ids, len(ids) - 1), form)
 
     def check_length(self, length: int) -> None:
         if length > self.n_ctx:

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from circuits.model import Model
 from models.architectures import Architecture
-from models.logic.gates import BITS, Circuit, Gate, Sum
-from models.logic.syntax import Node
+from models.logic.gates import BITS, Gate, GateCircuit, Sum
+from models.logic.syntax import Expression
 
 Vector = dict[int, float]
 """A residual direction, as a weight for each channel that it uses."""
@@ -33,7 +33,7 @@ class Channels(ABC):
     only within one of the `frames`, where they share a scale.
     """
 
-    circuit: Circuit
+    circuit: GateCircuit
     one: Vector
     bits: dict[Gate, Vector]
     frames: list[dict[Gate, Vector]]
@@ -76,7 +76,7 @@ def position_bits(gates: Sequence[Gate], n_ctx: int) -> Bool[Tensor, "pos gate"]
     """Where each modular predicate holds. BOS is at position 0."""
     holds = torch.zeros(n_ctx, len(gates), dtype=torch.bool)
     for column, gate in enumerate(gates):
-        remainder, modulus = cast(Node, gate.source).value
+        remainder, modulus = cast(Expression, gate.source).value
         holds[remainder::modulus, column] = True
     return holds
 

@@ -15,7 +15,7 @@ from circuits.model import Model
 from models.logic.interpreter import evaluate
 from models.logic.parser import parse_expression
 from models.logic.program import spell
-from models.logic.syntax import Node
+from models.logic.syntax import Expression
 from models.logic.task import Language
 from models.settings import require_range
 
@@ -94,7 +94,7 @@ class Compiled:
             )
         return text
 
-    def _node(self, expression: str) -> Node:
+    def _node(self, expression: str) -> Expression:
         return parse_expression(expression, self.task.parsed.definitions)
 
     def allowed(self, prefix: str) -> list[str]:

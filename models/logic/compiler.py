@@ -9,11 +9,11 @@ from circuits.errors import CircuitsError
 from models.logic import precision, schedule
 from models.logic.channels import Channels, mix
 from models.logic.compiled import Compiled
-from models.logic.gates import Circuit
+from models.logic.gates import GateCircuit
 from models.logic.parser import as_program
 from models.logic.post_norm import PostNormWiring
 from models.logic.program import Program, spell
-from models.logic.syntax import Formula, Node, Term, ordered
+from models.logic.syntax import Expression, Formula, Term, ordered
 from models.logic.task import Language, split_alphabet
 from models.logic.weights import Wiring
 
@@ -52,7 +52,7 @@ def compile(
     program, outputs = task.parsed, task.formulas
     roots = [*program.definitions.values(), *outputs]
     _check_size(ordered(roots))
-    circuit = Circuit(roots, exactly=outputs if task.next_token else ())
+    circuit = GateCircuit(roots, exactly=outputs if task.next_token else ())
     named = [circuit.exact[node] for node in program.definitions.values() if isinstance(node, Term)]
     blocks = schedule.earliest(circuit) if bounded else schedule.in_rounds(circuit, named)
     if len(blocks) > MAX_BLOCKS:
@@ -83,7 +83,7 @@ def compile(
     return Compiled(model, task, record)
 
 
-def _check_size(nodes: Sequence[Node]) -> None:
+def _check_size(nodes: Sequence[Expression]) -> None:
     if len(nodes) > MAX_OPERATIONS:
         raise CircuitsError(
             f"This program has {len(nodes):,} operations; the limit is {MAX_OPERATIONS:,}."
@@ -108,11 +108,11 @@ def _choose_dtype(dtype: str | torch.dtype | None, limits: Mapping[str, int], le
 
 
 def _record(
-    circuit: Circuit,
+    circuit: GateCircuit,
     blocks: Sequence[schedule.Block],
     wiring: Channels,
-    definitions: Mapping[str, Node],
-    roots: Sequence[Node],
+    definitions: Mapping[str, Expression],
+    roots: Sequence[Expression],
 ) -> dict[str, Any]:
     """What each head counts, and the direction and site of each expression, as plain JSON."""
     texts, directions, sites = spell(definitions, roots)[1], {}, {}
@@ -127,7 +127,7 @@ def _record(
                     sites[text] = site
                 break
     heads = {
-        f"L{layer}H{head}": texts[gate.source] if isinstance(gate.source, Node) else "BOS"
+        f"L{layer}H{head}": texts[gate.source] if isinstance(gate.source, Expression) else "BOS"
         for layer, block in enumerate(blocks)
         for head, gate in enumerate(block.counts)
     }

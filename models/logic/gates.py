@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from models.logic.interpreter import evaluate
-from models.logic.syntax import Formula, Node, ordered
+from models.logic.syntax import Expression, Formula, ordered
 
 Sum = tuple[tuple["Gate", int], ...]
 EMBEDDED = ("one", "token", "position")
@@ -28,7 +28,7 @@ class Gate:
     index: int
     bits: Sum = ()
     terms: Sum = ()
-    source: Node | str | None = None
+    source: Expression | str | None = None
 
     @property
     def inputs(self) -> list["Gate"]:
@@ -43,20 +43,20 @@ def combine(*parts: tuple[int, Sum]) -> Sum:
     return tuple(sorted(((g, w) for g, w in total.items() if w), key=lambda each: each[0].index))
 
 
-class Circuit:
+class GateCircuit:
     """`exact[node]` is a node's value. `reading[node]` is the same for a term, and for a formula
     is at least 1 exactly where it holds, which spares a last connective its own block.
     """
 
-    def __init__(self, roots: Iterable[Node], exactly: Iterable[Node] = ()) -> None:
+    def __init__(self, roots: Iterable[Expression], exactly: Iterable[Expression] = ()) -> None:
         """The formulas in `exactly` are read as 0 or 1."""
         self._gates: dict[object, Gate] = {}
         self.one, self.bos = self._gate("one"), self._gate("token", source="BOS")
         self.unit = self._gate("count", self.bos, source="BOS")
-        self.exact: dict[Node, Sum] = {}
-        self.reading: dict[Node, Sum] = {}
+        self.exact: dict[Expression, Sum] = {}
+        self.reading: dict[Expression, Sum] = {}
         # A formula is a conjunction of literals, or the negation of one.
-        self._conjunctions: dict[Node, tuple[bool, tuple[Sum, ...]]] = {}
+        self._conjunctions: dict[Expression, tuple[bool, tuple[Sum, ...]]] = {}
         nodes = ordered(roots)
         self._when_empty = evaluate(nodes, "")
         for node in nodes:
@@ -122,7 +122,7 @@ class Circuit:
             return self._not(self._gate("positive", terms=complement))
         return self._gate("positive", terms=terms)
 
-    def _term(self, node: Node) -> Sum:
+    def _term(self, node: Expression) -> Sum:
         args = [self.exact[arg] for arg in node.args]
         if node.op == "#":
             # Attention also sees BOS, where a formula has its value for the empty word.

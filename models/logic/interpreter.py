@@ -7,7 +7,7 @@ from typing import Any
 
 from models.logic.parser import as_program
 from models.logic.program import Program
-from models.logic.syntax import Formula, Node, ordered
+from models.logic.syntax import Expression, Formula, ordered
 
 _POINTWISE: dict[str, Callable[..., Any]] = {
     "not": operator.not_,
@@ -26,9 +26,9 @@ _POINTWISE: dict[str, Callable[..., Any]] = {
 }
 
 
-def evaluate(roots: Iterable[Node], word: Sequence[str]) -> dict[Node, list[Any]]:
+def evaluate(roots: Iterable[Expression], word: Sequence[str]) -> dict[Expression, list[Any]]:
     """Every node's value after 0, 1, 2, … symbols. After none, no symbol holds and counts are 0."""
-    values: dict[Node, list[Any]] = {}
+    values: dict[Expression, list[Any]] = {}
     for node in ordered(roots):
         args = [values[arg] for arg in node.args]
         if node.op == "symbol":

@@ -11,8 +11,8 @@ from models.logic.program import KEYWORDS, Program
 from models.logic.syntax import (
     FALSE,
     TRUE,
+    Expression,
     Formula,
-    Node,
     constant,
     make,
     negative,
@@ -90,7 +90,7 @@ def parse(text: str) -> Program:
     >>> parse("#[#a > #b] > 1").depth
     2
     """
-    definitions: dict[str, Node] = {}
+    definitions: dict[str, Expression] = {}
     last, place = _read(text, definitions)
     try:
         return Program(last, definitions)
@@ -104,12 +104,12 @@ def as_program(program: Program | Formula | str) -> Program:
     return parse(program) if isinstance(program, str) else Program(program)
 
 
-def parse_expression(text: str, definitions: Mapping[str, Node]) -> Any:
+def parse_expression(text: str, definitions: Mapping[str, Expression]) -> Any:
     """A formula or a term that may use these names."""
     return _read(text, dict(definitions))[0]
 
 
-def _read(text: str, definitions: dict[str, Node]) -> tuple[Any, str]:
+def _read(text: str, definitions: dict[str, Expression]) -> tuple[Any, str]:
     if len(text) > MAX_CHARACTERS:
         raise CircuitsError(
             f"The program is longer than the limit of {MAX_CHARACTERS:,} characters."
@@ -131,7 +131,7 @@ def _read(text: str, definitions: dict[str, Node]) -> tuple[Any, str]:
     return built[id(tree.children[-1])], place
 
 
-def _build(rule: str, parts: list[Any], definitions: dict[str, Node]) -> Any:
+def _build(rule: str, parts: list[Any], definitions: dict[str, Expression]) -> Any:
     match rule, parts:
         case "definition", [name, node]:
             if name in definitions:
@@ -173,7 +173,7 @@ def _build(rule: str, parts: list[Any], definitions: dict[str, Node]) -> Any:
     return make(named.get(rule, str(rule)), parts)
 
 
-def _leaf(token: Any, definitions: Mapping[str, Node]) -> Node:
+def _leaf(token: Any, definitions: Mapping[str, Expression]) -> Expression:
     if token.type == "QUOTED":
         return symbol(token[1:-1])
     if token in KEYWORDS:

@@ -9,7 +9,7 @@ import torch
 from circuits.model import Model
 from models.architectures import PostNorm
 from models.logic.channels import Channels, Head, Neuron, Vector, dense, fill, mix, position_bits
-from models.logic.gates import BITS, EMBEDDED, Circuit, Gate, size
+from models.logic.gates import BITS, EMBEDDED, Gate, GateCircuit, size
 from models.logic.precision import magnitudes
 from models.logic.schedule import Block
 
@@ -25,7 +25,9 @@ class PostNormWiring(Channels):
     turns into ±1. The next round uses the terms' channels again.
     """
 
-    def __init__(self, circuit: Circuit, blocks: Sequence[Block], tokens: Sequence[str]) -> None:
+    def __init__(
+        self, circuit: GateCircuit, blocks: Sequence[Block], tokens: Sequence[str]
+    ) -> None:
         self.circuit, self.tokens, self.bound = circuit, tokens, magnitudes(circuit)
         bits = dict.fromkeys([circuit.one[0][0], *(g for g in circuit.gates if g.kind in BITS)])
         self.pairs = {gate: _pair(index) for index, gate in enumerate(bits)}

@@ -6,12 +6,12 @@ while averaging n values can be wrong by n roundoffs.
 
 from bisect import bisect_right
 
-from models.logic.gates import BITS, Circuit, Gate, size
+from models.logic.gates import BITS, Gate, GateCircuit, size
 
 ROUNDOFF = {"float32": 2.0**-24, "float64": 2.0**-53}
 
 
-def magnitudes(circuit: Circuit) -> dict[Gate, float]:
+def magnitudes(circuit: GateCircuit) -> dict[Gate, float]:
     """A bound on each gate's value as it is stored."""
     bound: dict[Gate, float] = {}
     for gate in circuit.gates:
@@ -19,7 +19,9 @@ def magnitudes(circuit: Circuit) -> dict[Gate, float]:
     return bound
 
 
-def longest_word(circuit: Circuit, dtype: str, exact_bits: bool, post_norm: bool = False) -> int:
+def longest_word(
+    circuit: GateCircuit, dtype: str, exact_bits: bool, post_norm: bool = False
+) -> int:
     """A first-order worst case; -1 if even the empty word is in doubt.
 
     A bit is the difference of two large activations. Without `exact_bits` those may be rounded

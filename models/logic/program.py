@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from circuits.errors import CircuitsError
-from models.logic.syntax import COMPARISONS, Formula, Node, ordered
+from models.logic.syntax import COMPARISONS, Expression, Formula, ordered
 
 KEYWORDS = frozenset(("not", "and", "or", "true", "false", "min", "max", "if", "then", "else"))
 _BINDS = {"if": 0, "or": 1, "and": 2, "not": 3, "+": 5, "*": 6}
@@ -19,7 +19,7 @@ class Program:
     """A word is accepted when `formula` holds at its last position."""
 
     formula: Any  # a Formula, which is checked
-    definitions: Mapping[str, Node] = field(default_factory=dict)
+    definitions: Mapping[str, Expression] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not isinstance(self.formula, Formula):
@@ -28,7 +28,7 @@ class Program:
             if (
                 not re.fullmatch(r"[^\W\d]\w*", name)
                 or name in KEYWORDS
-                or not isinstance(node, Node)
+                or not isinstance(node, Expression)
             ):
                 raise CircuitsError(f"{name!r} cannot be defined: give a plain name an expression.")
 
@@ -38,7 +38,7 @@ class Program:
         return self.formula.depth
 
     @property
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> list[Expression]:
         return ordered([*self.definitions.values(), self.formula])
 
     @property
@@ -49,7 +49,7 @@ class Program:
         return write(self.definitions, self.formula)
 
 
-def write(definitions: Mapping[str, Node], last: Node) -> str:
+def write(definitions: Mapping[str, Expression], last: Expression) -> str:
     """Text that parses back to the same nodes."""
     names, texts = spell(definitions, [last])
     lines, first = [], {node: name for name, node in reversed(names.items())}
@@ -59,14 +59,14 @@ def write(definitions: Mapping[str, Node], last: Node) -> str:
 
 
 def spell(
-    definitions: Mapping[str, Node], roots: Sequence[Node]
-) -> tuple[dict[str, Node], dict[Node, str]]:
+    definitions: Mapping[str, Expression], roots: Sequence[Expression]
+) -> tuple[dict[str, Expression], dict[Expression, str]]:
     """Names, and each node's text in terms of them. Long shared parts get names of their own."""
     nodes, names = ordered([*definitions.values(), *roots]), dict(definitions)
     uses = Counter(arg for node in nodes for arg in node.args)
-    called, texts = {node: name for name, node in reversed(names.items())}, dict[Node, str]()
+    called, texts = {node: name for name, node in reversed(names.items())}, dict[Expression, str]()
 
-    def operand(node: Node, binds: int) -> str:
+    def operand(node: Expression, binds: int) -> str:
         loose = _BINDS.get(node.op, 9) <= binds
         return called.get(node) or (f"({texts[node]})" if loose else texts[node])
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from models.logic.gates import BITS, EMBEDDED, Circuit, Gate, Sum
+from models.logic.gates import BITS, EMBEDDED, Gate, GateCircuit, Sum
 
 
 @dataclass
@@ -15,7 +15,7 @@ class Block:
     carried: list[Gate] = field(default_factory=list)
 
 
-def earliest(circuit: Circuit) -> list[Block]:
+def earliest(circuit: GateCircuit) -> list[Block]:
     """Without normalisation, every gate runs as soon as its inputs exist."""
     blocks: list[Block] = []
     step: dict[Gate, int] = {}  # 2b is block b's attention, and 2b + 1 its MLP
@@ -31,7 +31,7 @@ def earliest(circuit: Circuit) -> list[Block]:
     return blocks
 
 
-def in_rounds(circuit: Circuit, wanted: Sequence[Sum]) -> list[Block]:
+def in_rounds(circuit: GateCircuit, wanted: Sequence[Sum]) -> list[Block]:
     """With normalisation, each sublayer's output has a scale of its own at each position.
 
     So a round counts afresh all that it needs, carries those terms through each MLP of min, max

@@ -22,11 +22,11 @@ _SIGNATURES = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Node:
+class Expression:
     """`value` is a symbol, a constant, a factor or (remainder, modulus). `depth` is modal depth."""
 
     op: str
-    args: tuple["Node", ...]
+    args: tuple["Expression", ...]
     value: Any
     depth: int
     nesting: int
@@ -45,7 +45,7 @@ class Node:
         return make, (self.op, self.args, self.value)
 
 
-class Formula(Node):
+class Formula(Expression):
     """True or false at each position. Combine formulas with `&`, `|` and `~`."""
 
     def __and__(self, other: "Formula") -> "Formula":
@@ -58,7 +58,7 @@ class Formula(Node):
         return make("not", (self,))
 
 
-class Term(Node):
+class Term(Expression):
     """Compare with `<`, `<=`, `>=`, `>`, `.eq` and `.ne`; `==` is Python's own."""
 
     def __add__(self, other: object) -> "Term":
@@ -100,7 +100,7 @@ class Term(Node):
         return make("!=", (self, other))
 
 
-_INTERNED: WeakValueDictionary[Any, Node] = WeakValueDictionary()
+_INTERNED: WeakValueDictionary[Any, Expression] = WeakValueDictionary()
 
 
 def make(op: str, operands: Sequence[object] = (), value: Any = None) -> Any:
@@ -199,7 +199,7 @@ def negative(term: Any) -> Term:
     return make("*", (term,), -1)
 
 
-def ordered(roots: Iterable[Node]) -> list[Node]:
+def ordered(roots: Iterable[Expression]) -> list[Expression]:
     """Every distinct node, each after its operands."""
     found = dict.fromkeys(roots)
     pending = list(found)

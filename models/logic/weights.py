@@ -19,7 +19,7 @@ from models.logic.channels import (
     passing,
     position_bits,
 )
-from models.logic.gates import BITS, Circuit, Gate, size
+from models.logic.gates import BITS, Gate, GateCircuit, size
 from models.logic.precision import magnitudes
 from models.logic.schedule import Block
 
@@ -32,7 +32,11 @@ class Wiring(Channels):
     """
 
     def __init__(
-        self, circuit: Circuit, blocks: Sequence[Block], tokens: Sequence[str], length: int | None
+        self,
+        circuit: GateCircuit,
+        blocks: Sequence[Block],
+        tokens: Sequence[str],
+        length: int | None,
     ) -> None:
         """`length` is the longest word, or None for the normalised wiring."""
         self.circuit, self.length, self.n_tokens = circuit, length, len(tokens)

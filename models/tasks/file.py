@@ -12,7 +12,7 @@ from jaxtyping import Int
 
 from circuits.data import Data
 from circuits.data.convert import Array
-from circuits.data.examples import Example
+from circuits.data.examples import TokenExample
 from circuits.data.vocab import Names
 from circuits.errors import CircuitsError
 from circuits.targets import SetTarget
@@ -135,7 +135,7 @@ class FileTask(UnknownTask):
         """The rows with these numbers, counted from 0."""
         return _take(self.rows, np.asarray(rows), None)
 
-    def _example(self, text: str) -> Example:
+    def _example(self, text: str) -> TokenExample:
         source = self.source
         return source._example(text) if isinstance(source, UnknownTask) else super()._example(text)
 

@@ -15,7 +15,7 @@ from circuits.targets import Target
 from circuits.verify.words import BLANK
 from models.tasks import checks
 from models.tasks.layout import Layout, Symbols
-from models.tasks.rows import Rows, from_position, join, replies
+from models.tasks.rows import LengthGroup, from_position, join, replies
 
 CHUNK = 65_536  # words that a task's own functions get at a time
 
@@ -145,20 +145,20 @@ class Labeller(ABC):
 
     def _label_alike(
         self, index: Int[Tensor, " n"], words: Int[Tensor, "n length"]
-    ) -> Iterator[Rows]:
+    ) -> Iterator[LengthGroup]:
         valid = checks.admitted(self, words)
         if not valid.all():
-            yield Rows(index[~valid], self.frame(words[~valid]), None)
+            yield LengthGroup(index[~valid], self.frame(words[~valid]), None)
             index, words = index[valid], words[valid]
             if not len(words):
                 return
         layout, tokens, answers = self.layout, self.frame(words), self._checked_answer(words)
         if layout.reply:
-            yield from replies(Rows(index, tokens, answers), self.vocab)
+            yield from replies(LengthGroup(index, tokens, answers), self.vocab)
         elif (start := layout.first_answer(words.shape[1])) is not None:
-            yield Rows(index, tokens, from_position(answers, start))
+            yield LengthGroup(index, tokens, from_position(answers, start))
         else:
-            yield Rows(index, tokens, answers)
+            yield LengthGroup(index, tokens, answers)
 
     def _checked_answer(self, words: Tensor) -> Tensor:
         return checks.answers(self, words)

@@ -13,7 +13,7 @@ from circuits.errors import CircuitsError
 
 
 @dataclass(frozen=True)
-class Rows:
+class LengthGroup:
     """Inputs of one length, and where they go. Invalid ones have no `answers`."""
 
     index: Int[Tensor, " n"]
@@ -31,7 +31,7 @@ def from_position(answers: Int[Tensor, "n answered ..."], start: int) -> Int[Ten
     return torch.cat([unanswered, answers], 1)
 
 
-def replies(prompts: Rows, vocab: Vocab) -> Iterator[Rows]:
+def replies(prompts: LengthGroup, vocab: Vocab) -> Iterator[LengthGroup]:
     """Each prompt followed by all of its reply but the last token. `answers` holds the replies."""
     assert prompts.answers is not None
     token_ids = {name: index for index, name in enumerate(vocab.tokens)}
@@ -41,7 +41,7 @@ def replies(prompts: Rows, vocab: Vocab) -> Iterator[Rows]:
         rows = lengths == length
         index, prompt = prompts.index[rows], prompts.tokens[rows]
         if length == 0:
-            yield Rows(index, prompt, None)
+            yield LengthGroup(index, prompt, None)
             continue
         reply = prompts.answers[rows, :length]
         if (reply == NO_ANSWER).any():
@@ -50,37 +50,39 @@ def replies(prompts: Rows, vocab: Vocab) -> Iterator[Rows]:
         if (read < 0).any():
             name = vocab.outputs[int(reply[:, :-1][read < 0][0])]
             raise CircuitsError(f"A reply goes on after {name}, so that must be a token too.")
-        yield Rows(index, torch.cat([prompt, read], 1), from_position(reply, prompt.shape[1] - 1))
+        yield LengthGroup(
+            index, torch.cat([prompt, read], 1), from_position(reply, prompt.shape[1] - 1)
+        )
 
 
 def join(
-    groups: Sequence[Rows], padding: int
+    groups: Sequence[LengthGroup], padding: int
 ) -> tuple[Int[Tensor, "n pos"], Int[Tensor, "n ..."], Int[Tensor, " n"] | None]:
     """The tokens, the answers, and each input's length if they differ."""
     first = groups[0]
     if len(groups) == 1 and first.answers is not None:
         return first.tokens, first.answers, None
-    n, width = sum(len(each.index) for each in groups), max(g.tokens.shape[1] for g in groups)
+    n, width = sum(len(group.index) for group in groups), max(g.tokens.shape[1] for g in groups)
     tokens, lengths = first.tokens.new_full((n, width), padding), first.tokens.new_zeros(n)
-    for each in groups:
-        tokens[each.index, : each.tokens.shape[1]] = each.tokens
-        lengths[each.index] = each.tokens.shape[1]
-    answers = _answers([each for each in groups if each.answers is not None], tokens)
+    for group in groups:
+        tokens[group.index, : group.tokens.shape[1]] = group.tokens
+        lengths[group.index] = group.tokens.shape[1]
+    answers = _answers([group for group in groups if group.answers is not None], tokens)
     return tokens, answers, None if (lengths == width).all() else lengths
 
 
-def _answers(groups: Sequence[Rows], tokens: Int[Tensor, "n pos"]) -> Int[Tensor, "n ..."]:
-    given = [each.answers for each in groups if each.answers is not None]
+def _answers(groups: Sequence[LengthGroup], tokens: Int[Tensor, "n pos"]) -> Int[Tensor, "n ..."]:
+    given = [group.answers for group in groups if group.answers is not None]
     if not given:
         return torch.full_like(tokens[:, 0], NO_ANSWER)
-    per_position = all(each.per_position for each in groups)
+    per_position = all(group.per_position for group in groups)
     if not per_position and len({answers.shape[1:] for answers in given}) > 1:
         raise CircuitsError("A task answers every word once, or every word at each position.")
     leading = tokens.shape if per_position else (len(tokens), *given[0].shape[1:2])
     joined = given[0].new_full((*leading, *given[0].shape[2:]), NO_ANSWER)
-    for each, answers in zip(groups, given, strict=True):
+    for group, answers in zip(groups, given, strict=True):
         if per_position:
-            joined[each.index, : answers.shape[1]] = answers
+            joined[group.index, : answers.shape[1]] = answers
         else:
-            joined[each.index] = answers
+            joined[group.index] = answers
     return joined

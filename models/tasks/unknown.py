@@ -8,7 +8,7 @@ from torch import Tensor
 from circuits.data import NO_ANSWER, Data
 from circuits.data.convert import Array
 from circuits.data.encoder import TextEncoder
-from circuits.data.examples import Example, stack
+from circuits.data.examples import TokenExample, stack
 from circuits.data.vocab import Names, Vocab
 from circuits.errors import CircuitsError
 from models.tasks.base import Task
@@ -82,13 +82,13 @@ class UnknownTask(Task):
             raise CircuitsError("Give at least one input, and none that is empty.")
         return stack([self._example(text) for text in texts], self.vocab)
 
-    def _example(self, text: str) -> Example:
+    def _example(self, text: str) -> TokenExample:
         if self.tokenizer is not None:
             size = len(self.vocab.tokens)
             return TextEncoder(self.tokenizer, size, self._prepend_bos).encode(text)
         if not (ids := self.vocab.ids(text)):
             raise CircuitsError(f"The input {text!r:.40} has no tokens.")
-        return Example(ids, len(ids) - 1)
+        return TokenExample(ids, len(ids) - 1)
 
     def is_one_input(self, arguments: Sequence[str]) -> bool:
         return self.tokenizer is None and all(len(self.encode(each)) == 1 for each in arguments)
