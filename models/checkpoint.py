@@ -15,7 +15,7 @@ from circuits.model import Adapter, Model
 from models import names
 from models.architectures import ARCHITECTURES, architecture_of, trainable
 from models.architectures.base import later_settings
-from models.logic.task import Language
+from models.formulas.task import Language
 from models.settings import parse, parse_kind
 from models.tasks import TASKS, Task
 from models.tasks.custom import settings_of

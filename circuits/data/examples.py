@@ -1,7 +1,8 @@
-"""Single inputs with their answers, and the `Data` that many of them make."""
+"""Single inputs with their answers, and the tensors that many of them make."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +10,6 @@ from jaxtyping import Int8
 from torch import Tensor
 
 from circuits import targets
-from circuits.data.inputs import Data
 from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
 from circuits.targets import NO_ANSWER
@@ -65,20 +65,23 @@ def within_limit(examples: Iterable[TokenExample], rows: int) -> Iterator[TokenE
 
 def stack(
     examples: Sequence[TokenExample], vocab: Vocab, sets: targets.Target | None = None
-) -> Data:
-    """The examples, padded on the right. With `sets`, every answer is a set that it judges."""
+) -> dict[str, Any]:
+    """The arguments of `Data` for the examples, padded on the right.
+
+    With `sets`, every answer is a set that it judges.
+    """
     lengths, places = [len(e.tokens) for e in examples], [e.at for e in examples]
     tokens = np.zeros((len(examples), max(lengths, default=0)), dtype=np.int64)
     for row, example in zip(tokens, examples, strict=True):
         row[: len(example.tokens)] = example.tokens
     # Lengths are always given, so that a real final EOS is never taken for padding.
-    inputs = Data(torch.from_numpy(tokens), vocab=vocab, lengths=lengths)
+    inputs = {"tokens": torch.from_numpy(tokens), "vocab": vocab, "lengths": lengths}
 
     rows = [example.answers or [None] * len(example.tokens) for example in examples]
     singles = [row[at] for row, at in zip(rows, places, strict=True)]
     once = all(len(e.scored) == (a is not None) for e, a in zip(examples, singles, strict=True))
     if once and places != [length - 1 for length in lengths]:
-        inputs = replace(inputs, answer_at=torch.tensor(places))
+        inputs["answer_at"] = torch.tensor(places)
     if all(example.answers is None for example in examples):
         return inputs
 
@@ -93,7 +96,7 @@ def stack(
             elif answer is not None:
                 cells[position] = answer
     answers = answers[:, 0] if once and not sets else answers
-    return replace(inputs, answers=answers, target=sets or targets.CLASS)
+    return inputs | {"answers": answers, "target": sets or targets.CLASS}
 
 
 def has_sets(examples: Iterable[TokenExample]) -> bool:

@@ -11,6 +11,7 @@ from torch import Tensor
 from circuits import targets
 from circuits.data.convert import Array, as_integer, as_tensor
 from circuits.data.rows import Rows
+from circuits.data.text import tokenise
 from circuits.data.vocab import Names, Vocab
 from circuits.errors import CircuitsError
 
@@ -45,9 +46,7 @@ class Data(Rows):
         An answer is a text such as `" Mary"`, a set of one-token texts of which any is right, or
         None. An answer of several tokens is scored token by token, each after the true one before.
         """
-        from circuits.data.text import from_text
-
-        return from_text(model, prompts, answers, prepend_bos)
+        return Data(**tokenise(model, prompts, answers, prepend_bos))
 
     @classmethod
     def concat(cls, parts: Sequence["Data"]) -> "Data":

@@ -1,20 +1,21 @@
-"""Data from prompts and answers, through a model's tokenizer."""
+"""Tensors from prompts and answers, through a model's tokenizer."""
 
 from collections.abc import Iterable, Set
-from dataclasses import replace
 from typing import Any
+
+import torch
 
 from circuits import targets
 from circuits.data.convert import as_integer
 from circuits.data.encoder import TextEncoder
 from circuits.data.examples import has_sets, stack, within_limit
-from circuits.data.inputs import Data
 from circuits.errors import CircuitsError
 
 
-def from_text(
+def tokenise(
     model: Any, prompts: str | Iterable[str], answers: Any, prepend_bos: bool | None
-) -> Data:
+) -> dict[str, Any]:
+    """The arguments of `Data` for the prompts."""
     encoder = TextEncoder.of(model, prepend_bos)
     if isinstance(prompts, str):
         prompts, answers = [prompts], [answers] if _is_one(answers) else answers
@@ -26,10 +27,10 @@ def from_text(
 
     given = [None] * len(prompts) if answers is None else answers
     examples = list(within_limit(map(encoder.encode, prompts, given), len(prompts)))
-    data = stack(examples, encoder.vocab, targets.ANY_OF if has_sets(examples) else None)
-    if answers is not None and data.answers is None:
-        return replace(data, answers=data.tokens.new_full((len(data),), targets.NO_ANSWER))
-    return data
+    arguments = stack(examples, encoder.vocab, targets.ANY_OF if has_sets(examples) else None)
+    if answers is not None:
+        arguments.setdefault("answers", torch.full((len(prompts),), targets.NO_ANSWER))
+    return arguments
 
 
 def _is_one(answers: object) -> bool:

@@ -15,10 +15,10 @@ from circuits.model import Model
 from interp.report import figure, section, table
 from interp.studies.study import Outcome, Request, Study
 from models import Transformer, logic
+from models.formulas.task import Language
 from models.loading import check_device
 from models.logic import examples
 from models.logic.reverse import log10_width
-from models.logic.task import Language
 
 _PAPER = "arXiv 2404.04393, its rebuttal and its authors' compiler"
 _REFERENCE = "our reference measurements of each wiring"

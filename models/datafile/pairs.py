@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 
 import torch
 
+from circuits.data import Data
 from circuits.data.examples import TokenExample, has_sets, stack
 from circuits.errors import CircuitsError
 from circuits.files import PathLike, as_path
@@ -93,7 +94,7 @@ def read_pairs(
         sets = sets or "any"
     clean = reader.task_of([row.clean for row in rows], answers_at, sets)
     rows = [row for row in rows if row.clean.scored or clean.own_answers]
-    corrupt = stack([row.corrupt for row in rows], task.vocab)
+    corrupt = Data(**stack([row.corrupt for row in rows], task.vocab))
     wrong = torch.tensor([row.wrong for row in rows]) if "wrong" in parts else None
     try:
         pairs = Pairs.of(model, clean.rows, corrupt, wrong=wrong)

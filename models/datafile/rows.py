@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from circuits import targets
+from circuits.data import Data
 from circuits.data.encoder import SEES_ITS_ANSWER, TextEncoder, reads_ahead
 from circuits.data.examples import TokenExample, has_sets, stack, within_limit
 from circuits.errors import CircuitsError
@@ -139,7 +140,8 @@ class RowReader:
                         "Some rows are texts and some are lists of tokens, with no answers. Say "
                         "where the model's own stand in, with --answers-at."
                     )
-                inputs = stack([replace(example, answers=None) for example in examples], vocab)
+                unanswered = [replace(example, answers=None) for example in examples]
+                inputs = Data(**stack(unanswered, vocab))
                 is_text, target = "text" in self._forms, target or self.task.set_target
                 rows = own_answers(
                     self.model, inputs, self.task, answers_at, is_text, target, self._check
@@ -158,7 +160,8 @@ class RowReader:
         if target is None and has_sets(examples):
             target = self.task.set_target or self._usual_sets(examples, lines)
         with self.blamed():
-            return FileTask(self.task, stack(examples, vocab, target), False, self.path.name, lines)
+            rows = Data(**stack(examples, vocab, target))
+            return FileTask(self.task, rows, False, self.path.name, lines)
 
     def _usual_sets(self, examples: Sequence[TokenExample], lines: Sequence[int]) -> targets.Target:
         """How sets are judged unasked. A single answer beside them must keep its meaning."""

@@ -1,14 +1,9 @@
 """Kt[#] and C-RASP (Yang and Chiang, arXiv 2404.04393), compiled to transformers."""
 
-from models.logic import examples
-from models.logic.compiled import Compiled, load
-from models.logic.compiler import compile
-from models.logic.disguise import disguise
-from models.logic.interpreter import accepts, trace
-from models.logic.parser import parse
-from models.logic.program import Program
-from models.logic.reverse import FixedPoint
-from models.logic.syntax import (
+from models.formulas.interpreter import accepts, trace
+from models.formulas.parser import parse
+from models.formulas.program import Program
+from models.formulas.syntax import (
     FALSE,
     TRUE,
     Formula,
@@ -21,6 +16,11 @@ from models.logic.syntax import (
     position_is,
     symbol,
 )
+from models.logic import examples
+from models.logic.compiled import Compiled, load
+from models.logic.compiler import compile
+from models.logic.disguise import disguise
+from models.logic.reverse import FixedPoint
 
 __all__ = [
     "FALSE",

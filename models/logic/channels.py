@@ -11,8 +11,8 @@ from torch import Tensor
 
 from circuits.model import Model
 from models.architectures import Architecture
+from models.formulas.expression import Expression
 from models.logic.gates import BITS, Gate, GateCircuit, Sum
-from models.logic.syntax import Expression
 
 Vector = dict[int, float]
 """A residual direction, as a weight for each channel that it uses."""

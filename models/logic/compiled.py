@@ -12,11 +12,12 @@ from circuits import Intervention, Table, attention, run
 from circuits.errors import CircuitsError
 from circuits.files import PathLike
 from circuits.model import Model
-from models.logic.interpreter import evaluate
-from models.logic.parser import parse_expression
-from models.logic.program import spell
-from models.logic.syntax import Expression
-from models.logic.task import Language
+from models import loading
+from models.checkpoint import save
+from models.formulas.expression import Expression, spell
+from models.formulas.interpreter import evaluate
+from models.formulas.parser import parse_expression
+from models.formulas.task import Language
 from models.settings import require_range
 
 
@@ -46,8 +47,6 @@ class Compiled:
         )
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:
-        from models.checkpoint import save
-
         caveat = "This model was compiled from a program, not trained."
         save(self.model, self.task, folder, {"caveat": caveat, "compiled": self.record}, overwrite)
 
@@ -136,8 +135,6 @@ def load(source: PathLike) -> Compiled:
     >>> load("majority").accepts("aab")
     True
     """
-    from models import loading
-
     (model, task), record = loading.load(source), loading.about(source).get("compiled")
     if not isinstance(task, Language) or not isinstance(record, dict):
         raise CircuitsError(f"{source} has no record of a compilation. Use models.load.")

@@ -6,15 +6,16 @@ from typing import Any
 import torch
 
 from circuits.errors import CircuitsError
+from models.formulas.expression import Expression, ordered, spell
+from models.formulas.parser import as_program
+from models.formulas.program import Program
+from models.formulas.syntax import Formula, Term
+from models.formulas.task import Language, split_alphabet
 from models.logic import precision, schedule
 from models.logic.channels import Channels, mix
 from models.logic.compiled import Compiled
 from models.logic.gates import GateCircuit
-from models.logic.parser import as_program
 from models.logic.post_norm import PostNormWiring
-from models.logic.program import Program, spell
-from models.logic.syntax import Expression, Formula, Term, ordered
-from models.logic.task import Language, split_alphabet
 from models.logic.weights import Wiring
 
 MAX_OPERATIONS, MAX_BLOCKS = 2000, 128

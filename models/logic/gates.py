@@ -9,8 +9,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from models.logic.interpreter import evaluate
-from models.logic.syntax import Expression, Formula, ordered
+from models.formulas.expression import Expression, ordered
+from models.formulas.interpreter import evaluate
+from models.formulas.syntax import Formula
 
 Sum = tuple[tuple["Gate", int], ...]
 EMBEDDED = ("one", "token", "position")

@@ -12,9 +12,9 @@ from circuits.errors import CircuitsError
 from circuits.model import Model
 from models.architectures import Transformer, architecture_of
 from models.architectures.base import later_settings
-from models.logic.program import Program
-from models.logic.syntax import FALSE, TRUE, Formula, count, make, symbol
-from models.logic.task import split_alphabet
+from models.formulas.program import Program
+from models.formulas.syntax import FALSE, TRUE, Formula, count, make, symbol
+from models.formulas.task import split_alphabet
 from models.settings import require_range
 
 MAX_CASES = 2048

@@ -80,7 +80,7 @@ class UnknownTask(Task):
         """Whole inputs, with no answers."""
         if not texts or not all(texts):
             raise CircuitsError("Give at least one input, and none that is empty.")
-        return stack([self._example(text) for text in texts], self.vocab)
+        return Data(**stack([self._example(text) for text in texts], self.vocab))
 
     def _example(self, text: str) -> TokenExample:
         if self.tokenizer is not None:

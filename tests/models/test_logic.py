@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 import models
 from circuits import CircuitsError, ablate, run
 from models import Transformer, logic
+from models.formulas.expression import COMPARISONS, spell
+from models.formulas.interpreter import evaluate
+from models.formulas.syntax import make
 from models.logic import TRUE, count, examples, symbol
-from models.logic.interpreter import evaluate
-from models.logic.program import spell
-from models.logic.syntax import COMPARISONS, make
 from tests.reference import close
 
 MODES = {"bounded": {}, "normalised": {"normalised": True}, "post-norm": {"post_norm": True}}

@@ -9,7 +9,7 @@ import models
 from circuits import CircuitsError, Data, Vocab, verify
 from models import Layout, Reply, Symbols
 from models.checkpoint import describe
-from models.logic.task import Language
+from models.formulas.task import Language
 from models.tasks import find_task
 from models.training import setup
 from models.training.defaults import default_architecture

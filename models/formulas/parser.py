@@ -7,11 +7,11 @@ from typing import Any
 import lark
 
 from circuits.errors import CircuitsError
-from models.logic.program import KEYWORDS, Program
-from models.logic.syntax import (
+from models.formulas.expression import Expression
+from models.formulas.program import KEYWORDS, Program
+from models.formulas.syntax import (
     FALSE,
     TRUE,
-    Expression,
     Formula,
     constant,
     make,

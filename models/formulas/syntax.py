@@ -1,15 +1,14 @@
 """Formulas and terms as Python objects. Equal expressions are one object, so sharing is free."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import Any
 from weakref import WeakValueDictionary
 
 from circuits.errors import CircuitsError
+from models.formulas.expression import COMPARISONS, Expression
 from models.settings import require_range
 
 MAX_NESTING, MAX_CONSTANT = 500, 10**15
-COMPARISONS = ("<", "<=", "=", "!=", ">=", ">")
 
 # For each operation: its operands' types (F a formula, T a term, * any number), and its own.
 _SIGNATURES = {
@@ -19,30 +18,6 @@ _SIGNATURES = {
     "constant": ("", "T"), "#": ("F", "T"), "+": ("T*", "T"), "*": ("T", "T"),
     "min": ("TT", "T"), "max": ("TT", "T"), "if": ("FTT", "T"),
 }  # fmt: skip
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Expression:
-    """`value` is a symbol, a constant, a factor or (remainder, modulus). `depth` is modal depth."""
-
-    op: str
-    args: tuple["Expression", ...]
-    value: Any
-    depth: int
-    nesting: int
-
-    def __bool__(self) -> NoReturn:
-        raise CircuitsError(
-            "An expression has no truth value. Use &, | and ~, not and, or and not."
-        )
-
-    def __repr__(self) -> str:
-        from models.logic.program import write
-
-        return write({}, self)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return make, (self.op, self.args, self.value)
 
 
 class Formula(Expression):
@@ -56,6 +31,9 @@ class Formula(Expression):
 
     def __invert__(self) -> "Formula":
         return make("not", (self,))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return make, (self.op, self.args, self.value)
 
 
 class Term(Expression):
@@ -98,6 +76,9 @@ class Term(Expression):
 
     def ne(self, other: object) -> Formula:
         return make("!=", (self, other))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return make, (self.op, self.args, self.value)
 
 
 _INTERNED: WeakValueDictionary[Any, Expression] = WeakValueDictionary()
@@ -197,17 +178,6 @@ def negative(term: Any) -> Term:
     if not isinstance(term, Term | int):
         raise CircuitsError(f"'-' needs a term (a number), but {repr(term)[:60]} is not one.")
     return make("*", (term,), -1)
-
-
-def ordered(roots: Iterable[Expression]) -> list[Expression]:
-    """Every distinct node, each after its operands."""
-    found = dict.fromkeys(roots)
-    pending = list(found)
-    while pending:
-        new = [arg for arg in dict.fromkeys(pending.pop().args) if arg not in found]
-        found |= dict.fromkeys(new)
-        pending += new
-    return sorted(found, key=lambda node: node.nesting)
 
 
 TRUE: Formula = make("true")

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from typing import Any
 
-from models.logic.parser import as_program
-from models.logic.program import Program
-from models.logic.syntax import Expression, Formula, ordered
+from models.formulas.expression import Expression, ordered
+from models.formulas.parser import as_program
+from models.formulas.program import Program
+from models.formulas.syntax import Formula
 
 _POINTWISE: dict[str, Callable[..., Any]] = {
     "not": operator.not_,

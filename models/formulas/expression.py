@@ -1,52 +1,45 @@
-"""A program is named values and a deciding formula; and its text."""
+"""The tree that formulas and terms share, and its text."""
 
-import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 from circuits.errors import CircuitsError
-from models.logic.syntax import COMPARISONS, Expression, Formula, ordered
 
-KEYWORDS = frozenset(("not", "and", "or", "true", "false", "min", "max", "if", "then", "else"))
+COMPARISONS = ("<", "<=", "=", "!=", ">=", ">")
 _BINDS = {"if": 0, "or": 1, "and": 2, "not": 3, "+": 5, "*": 6}
 _BINDS |= dict.fromkeys((*COMPARISONS, "position"), 4)
 
 
-@dataclass(frozen=True, repr=False)
-class Program:
-    """A word is accepted when `formula` holds at its last position."""
+@dataclass(frozen=True, eq=False, repr=False)
+class Expression:
+    """`value` is a symbol, a constant, a factor or (remainder, modulus). `depth` is modal depth."""
 
-    formula: Any  # a Formula, which is checked
-    definitions: Mapping[str, Expression] = field(default_factory=dict)
+    op: str
+    args: tuple["Expression", ...]
+    value: Any
+    depth: int
+    nesting: int
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.formula, Formula):
-            raise CircuitsError("A program ends in a formula (true or false), not in a number.")
-        for name, node in self.definitions.items():
-            if (
-                not re.fullmatch(r"[^\W\d]\w*", name)
-                or name in KEYWORDS
-                or not isinstance(node, Expression)
-            ):
-                raise CircuitsError(f"{name!r} cannot be defined: give a plain name an expression.")
-
-    @property
-    def depth(self) -> int:
-        """The modal depth: the deepest nesting of #."""
-        return self.formula.depth
-
-    @property
-    def nodes(self) -> list[Expression]:
-        return ordered([*self.definitions.values(), self.formula])
-
-    @property
-    def symbols(self) -> list[str]:
-        return sorted(node.value for node in self.nodes if node.op == "symbol")
+    def __bool__(self) -> NoReturn:
+        raise CircuitsError(
+            "An expression has no truth value. Use &, | and ~, not and, or and not."
+        )
 
     def __repr__(self) -> str:
-        return write(self.definitions, self.formula)
+        return write({}, self)
+
+
+def ordered(roots: Iterable[Expression]) -> list[Expression]:
+    """Every distinct node, each after its operands."""
+    found = dict.fromkeys(roots)
+    pending = list(found)
+    while pending:
+        new = [arg for arg in dict.fromkeys(pending.pop().args) if arg not in found]
+        found |= dict.fromkeys(new)
+        pending += new
+    return sorted(found, key=lambda node: node.nesting)
 
 
 def write(definitions: Mapping[str, Expression], last: Expression) -> str:

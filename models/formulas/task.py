@@ -14,10 +14,11 @@ from torch.nn.utils.rnn import pad_sequence
 from circuits.data import NO_ANSWER, Data
 from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
-from models.logic.interpreter import evaluate
-from models.logic.parser import parse, parse_expression
-from models.logic.program import Program
-from models.logic.syntax import FALSE, Formula, ordered
+from models.formulas.expression import ordered
+from models.formulas.interpreter import evaluate
+from models.formulas.parser import parse, parse_expression
+from models.formulas.program import Program
+from models.formulas.syntax import FALSE, Formula
 from models.settings import require_range
 from models.tasks.base import Task
 
