@@ -20,7 +20,7 @@ _BATCH = 2048
 
 
 class HeadSweep:
-    """On the fast path the logits are a sum over those heads, so the sample is run once for
+    """On token tables the logits are a sum over those heads, so the sample is run once for
     the whole sweep, and each set of twins once for all heads.
     """
 

@@ -1,4 +1,4 @@
-"""Decide whether the QK/OV form computes exactly what a model computes."""
+"""Decide whether token tables compute exactly what a model computes."""
 
 import dataclasses
 
@@ -19,7 +19,7 @@ _HARMLESS = frozenset(
 
 
 def obstacle(model: Model) -> str | None:
-    """Why the form does not apply to `model` as it is now, or None if it does.
+    """Why token tables do not apply to `model` as it is now, or None if they do.
 
     >>> obstacle(model), obstacle(models.Transformer(5, 4, d_mlp=8).create())
     (None, 'it has MLPs')

@@ -1,4 +1,4 @@
-"""Cross-entropy and its gradients in QK/OV form, by hand: autograd would take half of a step.
+"""Cross-entropy and its gradients on token tables, by hand: autograd would take half of a step.
 
 The forward pass is that of `TokenTables`. Tests hold the gradients equal to the real model's.
 """

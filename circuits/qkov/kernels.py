@@ -1,4 +1,4 @@
-"""Compiled CPU loops for the per-position steps of the QK/OV form, and for their gradients.
+"""Compiled CPU loops for the per-position steps of token tables, and for their gradients.
 
 Each input's activations fit in the L1 cache here, where the equivalent tensor code streams
 several copies of the whole batch through memory. `form.py` holds that tensor code.

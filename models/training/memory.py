@@ -26,7 +26,7 @@ class Footprint:
 
     @classmethod
     def of_token_tables(cls, model: Model) -> "Footprint":
-        """In QK/OV form a position attends over the vocabulary, and not over other positions."""
+        """On token tables a position attends over the vocabulary, and not over other positions."""
         cfg = model.cfg
         return cls(4 * (cfg.n_heads * (cfg.d_vocab + cfg.d_head) + cfg.d_vocab), 0)
 

@@ -51,13 +51,13 @@ class Stepper:
         self.optimiser = adamw(self.flat, recipe)
         # Positions and biases that start at zero must also stay there.
         learned = any(".b_" in name or "W_pos" in name for name in trainable(model))
-        self.qkov = not learned and obstacle(model) is None
+        self.on_tables = not learned and obstacle(model) is None
         self.arrays = None
-        if self.qkov and compilable(model) and model.cfg.n_layers == 2:
+        if self.on_tables and compilable(model) and model.cfg.n_layers == 2:
             self.arrays = {name: w.detach().numpy() for name, w in model.named_parameters()}
             self.names = list(trainable(model))
         self.dense = Footprint.of(model)
-        self.tabled = Footprint.of_token_tables(model) if self.qkov else None
+        self.tabled = Footprint.of_token_tables(model) if self.on_tables else None
 
     @flushing_subnormals()
     def step(self, batch: Data, rate: float) -> float:
@@ -114,7 +114,7 @@ class Stepper:
         return float(loss.detach()), torch.cat([each.flatten() for each in parts])
 
     def _loss(self, batch: Data) -> Float[Tensor, ""]:
-        if self.qkov and batch.plain:
+        if self.on_tables and batch.plain:
             logits = TokenTables(self.model, int(batch.tokens.max()) + 1).logits(batch.tokens)
         elif self.layout is not None:
             network = self.layout.read(self.adapter, batch.tokens.shape[1])

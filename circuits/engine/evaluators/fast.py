@@ -1,4 +1,4 @@
-"""The evaluator for position-free attention-only models, in QK/OV form."""
+"""The fast evaluator: position-free attention-only models, on the token tables of `qkov`."""
 
 from collections.abc import Iterator, Sequence
 
