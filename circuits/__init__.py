@@ -1,37 +1,22 @@
-"""Causal experiments on TransformerLens models. Knows no task, and draws only in `plot`."""
+"""Causal experiments on TransformerLens models. Knows no task, and draws only in `plot`.
 
-from circuits import (
-    ablate,
-    attention,
-    claims,
-    decompose,
-    dense,
-    embeddings,
-    force,
-    graph,
-    metrics,
-    mlps,
-    partition,
-    patch,
-    plot,
-    program,
-    routes,
-    rules,
-    simplex,
-    targets,
-    verify,
-    where,
-    wiring,
-)
-from circuits.data import Data
-from circuits.data.vocab import Vocab
-from circuits.engine.intervention import Intervention, edit
-from circuits.engine.result import Result
-from circuits.engine.runs import measure, run, run_each
-from circuits.errors import CircuitsError
-from circuits.model.sites import heads
-from circuits.pairs import Pairs
-from circuits.table import Table
+Its floors, from the top. Each imports only those below it.
+
+    plot                      figures of results
+    program                   a program's tests; the decompiler
+    rules, routes, wiring     descriptions of parts, and questions put to the graph
+    graph                     edges and circuits
+    partition, verify, simplex, decompose, mlps, embeddings      analyses
+    ablate, patch, force      interventions
+    run, engine               one entry, and its evaluators: hooks, dense, token tables
+    language, where           one tree of expressions, and conditions built of it
+    model, data               what a model is; what inputs and answers are
+"""
+
+import lazy_loader
+
+# Each name is imported on first use, from where __init__.pyi says.
+__getattr__, __dir__, _ = lazy_loader.attach_stub(__name__, __file__)
 
 __all__ = [
     "CircuitsError",

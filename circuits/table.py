@@ -4,13 +4,15 @@ import html
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from circuits.errors import CircuitsError
 from circuits.runtime.terminal import printable
+
+if TYPE_CHECKING:  # It is slow to import, and `run` needs it only once a table is asked for.
+    import pandas as pd
 
 _FLOAT64_NOISE = 1e-15  # An interval that ends at 0 or 1 is computed to within this.
 
@@ -20,7 +22,7 @@ class Table:
     """`table["L1H0", "b"]` is one number, and `table.frame` is the pandas DataFrame."""
 
     title: str
-    frame: pd.DataFrame
+    frame: "pd.DataFrame"
     method: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -33,6 +35,8 @@ class Table:
         method: Mapping[str, Any],
     ) -> "Table":
         """`rows` and `columns` are each an axis name and its labels."""
+        import pandas as pd
+
         if hasattr(values, "detach"):
             values = values.detach().cpu().double().numpy()
         index, header = (pd.Index(list(labels), name=name) for name, labels in (rows, columns))
@@ -64,10 +68,10 @@ class Table:
         rows, columns = zip(saved["axes"], (saved["rows"], saved["columns"]), strict=True)
         return cls.of(saved["title"], saved["values"], rows, columns, saved["method"])
 
-    def cells(self) -> pd.DataFrame:
+    def cells(self) -> "pd.DataFrame":
         """The cells as text: counts as integers, the rest to four significant places or so."""
 
-        def column(values: pd.Series) -> pd.Series:
+        def column(values: "pd.Series") -> "pd.Series":
             known = values.dropna()
             digits = 0 if (known % 1 == 0).all() and known.abs().max() > 1 else 3
             return values.map(lambda v: _cell(v, digits, "MSE" in f"{self.title} {values.name}"))

@@ -4,8 +4,6 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
-import lark
-
 from circuits.errors import CircuitsError
 from models.formulas.expression import Expression
 from models.formulas.program import KEYWORDS, Program
@@ -78,6 +76,8 @@ class _JoinBracketedLines:
 
 @cache
 def _parser() -> Any:
+    import lark
+
     joiner: Any = _JoinBracketedLines()
     return lark.Lark(
         _GRAMMAR, parser="lalr", lexer="basic", postlex=joiner, propagate_positions=True
@@ -110,6 +110,8 @@ def parse_expression(text: str, definitions: Mapping[str, Expression]) -> Any:
 
 
 def _read(text: str, definitions: dict[str, Expression]) -> tuple[Any, str]:
+    import lark
+
     if len(text) > MAX_CHARACTERS:
         raise CircuitsError(
             f"The program is longer than the limit of {MAX_CHARACTERS:,} characters."
@@ -191,6 +193,8 @@ def _leaf(token: Any, definitions: Mapping[str, Expression]) -> Expression:
 
 
 def _syntax_error(error: Any) -> str:
+    import lark
+
     line, column = error.line, error.column
     if isinstance(error, lark.UnexpectedCharacters):
         found, expected = repr(error.char), "an operator, a name, or a symbol in quotes"
