@@ -18,8 +18,8 @@ from .checkpoint import save as save
 from .datafile import read_pairs as read_pairs
 from .datafile import read_task as read_task
 from .loading import about as about
-from .loading import bundled as bundled
 from .loading import load as load
+from .sources import bundled as bundled
 from .tasks import Histogram as Histogram
 from .tasks import Layout as Layout
 from .tasks import Lists as Lists

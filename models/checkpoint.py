@@ -15,6 +15,7 @@ from circuits.model import Adapter, Model
 from models import names
 from models.architectures import ARCHITECTURES, architecture_of, trainable
 from models.architectures.base import later_settings
+from models.foreign import CONFIG
 from models.formulas.task import Language
 from models.settings import parse, parse_kind
 from models.tasks import TASKS, Task
@@ -23,7 +24,7 @@ from models.tasks.unknown import UnknownTask
 from models.weights import assign, check_tensors, read_tensors
 
 FORMAT_VERSION = 2
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
+WEIGHTS = "model.safetensors"
 _NO_TASK = "none"
 _TASKS = TASKS | {Language.kind: Language}
 

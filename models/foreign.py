@@ -23,7 +23,7 @@ _BY_FILE = {
     "*.msgpack": ("Flax weights", "Convert them to PyTorch, and save with save_pretrained."),
 }
 _WEIGHTS = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".pt.tar", ".pth.tar")
-ADAPTER = "adapter_config.json"
+CONFIG, ADAPTER = "config.json", "adapter_config.json"
 
 
 def is_weight_file(path: Path) -> bool:

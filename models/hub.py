@@ -1,4 +1,7 @@
-"""Fetch a model's configuration, weights and names, and no code, from the Hugging Face Hub."""
+"""Fetch a model's configuration, weights and names, and no code, from the Hugging Face Hub.
+
+What needs torch is imported only once a configuration is at hand, so a wrong id is refused first.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,13 +10,8 @@ from pathlib import Path
 from circuits.errors import CircuitsError, cause
 from circuits.files import read_json
 from circuits.runtime.progress import notice
-from models import checkpoint, foreign, huggingface, names, puzzle
-from models.checkpoint import CONFIG
-from models.huggingface import original, tokenizer, weight_files
-from models.huggingface.isolation import isolated
-
-# A repository need not have these, but one that does means something else without them.
-_OPTIONAL = (foreign.ADAPTER, *tokenizer.FILES, *names.FILES)
+from models import foreign
+from models.foreign import CONFIG
 
 
 class _Absent(CircuitsError):
@@ -119,6 +117,10 @@ def download(name: str) -> Path:
                 foreign.refuse_files(repository.fetch(foreign.ADAPTER).parent, CONFIG)
         raise
 
+    from models import huggingface
+    from models.huggingface import original
+    from models.huggingface.isolation import isolated
+
     # What would be refused is not downloaded.
     if not _weights_names(folder):
         raise CircuitsError(
@@ -149,8 +151,12 @@ def download(name: str) -> Path:
 
 def _fetch_optional(repository: _Repository, folder: Path) -> list[str]:
     """Fetch those that exist, and name those of which it cannot be known."""
+    from models import names
+    from models.huggingface import tokenizer
+
     unknown = []
-    for name in _OPTIONAL:
+    # A repository need not have these, but one that does means something else without them.
+    for name in (foreign.ADAPTER, *tokenizer.FILES, *names.FILES):
         # A snapshot's folder is named after its commit, so all files come from the same one.
         if not repository.is_known_absent(name, folder.name):
             try:
@@ -161,6 +167,8 @@ def _fetch_optional(repository: _Repository, folder: Path) -> list[str]:
 
 
 def _fetch_weights(repository: _Repository, folder: Path) -> None:
+    from models.huggingface import weight_files
+
     absent = []
     for name in _weights_names(folder):
         try:
@@ -176,6 +184,9 @@ def _fetch_weights(repository: _Repository, folder: Path) -> None:
 
 def _weights_names(folder: Path) -> tuple[str, ...]:
     """The names that the configuration's layout gives its weights, in order of choice."""
+    from models import checkpoint, huggingface, puzzle
+    from models.huggingface import weight_files
+
     config = read_json(folder / CONFIG)
     if huggingface.recognises(config):
         return weight_files.choices(config)
@@ -183,6 +194,8 @@ def _weights_names(folder: Path) -> tuple[str, ...]:
 
 
 def _has_weights(folder: Path) -> bool:
+    from models.huggingface import weight_files
+
     return (folder / CONFIG).exists() and any(
         weights.exists() and all((folder / name).exists() for name in weight_files.shards(weights))
         for weights in map(folder.joinpath, _weights_names(folder))

@@ -1,30 +1,19 @@
-"""Find a model by its bundled name, its folder or its Hugging Face Hub id."""
+"""Load a model by its bundled name, its folder or its Hugging Face Hub id."""
 
-import re
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from circuits.errors import CircuitsError
-from circuits.files import PathLike, as_path, read_json
+from circuits.files import PathLike, read_json
 from circuits.model import Model
-from models import checkpoint, foreign, hub, huggingface, puzzle, state_dict
+from models import checkpoint, foreign, huggingface, puzzle, state_dict
 from models.checkpoint import CONFIG
 from models.datafile import read_task
+from models.sources import folder_of, locate, locate_model
 from models.tasks import Task, find_task
 
-_BUNDLED = Path(__file__).parent / "bundled"
 _LAYOUTS: tuple[Any, ...] = (checkpoint, huggingface, puzzle, state_dict)
-
-
-def bundled() -> list[str]:
-    """The names of the models that ship with the package.
-
-    >>> "unique-count" in bundled()
-    True
-    """
-    return sorted(path.parent.name for path in _BUNDLED.glob(f"*/{CONFIG}"))
 
 
 def load(
@@ -44,8 +33,8 @@ def load(
     (2, UniqueCount(n_symbols=10, length=10))
     """
     check_device(device)
-    path = locate(source)
-    folder = _folder_of(path)
+    path = locate_model(source)
+    folder = folder_of(path)
     if not (folder / CONFIG).exists():
         state_dict.refuse_unconfigured(path)
     config = read_json(folder / CONFIG)
@@ -69,12 +58,8 @@ def about(source: PathLike) -> dict[str, Any]:
     >>> about("noted")
     {'note': 'a copy'}
     """
-    found = read_json(_folder_of(locate(source)) / CONFIG).get("about")
+    found = read_json(folder_of(locate(source)) / CONFIG).get("about")
     return found if isinstance(found, dict) else {}
-
-
-def _folder_of(path: Path) -> Path:
-    return path if path.is_dir() else path.parent
 
 
 def check_device(device: str) -> torch.device:
@@ -90,26 +75,3 @@ def move(model: Model, device: str) -> Model:
     target = check_device(device)
     # By name: of a torch.device, TransformerLens keeps the type and forgets the index.
     return model if target.type == "cpu" else model.to(str(target))
-
-
-def locate(source: PathLike) -> Path:
-    """The folder of a bundled name, a path or a Hub id; or a weight file that is given itself."""
-    path, name = as_path(source), source if isinstance(source, str) else ""
-    if name.removeprefix("bundled:") in bundled():
-        if (path / CONFIG).exists():
-            raise CircuitsError(
-                f"{name} is both a bundled model and a folder here. "
-                f"Write ./{name} or bundled:{name}."
-            )
-        return _BUNDLED / name.removeprefix("bundled:")
-    if path.is_dir() or foreign.is_weight_file(path):
-        return path
-    if path.exists():
-        foreign.refuse_file(path)
-    # With runs/ on disk, runs/typo is a mistyped folder, and is not sent to the Hub.
-    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not path.parent.is_dir():
-        return hub.download(name)
-    raise CircuitsError(
-        f"No model {str(source)!r}: there is no such folder, and the bundled models are "
-        f"{', '.join(bundled())}. A Hub id looks like owner/name."
-    )

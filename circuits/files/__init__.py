@@ -32,19 +32,21 @@ def as_path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
-def read_text(path: Path) -> str:
-    """A text file in UTF-8 or, with its BOM, UTF-16; line ends become `\\n`."""
-    try:
+def check_readable(path: Path) -> None:
+    """Refuse a file that is missing, too large or cannot be opened, without reading any of it."""
+    with _reading(path):
         if path.stat().st_size > _MAX_TEXT_BYTES:
             raise CircuitsError(f"{path} is larger than the limit of {_MAX_TEXT_BYTES >> 20} MB.")
+        if not path.is_fifo():  # Closing a pipe would end its writer.
+            path.open("rb").close()
+
+
+def read_text(path: Path) -> str:
+    """A text file in UTF-8 or, with its BOM, UTF-16; line ends become `\\n`."""
+    check_readable(path)
+    with _reading(path):
         raw = path.read_bytes()
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except FileNotFoundError:
-        raise CircuitsError(f"{path} is missing.") from None
-    except OSError as error:
-        raise CircuitsError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        raise CircuitsError(f"{path} is not UTF-8 text (byte {error.start}).") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -142,6 +144,18 @@ def _save_elsewhere(save: Callable[[Path], object]) -> Path | None:
 def _remove_if_empty(folder: Path) -> None:
     with suppress(OSError):
         folder.rmdir()
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise CircuitsError(f"{path} is missing.") from None
+    except OSError as error:
+        raise CircuitsError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        raise CircuitsError(f"{path} is not UTF-8 text (byte {error.start}).") from None
 
 
 @contextmanager

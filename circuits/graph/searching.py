@@ -16,10 +16,10 @@ from circuits.graph.trials import Rows, Trials
 from circuits.language.edge import Edge
 from circuits.model import Model
 from circuits.pairs import Pairs
+from circuits.runtime.choices import check_method
 from circuits.runtime.progress import announce
 from circuits.table import describe_method
 
-METHODS = ("auto", "exact", "attribution", "mask")
 MAX_EXACT = 5000
 ENOUGH = 0.01
 """Without a number of edges, the circuit is the smallest with this share of the empty one's KL."""
@@ -77,8 +77,7 @@ def search(
     >>> graph.search(built, pairs, edges=20).circuit.nodes
     ['L0H0', 'L1H1']
     """
-    if method not in METHODS:
-        raise CircuitsError(f"The method is one of {', '.join(METHODS)}; not {method!r:.60}.")
+    check_method(method)
     edges = None if edges is None else require_count(edges, "edges")
     steps = None if steps is None else require_count(steps, "steps")
     trials = Trials(model, pairs)

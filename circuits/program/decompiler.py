@@ -1,7 +1,6 @@
 """From a model and some inputs to a program, tested on inputs that the search never saw."""
 
 import html
-import math
 from dataclasses import dataclass
 
 import torch
@@ -16,6 +15,7 @@ from circuits.program.program import Program
 from circuits.program.sample import Sample
 from circuits.program.search.clock import Clock
 from circuits.program.search.searching import ATTEMPTS, Search
+from circuits.runtime.choices import check_minutes
 from circuits.runtime.progress import progress
 
 FEWEST_INPUTS, MAX_HEADS, MAX_WORK, MAX_TOKENS, MAX_LENGTH = 8, 64, 1_000_000_000, 2000, 512
@@ -59,8 +59,7 @@ def decompile(
     >>> found.evidence.verdict, [each.sites for each in found.program.variables if each.sites]
     ('faithful', [('L1H0',), ('L1H1',)])
     """
-    if not 0 < minutes <= math.inf:
-        raise CircuitsError(f"The time budget must be more than 0 minutes, not {minutes}.")
+    check_minutes(minutes)
     check_size(model, Adapter(model).prepare(inputs))
     clock, sample = Clock(minutes), Sample.of(model, inputs)
     _check_limits(model, sample.data.longest)

@@ -4,6 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
+import models
+from circuits.runtime.choices import METHODS, check_method
 from interp.commands import shared
 
 
@@ -21,9 +23,7 @@ def circuit(
     test: Annotated[
         Path | None, Option(help="A file of pairs to judge on. Default: a fifth of --data.")
     ] = None,
-    method: Annotated[
-        str, Option(metavar="auto|exact|attribution|mask", help="How to search.")
-    ] = "auto",
+    method: Annotated[str, Option(metavar="|".join(METHODS), help="How to search.")] = "auto",
     steps: Annotated[
         int | None, Option(min=1, help="Steps of learning a mask, or of integrating gradients.")
     ] = None,
@@ -36,21 +36,23 @@ def circuit(
     sets: shared.Sets = None,
 ) -> None:
     """Find the edges that matter, and judge that circuit on inputs that the search never saw."""
+    check_method(method)
+    if test is not None:
+        shared.check_data(test, answers_at, sets)
+    shared.check_data(data, answers_at, sets)
+    source = shared.locate(model, task_file)
+
     import interp.circuit
-    import models
     from circuits.graph import Graph
     from circuits.graph.cost import check_lengths
     from circuits.model import Adapter
-    from models.loading import locate
 
     with shared.quiet_stdout():
-        source = locate(model)
         loaded, task = models.load(source, device, task_file)
         graph = Graph.of(loaded)  # A model that has none is refused before its file is read.
         check = partial(check_lengths, Adapter(loaded), graph)
         read = partial(models.read_pairs, seed=seed, answers_at=answers_at, sets=sets, check=check)
         if data is None:
-            shared.refuse_reading(answers_at, sets)
             pairs = interp.circuit.drawn(loaded, task, seed)
         else:
             pairs = read(data, loaded, task)

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from circuits import CircuitsError, files
 from interp.commands import shared
 
 
@@ -25,11 +26,13 @@ def compile(
     ] = False,
 ) -> None:
     """Compile a counting program into a transformer whose circuit is known."""
+    text = _read(program)
+
     from models import logic
 
     with shared.new_folder(out) as folder:
         with shared.quiet_stdout():
-            parsed = _parse(program)
+            parsed = logic.parse(program) if text is None else _parse_file(program, text)
             built = logic.compile(
                 parsed,
                 alphabet,
@@ -50,18 +53,19 @@ def compile(
         shared.publish_model(built.save, folder, as_json, results, "\n".join([str(built), *heads]))
 
 
-def _parse(program: str) -> Any:
-    from circuits import CircuitsError, files
-    from models import logic
-
+def _read(program: str) -> str | None:
+    """The text of the file that `program` names, or None if it is itself a program."""
     # No program is a bare name with a dot or a slash. Path.exists raises on long text.
     like_path = re.fullmatch(r"[\w~:\\./ -]{1,4096}", program) and re.search(r"[./\\]", program)
     path = files.as_path(program)
     is_file = os.path.isfile(path) or (like_path and "//" not in program)  # noqa: PTH113
-    if not is_file:
-        return logic.parse(program)
-    text = files.read_text(path)
+    return files.read_text(path) if is_file else None
+
+
+def _parse_file(name: str, text: str) -> Any:
+    from models import logic
+
     try:
         return logic.parse(text)
     except CircuitsError as error:
-        raise CircuitsError(f"{program}: {error}") from None
+        raise CircuitsError(f"{name}: {error}") from None

@@ -2,6 +2,8 @@ from typing import Annotated
 
 from typer import Option
 
+import models
+from circuits.runtime.choices import check_minutes
 from interp.commands import shared
 
 
@@ -19,13 +21,14 @@ def decompile(
     sets: shared.Sets = None,
 ) -> None:
     """Write the model's algorithm as a Python program, and test that it really works that way."""
+    check_minutes(minutes)
+    shared.check_data(data, answers_at, sets)
+    source = shared.locate(model, task_file)
+
     import interp.decompile
-    import models
     from circuits.program.decompiler import check_size
-    from models.loading import locate
 
     with shared.quiet_stdout():
-        source = locate(model)
         loaded, task = shared.load(source, device, task_file, data, answers_at, sets, check_size)
         subject = interp.decompile.subject(loaded, task, seed)
     with shared.report_folder(out, model, subject, overwrite) as folder:

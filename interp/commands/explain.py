@@ -2,6 +2,7 @@ from typing import Annotated
 
 from typer import Option
 
+import models
 from interp.commands import shared
 
 
@@ -19,13 +20,13 @@ def explain(
     sets: shared.Sets = None,
 ) -> None:
     """Find which head does what, test it by ablation, and write a report."""
+    shared.check_data(data, answers_at, sets)
+    source = shared.locate(model, task_file)
+
     import interp.explain
-    import models
     from interp.explain.budget import check_data
-    from models.loading import locate
 
     with shared.quiet_stdout():
-        source = locate(model)
         loaded, task = shared.load(source, device, task_file, data, answers_at, sets, check_data)
         subject = interp.explain.subject(loaded, samples, seed, task)
     with shared.report_folder(out, model, subject, overwrite) as folder:

@@ -2,6 +2,8 @@ from typing import Annotated, Any
 
 from typer import Argument
 
+import models
+from circuits import CircuitsError
 from interp.commands import shared
 
 Inputs = Annotated[
@@ -21,18 +23,18 @@ def predict(
     sets: shared.Sets = None,
 ) -> None:
     """Print the model's answer to each input or row of --data, beside the true one if known."""
-    import models
-    from circuits import CircuitsError
-
     if not inputs and data is None:
         raise CircuitsError("Give at least one input, or a file of them with --data.")
+    shared.check_data(data, answers_at, sets)
+    source = shared.locate(model, task_file)
+
     from models.tasks.file import FileTask
 
     with shared.quiet_stdout():
-        if data is None and not (answers_at or sets):
-            loaded, task = models.load(model, device, task_file)
+        if data is None:
+            loaded, task = models.load(source, device, task_file)
         else:
-            loaded, task = shared.load(model, device, task_file, data, answers_at, sets)
+            loaded, task = shared.load(source, device, task_file, data, answers_at, sets)
         if inputs:
             rows = _typed(loaded, task, inputs)
         else:

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
+import models
 from interp.commands import shared
 
 
@@ -16,13 +17,14 @@ def repair(
     as_json: shared.Json = False,
 ) -> None:
     """Fine-tune on counterexamples and verify again, until no input is wrong."""
-    import models
+    source = shared.locate(model, task_file)
+
     from models.architectures import architecture_of
 
     with shared.quiet_stdout():
-        loaded, task = shared.load(model, task_file=task_file)
+        loaded, task = shared.load(source, task_file=task_file)
         architecture_of(loaded)  # What cannot be saved is refused before the work.
-        before = models.about(model)
+        before = models.about(source)
     with shared.new_folder(out) as folder:
         with shared.quiet_stdout():
             done = models.repair(loaded, task, rounds, seed)

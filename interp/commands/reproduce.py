@@ -2,13 +2,14 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from circuits import CircuitsError
+from interp.catalogue import STUDY_MODULES, check_study
 from interp.commands import shared
+from models import sources
 
 
 def reproduce(
-    study: Annotated[
-        str, Argument(help="unique-count, histogram, counting-logic or positional-attention.")
-    ],
+    study: Annotated[str, Argument(help=f"One of {', '.join(STUDY_MODULES)}.")],
     model: Annotated[str | None, Option(help="Measure this model instead of the study's.")] = None,
     train: Annotated[
         bool, Option("--train", help="Retrain positional-attention's models.")
@@ -23,12 +24,15 @@ def reproduce(
     as_json: shared.Json = False,
 ) -> None:
     """Measure a paper's claims, and print each as published, measured and verdict."""
-    from circuits import CircuitsError
+    if (preset or only) and not train:
+        raise CircuitsError("--preset and --only go with --train.")
+    check_study(study)
+    if model and not train:  # With --train it is the folder to fill.
+        sources.find(model)
+
     from interp import studies
 
     with shared.quiet_stdout():
-        if (preset or only) and not train:
-            raise CircuitsError("--preset and --only go with --train.")
         chosen = (preset or "quick") if train else None
         prepared = studies.prepare(
             study, studies.Request(model, seed, device, chosen, tuple(only or ()))

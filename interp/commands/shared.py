@@ -1,4 +1,4 @@
-"""Options and output that several commands share."""
+"""Options, checks and output that several commands share."""
 
 import json
 import sys
@@ -10,6 +10,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import models
+from circuits import CircuitsError, files
+from circuits.runtime.terminal import printable
+from models import sources
+
 Model = Annotated[str, Argument(help="A bundled name, a folder, or a Hugging Face Hub id.")]
 TaskFile = Annotated[
     str | None, Option("--task", help="The Python file of your own task. It is run.")
@@ -20,11 +25,13 @@ DataFile = Annotated[
 AnswersAt = Annotated[
     str | None,
     Option(
-        metavar="last|every", help="Where the model's own answers stand in, if --data has none."
+        metavar="|".join(sources.ANSWERS_AT),
+        help="Where the model's own answers stand in, if --data has none.",
     ),
 ]
 Sets = Annotated[
-    str | None, Option(metavar="positive|likely|any", help="How the sets in --data are judged.")
+    str | None,
+    Option(metavar="|".join(sources.SET_NAMES), help="How the sets in --data are judged."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document instead of text.")]
 Seed = Annotated[int, Option(min=0, max=2**62, help="Seed of everything random.")]
@@ -44,8 +51,25 @@ def quiet_stdout() -> Iterator[None]:
         yield
 
 
+def check_data(data: Path | None, answers_at: str | None, sets: str | None) -> None:
+    """Refuse a missing `--data`, and options on how to read it that are unknown or have no file."""
+    if data is not None:
+        sources.check_reading(answers_at, sets)
+        files.check_readable(files.as_path(data))
+    elif answers_at or sets:
+        raise CircuitsError("--answers-at and --sets say how to read a file. Give it with --data.")
+
+
+def locate(model: str, task_file: str | None) -> Path:
+    """The model's folder or file. A missing `--task` is refused before anything is downloaded."""
+    if task_file is not None:
+        sources.check_task(task_file)
+    with quiet_stdout():
+        return sources.locate_model(model)
+
+
 def load(
-    source: str | Path,
+    source: Path,
     device: str = "cpu",
     task_file: str | None = None,
     data: Path | None = None,
@@ -57,11 +81,8 @@ def load(
 
     `check(model, inputs)` may refuse rows that have no answers, before the model gives its own.
     """
-    import models
     from models.tasks.unknown import UnknownTask
 
-    if data is None:
-        refuse_reading(answers_at, sets)
     model, task = models.load(source, device, task_file)
     if data is not None:
         check_inputs = partial(check, model) if check else None
@@ -71,18 +92,9 @@ def load(
     return model, task
 
 
-def refuse_reading(answers_at: str | None, sets: str | None) -> None:
-    """For a command that has no file."""
-    from circuits import CircuitsError
-
-    if answers_at or sets:
-        raise CircuitsError("--answers-at and --sets say how to read a file. Give it with --data.")
-
-
 @contextmanager
 def new_folder(out: Path) -> Iterator[Path]:
     """Hold an empty folder for a checkpoint, from before the work until it is saved."""
-    from circuits import files
     from models.checkpoint import require_empty
 
     folder = files.as_path(out)
@@ -96,7 +108,6 @@ def report_folder(
     out: Path | None, name: str, subject: Mapping[str, Any], overwrite: bool
 ) -> Iterator[Path]:
     """Hold the folder for a report, from before the work until it is saved."""
-    from circuits import files
     from interp.report import check_folder, default_folder
 
     folder = files.as_path(out) if out else default_folder(name, subject)
@@ -107,8 +118,6 @@ def report_folder(
 
 def show(as_json: bool, content: Mapping[str, Any], text: str) -> None:
     """Print a command's result."""
-    from circuits.runtime.terminal import printable
-
     print(json.dumps(content, allow_nan=False) if as_json else printable(text))
 
 
@@ -126,8 +135,6 @@ def publish_model(
     text: str,
 ) -> None:
     """Save a model, and print the result whether or not that succeeds."""
-    from circuits import files
-
     try:
         files.save_result(save, folder)
     except files.NotSaved as failure:
@@ -138,8 +145,6 @@ def publish_model(
 
 def publish(report: Any, folder: Path, overwrite: bool, as_json: bool) -> None:
     """Save a report, and print it whether or not that succeeds."""
-    from circuits import files
-
     try:
         files.save_result(lambda place: report.save(place, overwrite), folder)
     except files.NotSaved:

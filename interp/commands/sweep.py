@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from circuits import CircuitsError, files
 from interp.commands import shared
 
 
@@ -23,8 +24,9 @@ def sweep(
     as_json: shared.Json = False,
 ) -> None:
     """Train and analyse a grid of models."""
+    files.check_readable(files.as_path(spec))
+
     import interp.sweep
-    from circuits import CircuitsError
 
     with shared.quiet_stdout():
         cells = interp.sweep.read(spec)

@@ -3,7 +3,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from circuits.files import NotSaved
 from interp.commands import shared
+from models.sources import TASK_NAMES, check_task
 
 Size = Annotated[int | None, Option(rich_help_panel="Task and architecture")]
 Count = Annotated[int | None, Option(rich_help_panel="Recipe")]
@@ -11,9 +13,7 @@ Rate = Annotated[float | None, Option(rich_help_panel="Recipe")]
 
 
 def train(
-    task: Annotated[
-        str, Argument(help="The task, such as unique-count, histogram or sort, or a .py file.")
-    ],
+    task: Annotated[str, Argument(help=f"A .py file, or one of {', '.join(TASK_NAMES)}.")],
     out: Annotated[Path, Option(help="A new folder for the checkpoint.")],
     seed: shared.Seed = 0,
     symbols: Size = None,
@@ -48,7 +48,8 @@ def train(
     as_json: shared.Json = False,
 ) -> None:
     """Train a model and save it. Options left out take the task's defaults."""
-    from circuits.files import NotSaved
+    check_task(task)
+
     from models.tasks import find_task
     from models.training import setup, train
 

@@ -2,6 +2,7 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
+import circuits
 from interp.commands import shared
 
 Symbols = Annotated[str, Option(rich_help_panel="Check only inputs…", show_default=False)]
@@ -30,16 +31,18 @@ def verify(
     sets: shared.Sets = None,
 ) -> None:
     """Count the wrong answers over every input, or the rows of --data. A long check resumes."""
-    import circuits
-    from interp.explain.behaviour import verification_report
-    from interp.report import fingerprint
-    from interp.report.folder import inputs_subject
-    from models.datafile import check_rows
-
     if search and data:
         raise circuits.CircuitsError("--search needs a task: a file has only its rows to check.")
+    shared.check_data(data, answers_at, sets)
+    source = shared.locate(model, task_file)
+
+    from interp.report import fingerprint
+    from interp.report.folder import inputs_subject
+    from interp.report.verification import verification_report
+    from models.datafile import check_rows
+
     with shared.quiet_stdout():
-        loaded, task = shared.load(model, "cpu", task_file, data, answers_at, sets)
+        loaded, task = shared.load(source, "cpu", task_file, data, answers_at, sets)
         edits = _ablations(task, ablate or [], mean_without, seed)
         chosen: dict[str, Any] = {"containing": containing, "without": without}
         subject = {"command": "verify", "weights": fingerprint(loaded), **chosen}

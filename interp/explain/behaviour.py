@@ -1,22 +1,19 @@
 """What the model does, before any intervention: its accuracy, its mistakes, and its attention."""
 
-from collections import Counter
-from collections.abc import Mapping
-from typing import Any
-
-from circuits import CircuitsError, Data, Result, Table, attention, run, verify
+from circuits import CircuitsError, Data, Result, attention, run, verify
 from circuits.table import percent
 from circuits.verify.space import Space
 from interp.explain.answers import by_answer
 from interp.explain.stage import Contribution, Experiment, Stage, on_symbols
-from interp.report import Report, figure, section, table
+from interp.report import figure, section
+from interp.report.verification import counterexamples
 from models import Task
 from models.datafile import check_rows
 from models.tasks.file import FileTask
 
 _BEST_EXAMPLE, _LONGEST_EXAMPLE = 12, 32  # positions
 _SEARCH_WORK, _ENUMERATION_WORK = 2e10, 5e10
-_MOST_ENUMERATED, _MOST_ANSWERS = 200_000, 30
+_MOST_ENUMERATED = 200_000
 
 
 def accuracy(case: Experiment) -> Contribution:
@@ -70,36 +67,11 @@ def mistakes(case: Experiment) -> Contribution:
         return Contribution(findings=[f"There was no search for wrong answers. {error}"])
     # That a file has no wrong row is already in the sentence on accuracy.
     findings = [] if isinstance(task, FileTask) and not found.wrong else [found.summary]
-    return Contribution({"search": found.to_json()}, findings, _counterexamples(found, brief=False))
+    return Contribution({"search": found.to_json()}, findings, counterexamples(found, brief=False))
 
 
 def _can_be_wrong(case: Experiment) -> bool:
     return on_symbols(case) and not case.task.own_answers
-
-
-def verification_report(
-    found: verify.Verification, name: str, subject: Mapping[str, Any]
-) -> Report:
-    sections = _counterexamples(found, brief=True)
-    if wrong := found.wrong_by_answer:
-        caption = "Wrong inputs by true answer"
-        if len(wrong) > _MOST_ANSWERS:
-            caption += f": the {_MOST_ANSWERS} commonest of {len(wrong):,}"
-            wrong = dict(Counter(wrong).most_common(_MOST_ANSWERS))
-        axes = ("answer", list(wrong)), ("", ["wrong"])
-        counts = Table.of(caption, list(wrong.values()), *axes, {})
-        sections.insert(0, section("Wrong inputs", table(counts, brief=True)))
-    title = (
-        f"{'Search' if found.wrong is None else 'Verification'} of {name.removeprefix('bundled:')}"
-    )
-    findings = [found.summary, f"Method: {found.describe_method()}."]
-    return Report.of(title, subject, found.to_json(), findings, sections)
-
-
-def _counterexamples(found: verify.Verification, brief: bool) -> list[dict[str, Any]]:
-    note = f"Each was confirmed on the model ({found.describe_method()})."
-    rows = found.rows()[:10]
-    return [section("The worst counterexamples", note, table(rows, brief))] if rows else []
 
 
 def examples(case: Experiment) -> Contribution:

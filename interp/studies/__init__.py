@@ -2,21 +2,25 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 from circuits import CircuitsError
 from circuits.claims import show
+from interp.catalogue import STUDY_MODULES, check_study
 from interp.report import Report, section, table
-from interp.studies import counting_logic, histogram, positional, unique_count
 from interp.studies.study import Request, Study
 
 __all__ = ["STUDIES", "Request", "prepare", "report", "reproduce"]
 
+
+def _prepare(module: str, request: Request) -> Study:
+    return import_module(module).prepare(request)
+
+
 STUDIES: dict[str, Callable[[Request], Study]] = {
-    "unique-count": unique_count.prepare,
-    "histogram": histogram.prepare,
-    "counting-logic": counting_logic.prepare,
-    "positional-attention": positional.prepare,
+    name: partial(_prepare, module) for name, module in STUDY_MODULES.items()
 }
 
 
@@ -36,9 +40,8 @@ def prepare(name: str, request: Request) -> Study:
     >>> prepare("positional-attention", Request("sum-positional")).title
     'Positional attention out of distribution'
     """
-    if name not in STUDIES:
-        raise CircuitsError(f"Unknown study {name!r}; the studies are {', '.join(STUDIES)}.")
-    if request.train and STUDIES[name] is not positional.prepare:
+    check_study(name)
+    if request.train and name != "positional-attention":
         raise CircuitsError(
             "Only positional-attention takes --train. Use interp train, then --model."
         )

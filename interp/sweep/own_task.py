@@ -14,6 +14,7 @@ from circuits import CircuitsError, files
 from models import Task
 from models.checkpoint import describe
 from models.settings import parse
+from models.sources import task_file
 from models.tasks import find_task
 from models.tasks.custom import sample_hash
 
@@ -30,7 +31,7 @@ class TaskFile:
 
     @classmethod
     def read(cls, name: str, folder: Path) -> "TaskFile":
-        file, selector = name.rsplit(":", 1) if ".py:" in name else (name, "")
+        file, selector = task_file(name) or (name, "")
         path = (folder / files.as_path(file)).absolute()
         try:
             return cls(str(path), selector and f":{selector}", path.read_bytes())

@@ -15,6 +15,7 @@ from interp.sweep.cell import Cell
 from interp.sweep.own_task import OwnTask, TaskFile
 from models import Task
 from models.settings import require_range
+from models.sources import task_file
 from models.tasks import find_task
 from models.training import setup
 
@@ -97,7 +98,7 @@ def _axis(key: str, value: Any) -> list[Any]:
 
 
 def _named(folder: Path, name: str) -> Named:
-    if not (name.endswith(".py") or ".py:" in name):
+    if not task_file(name):
         return find_task(name), None
     file = TaskFile.read(name, folder)
     return file.run(), file

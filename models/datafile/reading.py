@@ -6,8 +6,9 @@ from circuits.model import Model
 from models.datafile import fields
 from models.datafile.own import Check
 from models.datafile.records import read_records
-from models.datafile.rows import SETS, RowReader
+from models.datafile.rows import RowReader
 from models.datafile.summary import report
+from models.sources import check_reading
 from models.tasks import Task
 from models.tasks.file import FileTask
 from models.tasks.numeric import NumericTask
@@ -41,8 +42,7 @@ def read_task(
 def check_options(task: Task, answers_at: str | None, sets: str | None) -> None:
     if isinstance(task, NumericTask):
         raise CircuitsError("A file of inputs holds tokens, and this model reads real numbers.")
-    if answers_at not in (None, "last", "every") or sets not in (None, *SETS):
-        raise CircuitsError("answers_at is last or every, and sets is positive, likely or any.")
+    check_reading(answers_at, sets)
 
 
 def plain_rows(reader: RowReader, answers_at: str | None, sets: str | None) -> FileTask:

@@ -18,10 +18,11 @@ from models.datafile.own import Check, own_answers
 from models.datafile.padding import check_unpadded, padding_runs
 from models.datafile.records import Record
 from models.datafile.tokens import Form, Input, InputReader
+from models.sources import SET_NAMES
 from models.tasks import Task
 from models.tasks.file import FileTask
 
-SETS = {"positive": targets.POSITIVE_SET, "likely": targets.LIKELY_SET, "any": targets.ANY_OF}
+SETS = dict(zip(SET_NAMES, (targets.POSITIVE_SET, targets.LIKELY_SET, targets.ANY_OF), strict=True))
 
 
 class RowReader:

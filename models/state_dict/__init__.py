@@ -48,10 +48,8 @@ def read(source: Path, config: Mapping[str, Any], given: Task | None = None) -> 
 
 
 def refuse_unconfigured(source: Path) -> NoReturn:
-    """For a folder or a weight file with no configuration. A state dict gets one to complete."""
+    """Refuse weights that have no configuration, and give one to complete."""
     folder = source if source.is_dir() else source.parent
-    if (folder / foreign.ADAPTER).exists() or not foreign.weight_files(folder):
-        foreign.refuse_files(folder, CONFIG)
     try:
         template = arguments.template(StateDict.read(_weight_file(source)))
     except CircuitsError as error:

@@ -1,6 +1,6 @@
 """The tasks that a checkpoint or a command can name."""
 
-from circuits.errors import CircuitsError
+from models.sources import check_task, task_file
 from models.tasks.base import Task
 from models.tasks.custom import from_file
 from models.tasks.histogram import Histogram
@@ -14,11 +14,6 @@ from models.tasks.unique_count import UniqueCount
 TASKS: dict[str, type[Task]] = {
     t.kind: t for t in (UniqueCount, Histogram, Lists, Prices, MaxOfList)
 } | {t.kind: t for t in (MaxOfNumbers, MissingSymbol, RemainingSymbols)}
-_NAMED: dict[str, Task] = {
-    **{task.kind: task for task in (UniqueCount(), Histogram(), MaxOfList())},
-    **{name: Lists(name) for name in OPERATIONS},
-    **{f"price-{name}": Prices(name) for name in ("sum", "min", "multitask")},
-}
 
 __all__ = [
     "OPERATIONS",
@@ -42,10 +37,9 @@ def find_task(name: str) -> Task:
     >>> find_task("unique-count")
     UniqueCount(n_symbols=10, length=10)
     """
-    if name.endswith(".py") or ".py:" in name:
-        return from_file(name)
-    if name not in _NAMED:
-        raise CircuitsError(
-            f"Unknown task {name!r}; the tasks are {', '.join(_NAMED)}, or a .py file."
-        )
-    return _NAMED[name]
+    check_task(name)
+    if given := task_file(name):
+        return from_file(*given)
+    if name.startswith("price-"):
+        return Prices(name.removeprefix("price-"))
+    return Lists(name) if name in OPERATIONS else TASKS[name]()

@@ -20,11 +20,8 @@ _FILES: "weakref.WeakKeyDictionary[type, str]" = weakref.WeakKeyDictionary()
 """The code of the file that each class was taken from, as it was then and without comments."""
 
 
-def from_file(path: str) -> Task:
-    """Run a Python file, as in `tasks.py` or `tasks.py:Name`, and make the task that it defines."""
-    file, name = path.rsplit(":", 1) if ".py:" in path else (path, "")
-    if not files.as_path(file).is_file():
-        raise CircuitsError(f"{file} is missing.")
+def from_file(file: str, name: str = "") -> Task:
+    """Run a Python file, and make the task that it defines, or the one with this class `name`."""
     try:
         scope = runpy.run_path(str(files.as_path(file)), run_name="task_file")
         found = [
@@ -42,7 +39,8 @@ def from_file(path: str) -> Task:
     except Exception as error:  # The user's own code can raise anything.
         raise CircuitsError(f"{file} failed: {type(error).__name__}: {error}") from error
     raise CircuitsError(
-        f"{path} defines {len(found)} subclasses of models.Task. Name one, as in {file}:Name."
+        f"{file}{name and ':'}{name} defines {len(found)} subclasses of models.Task. "
+        f"Name one, as in {file}:Name."
     )
 
 

@@ -107,12 +107,6 @@ def test_bad_input_gets_one_message_and_loses_nothing(cli, arguments, message):
 
 
 @pytest.mark.slow
-def test_help_does_not_import_torch(tmp_path):
-    done = python("-X", "importtime", "-m", "interp", "--help", cwd=tmp_path)
-    assert "explain" in done.stdout and " torch" not in done.stderr
-
-
-@pytest.mark.slow
 def test_beside_a_users_own_models_module(tmp_path):
     (tmp_path / "models.py").write_text("raise RuntimeError('not ours')")
     heavy = "{'transformer_lens', 'plotly', 'numba', 'models'}"

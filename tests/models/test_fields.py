@@ -198,7 +198,7 @@ def test_predict_reads_a_classifier_where_it_answers(cli, monkeypatch):
     model = tiny(n_layers=1, attention_dir="bidirectional", d_vocab=8)
     model.answer_at = 0
     monkeypatch.setattr(models, "load", lambda *_: (model, UnknownTask(LETTERS, 12)))
-    (said,) = cli("predict", "any", "abc", "--json").json["predictions"]
+    (said,) = cli("predict", "unique-count", "abc", "--json").json["predictions"]
     logits = model(torch.tensor([[0, 1, 2]]))[0, 0]
     close(torch.tensor([*said["logits"].values()]), logits.topk(5).values)
 

@@ -8,7 +8,7 @@ import torch
 
 import models
 from circuits import CircuitsError, run
-from models.loading import locate
+from models.sources import locate
 from tests import mock_hub
 from tests.reference import close, random_model
 

@@ -10,7 +10,7 @@ from interp.studies.positional.measure import Seeds, Trained, measure
 from interp.studies.positional.runs import task_name
 from interp.studies.study import Outcome, Request, Study
 from models.checkpoint import CONFIG
-from models.loading import locate
+from models.sources import locate
 
 _BUNDLED = [f"bundled:{t}-{v}" for t in ("sum", "sort") for v in ("positional", "standard")]
 _TITLE = "Positional attention out of distribution"

@@ -7,7 +7,8 @@ from interp.report import fingerprint
 from interp.report.wording import caveats
 from interp.studies.study import Request, Study
 from interp.studies.unique_count.measure import measure
-from models.loading import check_device, locate
+from models.loading import check_device
+from models.sources import locate
 
 RELEASED, STAND_IN = "andyrdt/05_2026_puzzle_1", "bundled:unique-count-built"
 _ONE_MODEL = "Every figure is of this one model, and none is a mean over training seeds."
