@@ -59,7 +59,7 @@ class Small:
             stepper = Stepper(_SMALL.create(), recipe)
             steps = stepper.step, baselines.training_step(_SMALL.create(), recipe)
             seconds, losses = race(*(partial(_train, step, batches) for step in steps), repeats=3)
-            assert stepper.layout is not None
+            assert stepper.arrangement is not None
             assert_close(*losses, rtol=1e-3, atol=0)
             timings.append((size, seconds[0] / len(batches), seconds[1] / len(batches)))
         size, ours, theirs = min(timings, key=lambda each: each[2] / each[0])

@@ -17,7 +17,7 @@ from circuits import metrics
 from circuits.data import Inputs
 from circuits.data.convert import Array, as_integer
 from circuits.decompose.split import Split
-from circuits.decompose.stream import BIASES, Stream, require_small
+from circuits.decompose.stream import BIASES, WrittenStream, require_small
 from circuits.engine.runs import Interventions
 from circuits.errors import CircuitsError
 from circuits.model import Model
@@ -37,7 +37,7 @@ def logits(
     >>> decompose.logits(model, data[:5], of=["#6", "#7"])["L1H3"].shape
     torch.Size([5, 2])
     """
-    stream = Stream(model, data, interventions, None)
+    stream = WrittenStream(model, data, interventions, None)
     parts = stream.parts(stream.at_answers)
     return _to_logits(stream, "Direct logit attribution", parts, stream.n_parts, of, BIASES)
 
@@ -52,7 +52,7 @@ def logit_difference(
     >>> decompose.logit_difference(model, data, data.answers, "#1")["L1H3"].shape
     torch.Size([200, 1])
     """
-    stream = Stream(model, data, interventions, None)
+    stream = WrittenStream(model, data, interventions, None)
     out, title = stream.out, "Direct attribution to the logit difference"
     ids = torch.stack([metrics.output_ids(out, each) for each in (right, wrong)], -1)
     ids = stream.at_answers(ids) if out.data.per_position else ids
@@ -77,7 +77,7 @@ def sources(
     """
     layer, index = parse_head(head)
     pattern, values = Site(layer, index, "pattern"), Site(layer, index, "v")
-    stream = Stream(model, data, interventions, None, [pattern, values])
+    stream = WrittenStream(model, data, interventions, None, [pattern, values])
     given, writer = stream.data, stream.writers.by_layer[layer]
     rows = given.answer_positions.nonzero()[:, 0]
     present = given.tokens[given.unpadded].unique().tolist()
@@ -117,7 +117,7 @@ def inputs(
     target, at = Site.parse(site), ANSWER if position is None else as_where(position)
     if target.part not in ("q", "k", "v"):
         raise CircuitsError(f"Expected a head's .q, .k or .v, not {target}.")
-    stream = Stream(model, data, interventions, target.layer, [target])
+    stream = WrittenStream(model, data, interventions, target.layer, [target])
     chosen = at.mask(stream.data)
     if at != ANSWER and not chosen.any(1).all():
         raise CircuitsError(f"Not every input has a {at}.")
@@ -147,7 +147,7 @@ def scores(
         raise CircuitsError(f"Scores are split by 'query' or by 'key', not {by!r}.")
     layer, index = parse_head(head)
     q, k, pattern = (Site(layer, index, part) for part in ("q", "k", "pattern"))
-    stream = Stream(model, data, interventions, layer, [q, k, pattern])
+    stream = WrittenStream(model, data, interventions, layer, [q, k, pattern])
     given, adapter = stream.data, stream.adapter
     scorer, positions = adapter.scorer(layer, given.longest), given.positions
     rows, columns = given.answer_positions.nonzero().T
@@ -184,7 +184,7 @@ def scores(
 
 
 def _to_logits(
-    stream: Stream,
+    stream: WrittenStream,
     title: str,
     parts: Iterable[tuple[str, Tensor]],
     n_parts: int,
@@ -201,21 +201,21 @@ def _to_logits(
 
 
 def _shares(
-    stream: Stream,
+    stream: WrittenStream,
     parts: Iterable[tuple[str, Tensor]],
     ids: Int[Tensor, "rows logit"],
     constant: str,
 ) -> tuple[list[str], Float[Tensor, "answer part logit"]]:
     """`ids` has one row for all the answers, or a row for each."""
     out, final = stream.out, stream.adapter.weights.unembedding
-    whole, weight = stream.at_answers(stream.read(stream.whole)), final.weight.T[ids]
+    whole, weight = stream.at_answers(stream.read(stream.whole)), final.out.weight.T[ids]
 
     def unembedded(x: Tensor) -> Tensor:
         return x @ weight[0].T if len(ids) == 1 else einsum(x, weight, "a d, a logit d -> a logit")
 
     shares = {name: unembedded(final.norm.linear(part, whole)) for name, part in parts}
-    offset = unembedded(final.norm.bias + torch.zeros_like(whole))
-    shares[constant] = shares[constant] + offset + final.bias[ids]
+    offset = unembedded(final.norm.offset + torch.zeros_like(whole))
+    shares[constant] = shares[constant] + offset + final.out.offset[ids]
 
     values = rearrange([*shares.values()], "part answer logit -> answer part logit")
     raw = values.sum(1, keepdim=True)
@@ -225,7 +225,7 @@ def _shares(
     return list(shares), values
 
 
-def _output_ids(stream: Stream, of: Array | None) -> list[int]:
+def _output_ids(stream: WrittenStream, of: Array | None) -> list[int]:
     count = stream.out.logits.shape[-1]
     of = of.tolist() if isinstance(of, Tensor | np.ndarray | np.integer) else of
     listed = [of] if isinstance(of, str | int) else list(of or range(count))

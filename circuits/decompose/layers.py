@@ -12,6 +12,7 @@ from circuits.engine.result import Result
 from circuits.engine.runs import Interventions, run
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
+from circuits.model.affine import Affine
 from circuits.model.checks import working
 from circuits.model.sites import Site
 from circuits.patch.paths import EMBED
@@ -94,5 +95,5 @@ def lens(model: Model, data: Inputs, *interventions: Interventions) -> Lens:
     unembed = adapter.weights.unembedding
     sites = [EMBED, *(Site(layer, None, "resid_post") for layer in range(adapter.cfg.n_layers))]
     # Copies, since the lens outlives this call and the model may be trained on.
-    unembed = replace(unembed, weight=unembed.weight.clone(), bias=unembed.bias.clone())
+    unembed = replace(unembed, out=Affine(unembed.out.weight.clone(), unembed.out.offset.clone()))
     return Lens(run(model, data, *interventions, read=sites), unembed)

@@ -103,13 +103,13 @@ def ov(
     on_the_stream = [(junction.norm, "each later") for junction in later.junctions]
     written = writer.multiplier * writer.weight[reader.head]
     for norm, name in ((writer.attn_norm, "its own"), *on_the_stream, (final.norm, "the final")):
-        written = norm.centre(written) * norm.gain
+        written = norm.unscaled(written)
         if norm.scales:
             ignored.append(f"{name} normalisation's scale")
     if final.cap is not None:
         ignored.append("the cap on the logits")
     method = reader.method(approximate, ignored)
-    factored = _factored(reader.adapter.clipped(values), written @ final.weight)
+    factored = _factored(reader.adapter.clipped(values), written @ final.out.weight)
     outputs = vocab.outputs if vocab else [str(i) for i in range(factored.shape[-1])]
     return TokenCircuit(f"{head} OV", factored, ("token", reader.names), ("logit", outputs), method)
 
@@ -127,14 +127,14 @@ def composition(model: Model, through: str) -> Table:
     through = through.upper()
     if through not in ("Q", "K", "V"):
         raise CircuitsError(f"Composition is through Q, K or V, not {through!r}.")
+    weights = Adapter(model).weights
     if model.cfg.n_layers < 2:
         raise CircuitsError("Composition needs at least two layers.")
 
-    weights = Adapter(model).weights
-
     def matrix(part: str, layer: int, head: int) -> Tensor:
-        stacked = weights.outputs(layer) if part == "O" else weights.projection(layer, part.lower())
-        return stacked.weight[head]
+        if part == "O":
+            return weights.outputs(layer).weight[head]
+        return weights.projection(layer, part.lower()).of_head(head).weight
 
     def product(name: str, first: str, second: str) -> Any:
         left, right = (matrix(m, *parse_head(name)) for m in (first, second))

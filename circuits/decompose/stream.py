@@ -21,7 +21,7 @@ Pick = Callable[[Tensor], Tensor]
 """Takes some positions out of a [n, pos, …] activation."""
 
 
-class Stream:
+class WrittenStream:
     """The stream that `layer` reads, or with None the one that the unembedding reads."""
 
     def __init__(
@@ -71,7 +71,7 @@ class Stream:
 
     def total(self, layer: int, pick: Pick) -> Float[Tensor, "... d_model"]:
         outputs = [pick(self.read(site)) for site in self.heads[layer]]
-        return self.writers.by_layer[layer].total(outputs)
+        return self.writers.by_layer[layer].total(torch.stack(outputs, -2))
 
     def onward(self, sender: Site, pick: Pick) -> Callable[[Tensor], Tensor]:
         """From what a sender adds, to what the later norms on the stream leave of it."""
@@ -95,7 +95,7 @@ class Stream:
             constant = constant + writer.constant(total)
             for junction in self.adapter.weights.junctions(layer):
                 joined = junction.total(lambda site: pick(self.read(site)))
-                constant = junction.norm.linear(constant, joined) + junction.norm.bias
+                constant = junction.norm.linear(constant, joined) + junction.norm.offset
             for head, site in enumerate(self.heads[layer]):
                 written = pick(self.read(site)) @ writer.weight[head]
                 yield str(site), onward(writer.share(written, total))
@@ -110,7 +110,7 @@ class Stream:
         whole, real = pick(self.read(self.whole)), pick(self.read(site))
         require_small(real.numel() * self.n_parts)
         parts = {
-            name: projection.norm.linear(part, whole) @ projection.weight[head]
+            name: projection.norm.linear(part, whole) @ projection.of_head(head).weight
             for name, part in self.parts(pick)
         }
         positions = pick(self.data.positions.expand(len(self.data), -1))

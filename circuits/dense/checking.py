@@ -6,11 +6,12 @@ from torch import Tensor
 from circuits.dense.forward import Pass
 from circuits.dense.window import Frame
 from circuits.errors import CircuitsError
-from circuits.model import Adapter, layout
+from circuits.model import Adapter
+from circuits.model.arrangement import Arrangement, obstacle
 from circuits.model.checks import gap, tolerance, working
 from circuits.model.memory import Memory, version
 from circuits.model.network import Network
-from circuits.model.probes import Trace
+from circuits.model.probes import ActivationTrace
 
 _SLACK = 3  # Rounding errors add up over the layers of a whole pass.
 _UNCHECKED = "so its wiring cannot be checked"
@@ -18,9 +19,9 @@ _UNCHECKED = "so its wiring cannot be checked"
 
 def network(adapter: Adapter, length: int) -> Network | str:
     """The model as it is now, for inputs up to `length`; or why it has no such form."""
-    if isinstance(found := checked_layout(adapter, length), str):
-        return found
-    return found.read(adapter, length)
+    if isinstance(arrangement := checked_arrangement(adapter, length), str):
+        return arrangement
+    return arrangement.read(adapter, length)
 
 
 def network_for_now(adapter: Adapter, length: int) -> Network | str:
@@ -32,18 +33,18 @@ def network_for_now(adapter: Adapter, length: int) -> Network | str:
         return found
     try:
         with adapter.evaluating():
-            arranged = layout.Layout(adapter)
-            short = arranged.read(adapter, adapter.example_length)
+            arrangement = Arrangement(adapter)
+            short = arrangement.read(adapter, adapter.example_length)
             _Comparison(short, adapter, adapter.weights.trace, zeros=True).check()
-            _check_length(adapter, arranged, length, zeros=True)
+            _check_length(adapter, arrangement, length, zeros=True)
     except CircuitsError as error:
         return str(error)
-    return arranged.read(adapter, length)
+    return arrangement.read(adapter, length)
 
 
-def checked_layout(adapter: Adapter, length: int) -> layout.Layout | str:
-    """The check is made once for a model, and again after a module or a setting changes."""
-    if reason := layout.obstacle(adapter):
+def checked_arrangement(adapter: Adapter, length: int) -> Arrangement | str:
+    """The model's arrangement, or why it has none. It is checked anew once `memory` lapses."""
+    if reason := obstacle(adapter):
         return reason
     if isinstance(memory := adapter.memory, str):
         return memory
@@ -60,23 +61,23 @@ def checked_layout(adapter: Adapter, length: int) -> layout.Layout | str:
         return str(error)
 
 
-def _checked(adapter: Adapter, memory: Memory, length: int) -> layout.Layout:
-    if "layout" not in memory.notes:
-        found, trace = layout.Layout(adapter), adapter.weights.trace
-        _Comparison(found.read(adapter, adapter.example_length), adapter, trace).check()
-        memory.notes["layout"] = found
+def _checked(adapter: Adapter, memory: Memory, length: int) -> Arrangement:
+    if "arrangement" not in memory.notes:
+        arrangement, trace = Arrangement(adapter), adapter.weights.trace
+        _Comparison(arrangement.read(adapter, adapter.example_length), adapter, trace).check()
+        memory.notes["arrangement"] = arrangement
     if ("length", length) not in memory.notes:
-        _check_length(adapter, memory.notes["layout"], length)
+        _check_length(adapter, memory.notes["arrangement"], length)
         memory.notes["length", length] = True
-    return memory.notes["layout"]
+    return memory.notes["arrangement"]
 
 
 def _check_length(
-    adapter: Adapter, arranged: layout.Layout, length: int, zeros: bool = False
+    adapter: Adapter, arrangement: Arrangement, length: int, zeros: bool = False
 ) -> None:
     # A HookedTransformer states what depends on the length; other code may not.
     if not adapter.is_hooked_transformer:
-        tokens, whole = adapter.example(1, length), arranged.read(adapter, length)
+        tokens, whole = adapter.example(1, length), arrangement.read(adapter, length)
         this = Pass(whole, Frame(torch.arange(length, device=adapter.device)[None], None))
         ours = this.logits(this.layers(whole.embed(tokens, this.frame.positions))[:, -1:])
         _compare(ours, working(adapter.call(tokens, {})[:, -1:]), "the logits", adapter, zeros)
@@ -93,7 +94,7 @@ def _compare(
 
 class _Comparison(Pass):
     def __init__(
-        self, network: Network, adapter: Adapter, trace: Trace, zeros: bool = False
+        self, network: Network, adapter: Adapter, trace: ActivationTrace, zeros: bool = False
     ) -> None:
         positions = torch.arange(trace.tokens.shape[1], device=adapter.device)[None]
         super().__init__(network, Frame(positions, None))

@@ -17,7 +17,7 @@ class FirstLayer:
         block, device, self.length = network.blocks[0], network.tokens.device, length
         tokens = torch.arange(len(network.tokens), device=device)[:, None].expand(-1, length)
         normed = block.norm(network.embed(tokens, torch.arange(length, device=device)[None]))
-        self.tables = {part: each(normed).flatten(0, 1) for part, each in block.inputs.items()}
+        self.tables = {part: block.inputs[part].together(normed).flatten(0, 1) for part in "qkv"}
 
     @staticmethod
     def pays(network: Network, length: int, n_inputs: int) -> bool:

@@ -10,11 +10,10 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from circuits.dense.window import Frame, Window
-from circuits.model.network import Block, Network
-from circuits.model.norms import capped
+from circuits.model.network import Network, TransformerBlock
 from circuits.model.sites import Site
 
-Stream = Float[Tensor, "n width d_model"]
+Residual = Float[Tensor, "n width d_model"]
 Heads = Float[Tensor, "n width head d_head"]
 Keys = Float[Tensor, "n pos head d_head"]
 
@@ -54,7 +53,7 @@ class Pass:
         """
         return x
 
-    def receive(self, layer: int, part: str, stream: Stream) -> Tensor:
+    def receive(self, layer: int, part: str, stream: Residual) -> Tensor:
         """What `q`, `k`, `v`, `mlp` or `logits` reads. Heads may get [n, width, head, d_model]."""
         return stream
 
@@ -62,11 +61,11 @@ class Pass:
         """The keys and values of every column, from those of the window."""
         return k, v
 
-    def keep(self, layer: int, stream: Stream, z: Heads | None) -> None:
+    def keep(self, layer: int, stream: Residual, z: Heads | None) -> None:
         """Called at each point from which `layers` can resume."""
 
     def layers(
-        self, stream: Stream, start: int = 0, z: Heads | None = None, stop: int | None = None
+        self, stream: Residual, start: int = 0, z: Heads | None = None, stop: int | None = None
     ) -> Float[Tensor, "n cells d_model"]:
         """The stream after the layers from `start`. Given its `z`, that one's attention is done."""
         for layer in range(start, len(self.network.blocks) if stop is None else stop):
@@ -77,7 +76,7 @@ class Pass:
             stream, z = self._write(layer, stream, z), None
         return stream
 
-    def logits(self, stream: Stream) -> Float[Tensor, "n cells output"]:
+    def logits(self, stream: Residual) -> Float[Tensor, "n cells output"]:
         last = len(self.network.blocks) - 1
         stream = self._narrowing(last, "logits", stream)(stream)
         return self.network.unembed(self.receive(last, "logits", stream))
@@ -89,7 +88,7 @@ class Pass:
         inner, self.window = self.ends.within(self.window, len(like), like.device), self.ends
         return inner.take
 
-    def _attend(self, layer: int, stream: Stream) -> tuple[Tensor, Tensor]:
+    def _attend(self, layer: int, stream: Residual) -> tuple[Tensor, Tensor]:
         block = self.network.blocks[layer]
         normed = stream if layer == 0 and self.looked_up else block.norm(stream)
         if self.folds(layer):
@@ -106,30 +105,32 @@ class Pass:
         narrow = self._narrowing(layer, "z", stream)
         return narrow(stream), narrow(z)
 
-    def _project(self, layer: int, part: str, stream: Stream, normed: Stream) -> Heads:
+    def _project(self, layer: int, part: str, stream: Residual, normed: Residual) -> Heads:
         if layer == 0 and self.looked_up:
             return self.visit(layer, part, self.looked_up[part])
         block = self.network.blocks[layer]
         project = block.inputs[part]
         if (own := self.receive(layer, part, stream)) is not stream:
             normed = block.norm(own)
-        x = project(normed) if normed.ndim == 3 else project.separately(normed)
+        x = project.together(normed) if normed.ndim == 3 else project.separately(normed)
         return self.visit(layer, part, x)
 
-    def _rotated(self, block: Block, x: Heads) -> Heads:
+    def _rotated(self, block: TransformerBlock, x: Heads) -> Heads:
         if block.scorer.rotation is None:
             return x
         positions = self.window.take(self.frame.positions)
         return block.scorer.rotated(x.movedim(2, 0), positions).movedim(0, 2)
 
-    def _visible(self, block: Block) -> Bool[Tensor, "rows 1 query key"]:
+    def _visible(self, block: TransformerBlock) -> Bool[Tensor, "rows 1 query key"]:
         if block.mask is not None:
             return self.frame.visible(self.window, block.mask)
         if self.window not in self._causal:
             self._causal[self.window] = self.frame.visible(self.window, None)
         return self._causal[self.window]
 
-    def _pattern(self, block: Block, products: Tensor) -> Float[Tensor, "n head query key"]:
+    def _pattern(
+        self, block: TransformerBlock, products: Tensor
+    ) -> Float[Tensor, "n head query key"]:
         """From the products of queries and keys, which are overwritten."""
         visible, scale, cap = self._visible(block), 1 / block.scorer.divisor, block.scorer.cap
         if products.is_cpu and products.shape[-1] <= _SHORT and not cap:
@@ -139,7 +140,7 @@ class Pass:
                 weights = times(products.mul_(scale / math.log(2)).exp2_(), visible.to(low.dtype))
                 totals = weights @ weights.new_ones(weights.shape[-1])
                 return times(weights, totals[..., None].reciprocal())
-        scores = capped(products.mul_(scale), cap)
+        scores = block.scorer.scaled(products)
         return (scores + scores.new_zeros(()).where(visible, -torch.inf)).softmax(-1)
 
     def _mix(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Float[Tensor, "n head query d"]:
@@ -165,7 +166,9 @@ class Pass:
         queries = self.ends.indices(self.frame.positions.device).shape[1]
         return 4 * queries <= min(self.frame.positions.shape[1], block.inputs["k"].weight.shape[2])
 
-    def _folded(self, block: Block, q: Heads, normed: Float[Tensor, "n pos d_model"]) -> Heads:
+    def _folded(
+        self, block: TransformerBlock, q: Heads, normed: Float[Tensor, "n pos d_model"]
+    ) -> Heads:
         """The query goes back through W_K, and the stream is mixed before it goes through W_V."""
         keys, values = block.inputs["k"], block.inputs["v"]
         probes = einsum(q, keys.by_head(keys.weight), "n q h d, h model d -> n h q model")
@@ -175,15 +178,15 @@ class Pass:
         mixed = self._pattern(block, scores).flatten(1, 2) @ normed
         return values.separately(mixed.view(probes.shape).transpose(1, 2))
 
-    def _write(self, layer: int, before: Stream, z: Heads) -> Stream:
+    def _write(self, layer: int, before: Residual, z: Heads) -> Residual:
         block = self.network.blocks[layer]
-        attn = block.out(self.visit(layer, "z", z).flatten(2))
+        attn = block.writer.total(self.visit(layer, "z", z))
         stream = block.joined("attn", self.visit(layer, "attn", attn).add_(before))
         if (mlp := block.mlp) is not None:
-            if not mlp.parallel:
+            if mlp.reads == "resid_mid":
                 before = stream = self.visit(layer, "resid_mid", stream)
             neurons = mlp.neurons(self.receive(layer, "mlp", before))
-            out = mlp.out(self.visit(layer, "neurons", neurons))
+            out = mlp.output(self.visit(layer, "neurons", neurons))
             stream = block.joined("mlp", self.visit(layer, "mlp", out).add_(stream))
         return self.visit(layer, "resid_post", stream)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from circuits.data import Inputs, as_data
 from circuits.data.rows import Index
-from circuits.engine.evaluators.job import Job
+from circuits.engine.evaluators.job import RunJob
 from circuits.engine.intervention import Intervention
 from circuits.engine.result import Result
 from circuits.errors import CircuitsError
@@ -61,7 +61,7 @@ def run_each(
     1.0
     """
     listed = _each_listed(variants)
-    job = Job(model, as_data(inputs), listed, parse_sites(read), batch_size, fast)
+    job = RunJob(model, as_data(inputs), listed, parse_sites(read), batch_size, fast)
     outputs: dict[Key, dict[str, Tensor]] = {key: {} for key in listed}
     with job.running():
         for batch, key, logits, seen in job.outcomes():
@@ -99,7 +99,7 @@ def measure(
     """
     check_metric(metric)
     listed = _each_listed({_CLEAN: []}) | _each_listed(variants)
-    job = Job(model, as_data(inputs), listed, (), batch_size, fast, kept=False)
+    job = RunJob(model, as_data(inputs), listed, (), batch_size, fast, kept=False)
     methods, found = {key: job.method(key) for key in listed}, dict[Key, Tensor]()
     with job.running():
         for batch, key, logits, _ in job.outcomes():

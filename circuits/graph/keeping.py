@@ -105,7 +105,7 @@ def _require_heads_apart(adapter: Adapter, layer: int) -> None:
     That does no harm in a layer without queries, as in a compiled program.
     """
     queries = adapter.weights.projection(layer, "q")
-    if queries.weight.any() or queries.bias.any():
+    if queries.weight.any() or (queries.bias is not None and queries.bias.any()):
         head_norms(adapter, layer)
 
 

@@ -152,7 +152,7 @@ class Masked(Pass):
             return self.network.unembed(self.at_answers.take(received[0])).cpu()
         if stage.kind == "mlp":
             assert block.mlp is not None
-            return block.mlp.out(block.mlp.neurons(received)) - seen[stage.layer, "mlp"]
+            return block.mlp(received) - seen[stage.layer, "mlp"]
         q, k, v = (
             block.inputs[part].separately(x.permute(1, 2, 0, 3))
             for part, x in zip("qkv", block.norm(received).chunk(3), strict=True)
@@ -161,7 +161,7 @@ class Masked(Pass):
         k, v = self.window.put(self._rotated(block, k), keys), self.window.put(v, values)
         z = self._mix(stage.layer, *(x.transpose(1, 2) for x in (self._rotated(block, q), k, v)))
         moved = rearrange(z.transpose(1, 2) - seen[stage.layer, "z"], "n w head d -> head (n w) d")
-        written = moved @ block.out.weight.unflatten(0, (self.graph.heads, -1))
+        written = moved @ block.writer.weight
         return written.unflatten(1, received.shape[1:3])
 
 

@@ -14,13 +14,13 @@ from circuits.data.rows import Index
 from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
 from circuits.model.answering import only_position, read_at
-from circuits.model.backend import Backend, Hooks, Model
+from circuits.model.backend import Backend, Model, Visitors
 from circuits.model.checks import all_finite
 from circuits.model.memory import Memory, recall
-from circuits.model.norms import setting
 from circuits.model.padding import encoder_mask, like_lengths, recognise
-from circuits.model.probes import Survey, Trace, mid_reaches_stream, survey
+from circuits.model.probes import ActivationTrace, Survey, mid_reaches_stream, survey
 from circuits.model.scoring import Scorer, checked_scorer
+from circuits.model.stored import setting
 from circuits.model.weights import Weights
 
 # With these, a position's result depends on how many columns the batch has.
@@ -116,8 +116,8 @@ class Adapter(Backend):
         return mask[places[:, :, None], places[:, None, :]] & real[:, :, None] & real[:, None, :]
 
     @cached_property
-    def _stirred(self) -> Trace:
-        return Trace(self, stir=True)
+    def _stirred(self) -> ActivationTrace:
+        return ActivationTrace(self, stir=True)
 
     def scorer(self, layer: int, length: int = 1) -> Scorer:
         """How the layer turns queries and keys into attention, on inputs up to this length."""
@@ -189,7 +189,7 @@ class Adapter(Backend):
         return like_lengths(data, size)
 
     def forward(
-        self, batch: Data, hooks: Hooks, columns: slice | None = None
+        self, batch: Data, hooks: Visitors, columns: slice | None = None
     ) -> Float[Tensor, "batch pos output"]:
         """One of the `batches`. The hooks and the logits always have the padded width."""
         if columns is None:

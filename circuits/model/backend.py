@@ -15,7 +15,8 @@ from torch import Tensor
 from circuits.errors import CircuitsError
 from circuits.runtime.threads import SharedSetting
 
-Hooks = Mapping[str, Callable[[Tensor], Tensor | None]]
+Visitors = Mapping[str, Callable[[Tensor], Tensor | None]]
+"""By a hook's name, a function that reads its activation and may return another."""
 
 
 @runtime_checkable
@@ -32,6 +33,20 @@ class Model(Protocol):
 def lens_class(module: str, name: str) -> Any:
     """A class of TransformerLens, or no class at all if it is not loaded: nothing is one then."""
     return getattr(sys.modules.get(f"transformer_lens.{module}"), name, ())
+
+
+def config_of(model: Any) -> Any:
+    """The configuration of a model or of its adapter."""
+    if not hasattr(model, "cfg"):
+        raise _not_a_model(model)
+    return model.cfg
+
+
+def _not_a_model(given: object) -> CircuitsError:
+    remedy = "Note that models.load returns (model, task)."
+    if isinstance(given, torch.nn.Module):
+        remedy = "Make one of a plain PyTorch module with models.adopt(module, tokens)."
+    return CircuitsError(f"Expected a TransformerLens model, not {type(given).__name__}. {remedy}")
 
 
 def _is_temporary(handle: Any) -> bool:
@@ -71,12 +86,7 @@ class Backend:
         # Hooks do not fire inside a compiled graph, so the module behind it is run.
         self.model: Model = getattr(model, "_orig_mod", model)
         if not all(hasattr(self.model, name) for name in ("cfg", "hooks", "hook_dict")):
-            remedy = "Note that models.load returns (model, task)."
-            if isinstance(self.model, torch.nn.Module):
-                remedy = "Make one of a plain PyTorch module with models.adopt(module, tokens)."
-            raise CircuitsError(
-                f"Expected a TransformerLens model, not {type(self.model).__name__}. {remedy}"
-            )
+            raise _not_a_model(self.model)
         self.cfg, weight = self.model.cfg, next(self.model.parameters())
         self.device, self.dtype = weight.device, weight.dtype
 
@@ -154,7 +164,7 @@ class Backend:
     def call(
         self,
         tokens: Real[Tensor, "batch pos"],
-        hooks: Hooks,
+        hooks: Visitors,
         mask: Bool[Tensor, "batch pos"] | None = None,
     ) -> Float[Tensor, "batch pos output"]:
         """One forward pass. Only a HookedTransformer is given a `mask`."""

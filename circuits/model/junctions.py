@@ -7,9 +7,9 @@ from torch import Tensor
 
 from circuits.model.backend import Backend
 from circuits.model.checks import best, gap, tolerance
-from circuits.model.norms import Norm
-from circuits.model.parts import Stream
-from circuits.model.probes import Trace
+from circuits.model.norms import NO_NORM, Norm
+from circuits.model.parts import Residual
+from circuits.model.probes import ActivationTrace
 from circuits.model.sites import Site
 
 Read = Callable[[Site], Tensor]
@@ -26,7 +26,7 @@ class Junction:
     path: str
     """The norm's module."""
 
-    def total(self, read: Read) -> Stream:
+    def total(self, read: Read) -> Residual:
         """What the norm is given."""
         return read(self.stream) + read(self.output)
 
@@ -35,8 +35,8 @@ def measured_junctions(
     backend: Backend,
     layer: int,
     norms: Mapping[str, Norm],
-    trace: Trace,
-    shaken: Callable[[], Trace],
+    trace: ActivationTrace,
+    shaken: Callable[[], ActivationTrace],
 ) -> list[Junction]:
     """The layer's junctions, with their norms among `norms`; none if it only adds to the stream.
 
@@ -48,7 +48,7 @@ def measured_junctions(
     if not all(trace.has(layer, part) for parts in sublayers for part in parts):
         return []
 
-    def error(norm: Norm, parts: tuple[str, str, str], seen: Trace) -> float:
+    def error(norm: Norm, parts: tuple[str, str, str], seen: ActivationTrace) -> float:
         stream, output, after = (seen(layer, part) for part in parts)
         return gap(norm(stream + output), after)
 
@@ -62,7 +62,7 @@ def measured_junctions(
     for parts in sublayers:
         # Untrained norms are all alike, so a sublayer's own comes first.
         paths = sorted(norms, reverse=parts[1] == "mlp")
-        options = [*((path, norms[path]) for path in paths), ("", Norm())]
+        options = [*((path, norms[path]) for path in paths), ("", NO_NORM)]
         gaps = [max(error(norm, parts, seen) for seen in (trace, shaken())) for _, norm in options]
         what = f"L{layer}.{parts[0]} plus L{layer}.{parts[1]}, normalised or not"
         path, norm = best(

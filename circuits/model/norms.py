@@ -1,76 +1,55 @@
 """Normalisations and caps. Held at the scale that they have on an input, they are linear."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
-
-from circuits.model.backend import Backend
-from circuits.model.checks import working
+from torch.nn.functional import layer_norm, rms_norm
 
 Vectors = Float[Tensor, "*any width"]
+Part = Float[Tensor, "... width"]
 
 
 @dataclass(frozen=True, eq=False)
 class Norm:
-    """`norm(x)` is `norm.linear(x, x) + norm.bias`. `Norm()` changes nothing."""
+    """LayerNorm, or without `centres` RMSNorm. `norm(x)` is `norm.linear(x, x) + norm.offset`."""
 
-    scales: bool = False
+    scales: bool = True
     centres: bool = False
-    gain: Tensor | float = 1.0
-    bias: Tensor | float = 0.0
+    gain: Tensor | None = None
+    bias: Tensor | None = None
     eps: float = 0.0
 
-    @classmethod
-    def of(cls, backend: Backend, path: str, width: int) -> "Norm | None":
-        """The module at `path`, read by calling it, so that it may store its gain in any way.
+    @property
+    def offset(self) -> Tensor | float:
+        """The bias, or zero."""
+        return 0.0 if self.bias is None else self.bias
 
-        None if there is no such module, or it does not normalise vectors of this width.
-        """
-        if (module := backend.part(path)) is None:
-            return None
-        signs = 4.0 - 8.0 * (torch.arange(width) % 2)
-        inputs = torch.stack([signs, -signs, signs + 2, 2 * signs])
-        try:
-            with backend.evaluating(), backend.without_hooks():
-                outputs = module(inputs[None].to(backend.device, backend.dtype))
-        except (RuntimeError, TypeError):
-            return None
-        up, down, shifted, doubled = working(outputs)[0]
-        if (doubled - up).abs().max() > 0.25 * (up - down).abs().max() / 2:
-            return None
-        swing = (up - down) / 2
-        centres = bool((shifted - up).abs().max() < 0.1 * swing.abs().max())
-        bare = cls(scales=True, centres=centres, eps=_eps(module, backend.cfg))
-        return cls(True, centres, swing / bare(signs.to(swing)), (up + down) / 2, bare.eps)
+    def __call__(self, x: Vectors) -> Vectors:
+        if not self.scales:
+            return x
+        if self.centres:
+            return layer_norm(x, x.shape[-1:], self.gain, self.bias, self.eps)
+        x = rms_norm(x, x.shape[-1:], self.gain, self.eps)
+        return x if self.bias is None else x + self.bias
 
-    def centre(self, x: Vectors) -> Vectors:
-        return x - x.mean(-1, keepdim=True) if self.centres else x
-
-    def linear(
-        self, part: Float[Tensor, "... width"], stream: Vectors
-    ) -> Float[Tensor, "... width"]:
+    def linear(self, part: Part, stream: Vectors) -> Part:
         """What `part` of `stream` becomes, without the bias."""
         if not self.scales:
             return part
-        scale = (self.centre(stream).square().mean(-1, keepdim=True) + self.eps).sqrt()
-        return self.centre(part) / scale * self.gain
+        scale = (self._centred(stream).square().mean(-1, keepdim=True) + self.eps).sqrt()
+        return self.unscaled(part) / scale
 
-    def __call__(self, stream: Vectors) -> Vectors:
-        return self.linear(stream, stream) + self.bias if self.scales else stream
+    def unscaled(self, x: Vectors) -> Vectors:
+        """The centring and the gain alone, which are the same on every input."""
+        return self._centred(x) if self.gain is None else self._centred(x) * self.gain
+
+    def _centred(self, x: Vectors) -> Vectors:
+        return x - x.mean(-1, keepdim=True) if self.centres else x
 
 
-def _eps(module: Any, cfg: Any) -> float:
-    found = [getattr(module, name, None) for name in ("eps", "variance_epsilon")]
-    return next((eps for eps in found if eps is not None), getattr(cfg, "eps", 1e-5))
-
-
-def setting(cfg: Any, name: str) -> float | None:
-    """A limit that a configuration switches off by None, or by a number that is not positive."""
-    value = getattr(cfg, name, None)
-    return float(value) if value and value > 0 else None
+NO_NORM = Norm(scales=False)
 
 
 def capped(x: Float[Tensor, "*any"], cap: float | None) -> Float[Tensor, "*any"]:

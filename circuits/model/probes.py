@@ -18,7 +18,7 @@ _PARTS = ("q", "k", "v", "pattern", "z")
 _LAYER_PARTS = ("resid_pre", "attn", "resid_mid", "neurons", "mlp", "resid_post")
 
 
-class Trace:
+class ActivationTrace:
     """Every site's activation on a few short inputs, with a layer's heads side by side.
 
     The caller's hooks stay on, since they may change what the weights mean. With `stir`, queries

@@ -10,8 +10,9 @@ from torch import Tensor
 from circuits.errors import CircuitsError
 from circuits.model.backend import Backend
 from circuits.model.checks import differs, tolerance, working
-from circuits.model.norms import Norm, capped, setting, shrinkage
-from circuits.model.probes import Survey, Trace
+from circuits.model.norms import NO_NORM, Norm, capped, shrinkage
+from circuits.model.probes import ActivationTrace, Survey
+from circuits.model.stored import measured_norm, setting
 
 HeadVectors = Float[Tensor, "batch pos d_head"]
 Positions = Int[Tensor, "#batch pos"]
@@ -37,7 +38,7 @@ class Scorer:
         self, part: str, x: Float[Tensor, "... d_head"], whole: Float[Tensor, "*any d_head"]
     ) -> Float[Tensor, "... d_head"]:
         """What `x`, a share of the `whole` q, k or v, is after any norm and clipping."""
-        norm = self.norms.get(part, Norm())
+        norm = self.norms.get(part, NO_NORM)
         x, whole = norm.linear(x, whole), norm(whole)
         return x if self.clip is None else x * shrinkage(whole, whole.clamp(-self.clip, self.clip))
 
@@ -57,6 +58,10 @@ class Scorer:
         """Queries or keys as they are multiplied."""
         return self.rotated(self.limited(part, x, x), positions)
 
+    def scaled(self, products: Float[Tensor, "*any"]) -> Float[Tensor, "*any"]:
+        """The scores before ALiBi, from products of queries and keys, which are overwritten."""
+        return capped(products.mul_(1 / self.divisor), self.cap)
+
     def distance_penalty(self, head: int, length: int) -> Float[Tensor, "pos pos"]:
         columns = torch.arange(length)
         slope = 0.0 if self.slopes is None else self.slopes[head]
@@ -64,7 +69,7 @@ class Scorer:
 
     def scores(self, head: int, q: HeadVectors, k: HeadVectors, positions: Positions) -> Square:
         q, k = self.ready("q", working(q), positions), self.ready("k", working(k), positions)
-        return capped(q @ k.mT / self.divisor, self.cap) + self.distance_penalty(head, q.shape[1])
+        return self.scaled(q @ k.mT) + self.distance_penalty(head, q.shape[1])
 
     def softmax(
         self, head: int, scores: Float[Tensor, "*any key"], allowed: Bool[Tensor, "*any key"]
@@ -77,7 +82,7 @@ class Scorer:
         return torch.cat([scores, sink], -1).softmax(-1)[..., :-1]
 
 
-def divisor(backend: Backend, layer: int) -> float:
+def _stated_divisor(backend: Backend, layer: int) -> float:
     """What q·k is said to be divided by."""
     attn = backend.part(f"blocks.{layer}.attn")
     if scaling := setting(attn, "scaling"):
@@ -90,7 +95,7 @@ def head_norms(backend: Backend, layer: int) -> dict[str, Norm]:
     norms = {}
     for part in "qk":
         if backend.part(path := f"blocks.{layer}.attn.{part}_norm") is not None:
-            if (norm := Norm.of(backend, path, backend.cfg.d_head)) is None:
+            if (norm := measured_norm(backend, path, backend.cfg.d_head)) is None:
                 raise CircuitsError(
                     f"L{layer} normalises its queries and keys across heads, so one head's "
                     "scores cannot be computed or changed apart from the others'."
@@ -99,7 +104,9 @@ def head_norms(backend: Backend, layer: int) -> dict[str, Norm]:
     return norms
 
 
-def checked_scorer(backend: Backend, layer: int, stirred: Trace, seen: Survey | None) -> Scorer:
+def checked_scorer(
+    backend: Backend, layer: int, stirred: ActivationTrace, seen: Survey | None
+) -> Scorer:
     """Shown to give the real patterns on random queries and keys. `seen` is of their length."""
     attn, cfg = f"blocks.{layer}.attn", backend.cfg
     q, k, real = stirred(layer, "q"), stirred(layer, "k"), stirred(layer, "pattern")
@@ -108,7 +115,7 @@ def checked_scorer(backend: Backend, layer: int, stirred: Trace, seen: Survey | 
         start = 2 ** (-8 / cfg.n_heads)
         slopes = start ** torch.arange(1, cfg.n_heads + 1).float()
     stated = Scorer(
-        divisor=divisor(backend, layer),
+        divisor=_stated_divisor(backend, layer),
         norms=head_norms(backend, layer),
         clip=setting(cfg, "clip_qkv"),
         cap=setting(cfg, "attn_scores_soft_cap"),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from circuits.errors import CircuitsError
+from circuits.model.backend import config_of
 
 _HEAD_PARTS = ("z", "q", "k", "v", "pattern")
 _LAYER_PARTS = {
@@ -72,7 +73,7 @@ class Site:
         """Refuse a site that the model, or its adapter, does not have."""
         if self == LOGITS:
             return
-        layers, per_layer = model.cfg.n_layers, model.cfg.n_heads
+        layers, per_layer = config_of(model).n_layers, model.cfg.n_heads
         if self.layer >= layers or (self.head or 0) >= per_layer:
             raise CircuitsError(
                 f"The model has no {self}: its heads are L0H0 to L{layers - 1}H{per_layer - 1}."
@@ -117,7 +118,7 @@ def heads(model: Any, layer: int | None = None) -> list[str]:
     >>> heads(model, -1)
     ['L1H0', 'L1H1', 'L1H2', 'L1H3']
     """
-    layers = range(model.cfg.n_layers)
+    layers = range(config_of(model).n_layers)
     if layer is not None and not -len(layers) <= layer < len(layers):
         raise CircuitsError(f"The model has no layer {layer}: it has {len(layers)} layers.")
     chosen = layers if layer is None else [layers[layer]]
@@ -130,5 +131,5 @@ def mlps(model: Any) -> list[str]:
     >>> mlps(model)  # It is attention-only.
     []
     """
-    layers = 0 if getattr(model.cfg, "attn_only", False) else model.cfg.n_layers
+    layers = 0 if getattr(config_of(model), "attn_only", False) else model.cfg.n_layers
     return [f"L{layer}.mlp" for layer in range(layers)]

@@ -4,30 +4,41 @@ Each piece tries the few ways in which transformers arrange their norms and mult
 the one that reproduces a small forward pass. If none does, it names the place that differs.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
 import torch
-from einops import einsum
 from jaxtyping import Float
 from torch import Tensor
 
 from circuits.errors import CircuitsError
+from circuits.model.affine import Affine
 from circuits.model.backend import Backend
 from circuits.model.checks import best, factor, gap, tolerance, working
 from circuits.model.junctions import Junction, measured_junctions
-from circuits.model.mlp import Mlp, checked_mlp
-from circuits.model.norms import Norm, setting
-from circuits.model.parts import Embedding, Projection, Unembedding, Writer
-from circuits.model.probes import Trace
+from circuits.model.mlp import checked_mlp
+from circuits.model.norms import NO_NORM, Norm
+from circuits.model.parts import Mlp, Projection, Unembedding, Writer
+from circuits.model.probes import ActivationTrace
+from circuits.model.stored import POSITION_TABLES, StoredParts, measured_norm
+
+_MISSING = "This model has no {}, so it cannot be decomposed there."
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding:
+    table: Float[Tensor, "token d_model"]
+    positional: bool
+    """Whether the stream starts with more than the token's own vector."""
 
 
 class Weights:
-    """Lives no longer than one call of the library, so it is never older than the weights."""
+    """A model's checked parts, on the CPU. It serves one call, so it is never out of date."""
 
     def __init__(self, backend: Backend) -> None:
         self.backend, self.cfg, self.dtype = backend, backend.cfg, backend.dtype
+        self.stored = StoredParts(backend, working, _MISSING)
         self._projections: dict[tuple[int, str], Projection] = {}
         self._writers: dict[int, Writer] = {}
         self._mlps: dict[int, Mlp] = {}
@@ -35,35 +46,26 @@ class Weights:
         self._measured_norms: dict[str, Norm | None] = {}
 
     @cached_property
-    def trace(self) -> Trace:
-        return Trace(self.backend)
+    def trace(self) -> ActivationTrace:
+        return ActivationTrace(self.backend)
 
     @cached_property
-    def _shaken(self) -> Trace:
-        return Trace(self.backend, shake=True)
+    def _shaken(self) -> ActivationTrace:
+        return ActivationTrace(self.backend, shake=True)
 
-    def stored(self, path: str) -> Float[Tensor, "..."]:
-        """A weight as the model stores it, unchecked."""
-        if (found := self.backend.part(path)) is None:
-            raise CircuitsError(f"This model has no {path}, so it cannot be decomposed there.")
-        return working(found)
-
-    def _bias(self, path: str, like: Tensor) -> Float[Tensor, "..."]:
-        found = self.backend.part(path)
-        return torch.zeros_like(like) if found is None else working(found)
-
-    def _norm(self, path: str) -> Norm | None:
+    def norm(self, path: str) -> Norm | None:
+        """The module at `path`, if it normalises vectors of the stream's width."""
         if path not in self._measured_norms:
-            self._measured_norms[path] = Norm.of(self.backend, path, self.cfg.d_model)
+            self._measured_norms[path] = measured_norm(self.backend, path, self.cfg.d_model)
         return self._measured_norms[path]
 
     def _norms(self, *paths: str) -> list[Norm]:
-        return [Norm(), *filter(None, map(self._norm, paths))]
+        return [NO_NORM, *filter(None, map(self.norm, paths))]
 
     @cached_property
     def position_codes(self) -> Float[Tensor, "context d_model"] | None:
         """The learned positions, if there are any that are not zero."""
-        for path in ("pos_embed.W_pos", "pos_embed.weight"):
+        for path in POSITION_TABLES:
             if (codes := self.backend.part(path)) is not None and codes.any():
                 return working(codes)
         return None
@@ -72,7 +74,7 @@ class Weights:
         if self.backend.real_inputs:
             raise CircuitsError("This model takes real numbers, so it has no table of tokens.")
         if (module := self.backend.part("embed")) is None:
-            return self.stored("W_E")
+            return self.stored.required("W_E")
         ids = torch.arange(self.cfg.d_vocab, device=self.backend.device)
         with self.backend.evaluating(), self.backend.without_hooks():
             return working(module(ids[:, None]))[:, 0]
@@ -105,23 +107,20 @@ class Weights:
         return self._projections[layer, part]
 
     def _projection(self, layer: int, part: str) -> Projection:
-        attn, heads = f"blocks.{layer}.attn", self.cfg.n_heads
-        weight = self.stored(f"{attn}.W_{part.upper()}")
-        bias = self._bias(f"{attn}.b_{part.upper()}", weight[:, 0])
-        stream, real = self.trace(layer, "resid_pre"), self.trace(layer, part)
-        weight, bias = (w.repeat_interleave(heads // len(w), 0) for w in (weight, bias))
-        real = real.repeat_interleave(heads // real.shape[2], 2)
+        plain = self.stored.projection(layer, part, NO_NORM)
+        stream, real = self.trace(layer, "resid_pre"), plain.by_head(self.trace(layer, part), 2)
         shortformer = getattr(self.cfg, "positional_embedding_type", None) == "shortformer"
         codes = self.position_codes if shortformer and part != "v" else None
 
-        def error(each: Projection, head: int) -> float:
-            if weight.shape[1] != stream.shape[-1]:
+        def error(projection: Projection, head: int) -> float:
+            if plain.weight.shape[1] != stream.shape[-1]:
                 return torch.inf
-            ours = each(head, stream, torch.arange(stream.shape[1]))
+            ours = projection(head, stream, torch.arange(stream.shape[1]))
             return gap(ours, real[:, :, head], real.flatten(2))
 
-        options = [Projection(n, weight, bias, codes) for n in self._norms(f"blocks.{layer}.ln1")]
-        errors = [[error(each, head) for head in range(heads)] for each in options]
+        norms = self._norms(f"blocks.{layer}.ln1")
+        options = [replace(plain, norm=norm, position_codes=codes) for norm in norms]
+        errors = [[error(option, head) for head in range(plain.n_heads)] for option in options]
         wrong = [h for h, e in enumerate(min(errors, key=max)) if e > tolerance(self.dtype)]
         place = f"L{layer}H{min(wrong, default=0)}.{part}"
         fits = zip(options, map(max, errors), strict=True)
@@ -129,10 +128,8 @@ class Weights:
 
     def outputs(self, layer: int) -> Writer:
         """The layer's `W_O`, checked as far as the site `L.attn`."""
-        block = f"blocks.{layer}"
-        weight = self.stored(f"{block}.attn.W_O")
-        plain = Writer(weight, self._bias(f"{block}.attn.b_O", weight[0, 0]), Norm(), Norm())
-        total, real = self._total(layer, plain), self.trace(layer, "attn")
+        block, plain = f"blocks.{layer}", self.stored.writer(layer)
+        total, real = plain.total(self.trace(layer, "z")), self.trace(layer, "attn")
         fits = [
             (replace(plain, attn_norm=norm, multiplier=m), gap(m * norm(total), real))
             for norm in self._norms(f"{block}.ln1_post", f"{block}.ln1")
@@ -140,21 +137,17 @@ class Weights:
         ]
         return best(fits, self.dtype, f"L{layer}.attn", "the sum of its heads' outputs")
 
-    def _total(self, layer: int, writer: Writer) -> Float[Tensor, "row pos d_model"]:
-        z = self.trace(layer, "z")
-        return einsum(z, writer.weight, "n pos head d, head d model -> n pos model") + writer.bias
-
     def mlp(self, layer: int) -> Mlp:
         """How the layer's MLP makes its neurons, and from them the site `L.mlp`."""
         if layer not in self._mlps:
-            self._mlps[layer] = checked_mlp(self.backend, layer, self.trace)
+            self._mlps[layer] = checked_mlp(self.stored, layer, self.trace, self._norms)
         return self._mlps[layer]
 
     def junctions(self, layer: int) -> list[Junction]:
         """Where the layer normalises the stream itself. `writer` checks that it does no more."""
         if layer not in self._junctions:
             paths = f"blocks.{layer}.ln1", f"blocks.{layer}.ln2"
-            norms = {path: norm for path in paths if (norm := self._norm(path))}
+            norms = {path: norm for path in paths if (norm := self.norm(path))}
             self._junctions[layer] = measured_junctions(
                 self.backend, layer, norms, self.trace, lambda: self._shaken
             )
@@ -179,32 +172,31 @@ class Weights:
 
     def _adding(self, layer: int, shown: Writer, size: Tensor) -> Writer:
         """For a layer that leaves the stream a sum."""
-        block, total = f"blocks.{layer}", self._total(layer, shown)
+        block, total = f"blocks.{layer}", shown.total(self.trace(layer, "z"))
         mlp = self.trace(layer, "mlp") if self.backend.has_mlps else torch.zeros_like(total)
         real = (self.trace(layer, "resid_post") - self.trace(layer, "resid_pre")).diff(dim=0)
         fits = []
         attn_norms = self._norms(f"{block}.ln1_post", f"{block}.ln1")
         mlp_norms = self._norms(f"{block}.ln2_post", f"{block}.ln2")
         for attn_norm, mlp_norm in product(attn_norms, mlp_norms):
-            ours = (shown.multiplier * attn_norm(total) + mlp_norm(mlp)).diff(dim=0)
+            writer = replace(shown, attn_norm=attn_norm, mlp_norm=mlp_norm)
+            ours = (writer.from_attention(total) + writer.from_mlp(mlp)).diff(dim=0)
             for m in (1.0, factor(ours, real)):
-                each = Writer(
-                    shown.weight, shown.bias, attn_norm, mlp_norm, m * shown.multiplier, m
-                )
-                fits.append((each, gap(m * ours, real, size)))
+                scaled = replace(writer, multiplier=m * shown.multiplier, mlp_multiplier=m)
+                fits.append((scaled, gap(m * ours, real, size)))
         what = "the stream plus what its sublayers write, nor that with a norm after each"
         return best(fits, self.dtype, f"L{layer}.resid_post", what)
 
     @cached_property
     def unembedding(self) -> Unembedding:
-        weight = self.stored("W_U")
-        bias, cap = self._bias("b_U", weight[0]), setting(self.cfg, "output_logits_soft_cap")
+        plain = self.stored.unembedding(NO_NORM)
         stream, real = self.trace(self.cfg.n_layers - 1, "resid_post"), self.trace.logits
         # The norm comes first, since it does not show on a stream that has just been normalised.
-        plain = [Unembedding(n, weight, bias, cap) for n in reversed(self._norms("ln_final"))]
-        fits = [(unembedding, gap(unembedding(stream), real)) for unembedding in plain]
-        if cap is None and min(error for _, error in fits) > tolerance(self.dtype):
-            norm, ours = plain[0].norm, plain[0](stream)
+        options = [replace(plain, norm=norm) for norm in reversed(self._norms("ln_final"))]
+        fits = [(option, gap(option(stream), real)) for option in options]
+        if plain.cap is None and min(error for _, error in fits) > tolerance(self.dtype):
+            ours = options[0](stream)
             m = factor(ours, real)
-            fits.append((Unembedding(norm, m * weight, m * bias, None), gap(m * ours, real)))
+            scaled = Affine(m * plain.out.weight, m * plain.out.offset)
+            fits.append((replace(options[0], out=scaled), gap(m * ours, real)))
         return best(fits, self.dtype, "the logits", "the unembedding of the final stream")

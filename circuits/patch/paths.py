@@ -6,6 +6,7 @@ the stream itself passes on the way.
 
 from collections.abc import Iterable, Iterator, Sequence
 
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
@@ -126,8 +127,9 @@ class Writers:
                 yield site, writer.multiplier * moved @ writer.weight[site.head]
         for layer, heads in together.items():
             writer = self.by_layer[layer]
-            new = writer.total([(after if site in senders else before)(site) for site in heads])
-            old = writer.total([*map(before, heads)])
+            outputs = [(after if site in senders else before)(site) for site in heads]
+            new = writer.total(torch.stack(outputs, -2))
+            old = writer.total(torch.stack([*map(before, heads)], -2))
             yield heads[0], writer.from_attention(new) - writer.from_attention(old)
 
 

@@ -13,7 +13,6 @@ from circuits.errors import CircuitsError
 from circuits.language.edge import Edge
 from circuits.model import Adapter
 from circuits.model.checks import gap, tolerance, working
-from circuits.model.norms import capped
 from circuits.model.sites import Site, heads
 from circuits.patch.paths import Change, Writers, merged
 from circuits.routes.twins import patches
@@ -78,7 +77,7 @@ class LastLayer(Patcher):
         outputs = self.outputs.clone()
         for head in self.receivers:
             q, k, v = (self._input(head, part, edges) for part in "qkv")
-            scores = capped(q @ k.mT / self.scorer.divisor, self.scorer.cap)
+            scores = self.scorer.scaled(q @ k.mT)
             scores = scores + self.scorer.distance_penalty(head, k.shape[1])[self.columns]
             outputs[:, head] = (self.scorer.softmax(head, scores, self.visible) @ v)[self.asked]
         return self._finish(outputs)

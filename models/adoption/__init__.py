@@ -19,7 +19,7 @@ from circuits.runtime.threads import ONE_AT_A_TIME
 from models.adoption.agreement import Agreement, other_inputs
 from models.adoption.blueprint import Blueprint, measure
 from models.adoption.original import Original, Tokens, largest
-from models.adoption.stream import Stream
+from models.adoption.stream import RecordedStream
 from models.adoption.tape import Differs
 from models.architectures import PostNorm
 from models.architectures.base import require_small
@@ -92,17 +92,17 @@ def _by_length(data: Data) -> Iterator[Tokens]:
         yield tokens[rows][real[rows]].view(-1, length)
 
 
-def _whole_stream(original: Original, example: Tokens, limit: int) -> Stream:
+def _whole_stream(original: Original, example: Tokens, limit: int) -> RecordedStream:
     """The stream of an input that is as long as the module takes, so that no mask is hidden."""
 
     def stretched(length: int) -> Tokens:
         return example.flatten()[torch.arange(length) % example.numel()][None]
 
     length = largest(lambda n: original.takes(stretched(n)), example.shape[1], limit)
-    stream = Stream(original.trace(stretched(length)))
+    stream = RecordedStream(original.trace(stretched(length)))
     if example.shape[1] <= stream.start.rows < length:  # It crops what is too long.
         length = stream.start.rows
-        stream = Stream(original.trace(stretched(length)))
+        stream = RecordedStream(original.trace(stretched(length)))
     if stream.start.rows != length or length < 2:
         raise Differs(
             "L0.resid_pre",

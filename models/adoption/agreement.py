@@ -12,7 +12,7 @@ from circuits.model.sites import Site
 from models.adoption.blueprint import Blueprint, sites
 from models.adoption.original import Original, Tokens
 from models.adoption.probing import FORBIDDEN
-from models.adoption.stream import Stream
+from models.adoption.stream import RecordedStream
 from models.adoption.tape import Differs, replay
 
 # As shares of an input's largest logit. Sharp attention can magnify rounding past the first,
@@ -98,7 +98,7 @@ class Agreement:
         if _gaps(self.original(tokens), theirs).max() > _ROUNDING:
             problem = "an input's logits depend on its batch, or on earlier calls."
             raise Differs("the logits", None, problem)
-        stream, cache = Stream(self.original.trace(tokens)), {}
+        stream, cache = RecordedStream(self.original.trace(tokens)), {}
         hooks = [
             (name, lambda x, hook: cache.update({hook.name: x[0]}))
             for name in self._in_float64.hook_dict

@@ -7,9 +7,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from circuits.model.affine import Affine
 from circuits.model.norms import Norm
 from models.adoption import probing
-from models.adoption.probing import Affine, Port
+from models.adoption.probing import Port
 from models.adoption.sublayers import Branch, varying_factors
 from models.adoption.tape import Differs, Step, replay
 
@@ -22,10 +23,10 @@ _TOLERANCE = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
-class Attention:
+class MeasuredAttention:
     """`inputs` has the maps to `q`, `k` and `v`. They and `out` have their heads side by side."""
 
-    norm: Norm | None
+    norm: Norm
     inputs: dict[str, Affine]
     multipliers: Float[Tensor, " head"]
     """Of each head's scores."""
@@ -33,7 +34,7 @@ class Attention:
     out: Affine
 
 
-def read_attention(branch: Branch, layer: int) -> Attention:
+def read_attention(branch: Branch, layer: int) -> MeasuredAttention:
     site, stream = f"L{layer}.attn", Port(branch.start)
     scores = [p for p in branch.pairings if not _after_a_pairing(branch, p)]
     mixes = [p for p in branch.pairings if p not in scores]
@@ -71,9 +72,9 @@ def read_attention(branch: Branch, layer: int) -> Attention:
             )
         # A scale that is applied before the product belongs to the scores, as it does after it.
         scale = 1.0 if part == "v" else _scale_of(ports[0].step, branch)
-        inputs[part] = Affine(measured.weight / scale, measured.bias / scale)
+        inputs[part] = Affine(measured.weight / scale, measured.offset / scale)
         multipliers = multipliers * scale
-    return Attention(norm, inputs, multipliers, causal, branch.writing(outputs, site))
+    return MeasuredAttention(norm, inputs, multipliers, causal, branch.writing(outputs, site))
 
 
 def _after_a_pairing(branch: Branch, product: Step) -> bool:

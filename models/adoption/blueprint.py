@@ -10,13 +10,15 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from circuits.model import Model
+from circuits.model.affine import Affine
 from circuits.model.norms import Norm
-from models.adoption.attention import Attention, read_attention
-from models.adoption.probing import Affine
-from models.adoption.stream import Stream, StreamNorm
-from models.adoption.sublayers import Branch, Mlp, read_mlp
+from circuits.model.parts import Mlp
+from models.adoption.attention import MeasuredAttention, read_attention
+from models.adoption.stream import RecordedStream, StreamNorm
+from models.adoption.sublayers import Branch, read_mlp
 from models.adoption.tape import Differs, Step
 from models.architectures import PostNorm, Transformer
+from models.architectures.variations import ACTIVATIONS
 from models.weights import assign
 
 T = TypeVar("T")
@@ -47,7 +49,7 @@ class Blueprint:
         return model
 
 
-def sites(stream: Stream) -> list[tuple[int, str]]:
+def sites(stream: RecordedStream) -> list[tuple[int, str]]:
     """Each branch's layer, and whether it is `attn` or `mlp`."""
     kinds = ["attn" if branch.pairings else "mlp" for branch in stream.branches]
     layer = ["attn", "mlp"] if "mlp" in kinds else ["attn"]
@@ -62,11 +64,11 @@ def sites(stream: Stream) -> list[tuple[int, str]]:
     return expected[: len(kinds)]
 
 
-def measure(stream: Stream) -> Blueprint:
+def measure(stream: RecordedStream) -> Blueprint:
     """Read the stream in the order in which it runs, so that an error names the first place."""
     table, positions = stream.embedding()
     sublayers, final, unembedding = _read_layers(stream)
-    attentions = [part for part in sublayers if isinstance(part.weights, Attention)]
+    attentions = [part for part in sublayers if isinstance(part.weights, MeasuredAttention)]
     mlps = [part for part in sublayers if isinstance(part.weights, Mlp)]
     placing = _common(sublayers, "where it has a norm", _placing)
     if placing == "before and after":
@@ -74,7 +76,7 @@ def measure(stream: Stream) -> Blueprint:
     norms = _norms(sublayers, final)
 
     settings = _attention_settings(attentions) | _mlp_settings(mlps) | _norm_settings(norms)
-    n_outputs = len(unembedding.bias)
+    n_outputs = len(unembedding.offset)
     settings |= {"d_vocab": len(table), "d_model": table.shape[1]}
     settings |= {"d_vocab_out": None if n_outputs == len(table) else n_outputs}
     settings |= {"n_ctx": len(positions), "positions": bool(positions.any())}
@@ -83,7 +85,7 @@ def measure(stream: Stream) -> Blueprint:
     for layer, part in enumerate(attentions):
         weights |= _attention_weights(part.weights, settings, f"blocks.{layer}.attn")
     for layer, part in enumerate(mlps):
-        weights |= _named(part.weights.into, f"blocks.{layer}.mlp.", "in")
+        weights |= _named(part.weights.pre, f"blocks.{layer}.mlp.", "in")
         weights |= _named(part.weights.out, f"blocks.{layer}.mlp.", "out")
     if placing == "after":
         weights |= {"W_E": table} | _named(unembedding, "", "U")
@@ -94,7 +96,7 @@ def measure(stream: Stream) -> Blueprint:
     return Blueprint(Transformer(**settings), weights | _norm_weights(norms, "w", "b"))
 
 
-def _read_layers(stream: Stream) -> tuple[list[_Sublayer], StreamNorm | None, Affine]:
+def _read_layers(stream: RecordedStream) -> tuple[list[_Sublayer], StreamNorm | None, Affine]:
     """The sublayers, the final norm if there is one, and the unembedding."""
     sublayers = []
     for i, ((layer, kind), branch) in enumerate(zip(sites(stream), stream.branches, strict=True)):
@@ -128,14 +130,15 @@ def _attention_settings(attentions: Sequence[_Sublayer]) -> dict[str, Any]:
 def _mlp_settings(mlps: Sequence[_Sublayer]) -> dict[str, Any]:
     if not mlps:
         return {"d_mlp": None}
+    names = {function: name for name, function in ACTIVATIONS.items()}
     return {
-        "d_mlp": _common(mlps, "its number of neurons", lambda mlp: len(mlp.weights.into.bias)),
-        "activation": _common(mlps, "its activation", lambda mlp: mlp.weights.activation),
+        "d_mlp": _common(mlps, "its number of neurons", lambda mlp: len(mlp.weights.pre.bias)),
+        "activation": _common(mlps, "its activation", lambda mlp: names[mlp.weights.activation]),
     }
 
 
 def _placing(part: _Sublayer) -> str:
-    places = {"before": part.weights.norm, "after": part.after}
+    places = {"before": part.weights.norm.scales, "after": part.after}
     return " and ".join(place for place, norm in places.items() if norm) or "nowhere"
 
 
@@ -155,7 +158,7 @@ def _norms(sublayers: Sequence[_Sublayer], final: StreamNorm | None) -> _Norms:
         path, site = f"blocks.{layer}.ln{1 + (kind == 'mlp')}", f"the norm of {part.site}"
         if part.after:
             norms[path] = site, part.after.norm, part.after.start
-        elif part.weights.norm:
+        elif part.weights.norm.scales:
             norms[path] = site, part.weights.norm, part.branch.start
     if final:
         norms["ln_final"] = "the final norm", final.norm, final.start
@@ -170,7 +173,7 @@ def _norm_settings(norms: _Norms) -> dict[str, Any]:
     for site, norm, _ in norms.values():
         if norm.centres != first.centres:
             raise Differs(site, None, f"only one of it and {first_site} subtracts the mean.")
-        if not norm.centres and torch.as_tensor(norm.bias).abs().max() > _NEGLIGIBLE:
+        if not norm.centres and torch.as_tensor(norm.offset).abs().max() > _NEGLIGIBLE:
             raise Differs(site, None, "it is an RMSNorm with a bias.")
     _, finest, _ = min(norms.values(), key=lambda entry: entry[2].size)
     kind = "LN" if first.centres else "RMS"
@@ -182,12 +185,12 @@ def _norm_weights(norms: _Norms, gain: str, bias: str) -> dict[str, Tensor]:
     for path, (_, norm, _) in norms.items():
         weights[f"{path}.{gain}"] = torch.as_tensor(norm.gain)
         if norm.centres:
-            weights[f"{path}.{bias}"] = torch.as_tensor(norm.bias)
+            weights[f"{path}.{bias}"] = torch.as_tensor(norm.offset)
     return weights
 
 
 def _attention_weights(
-    attention: Attention, settings: dict[str, Any], path: str
+    attention: MeasuredAttention, settings: dict[str, Any], path: str
 ) -> dict[str, Tensor]:
     d_head = settings["d_head"]
     scale = settings["attn_scale"] or d_head**0.5
@@ -197,9 +200,12 @@ def _attention_weights(
         heads = rearrange(flat, "... (head d) -> head ... d", head=len(attention.multipliers))
         return pad(heads, (0, d_head - heads.shape[-1]))
 
-    weights = {f"{path}.W_O": by_head(attention.out.weight.T).mT, f"{path}.b_O": attention.out.bias}
+    weights = {
+        f"{path}.W_O": by_head(attention.out.weight.T).mT,
+        f"{path}.b_O": attention.out.offset,
+    }
     for part, linear in attention.inputs.items():
-        weight, bias = by_head(linear.weight), by_head(linear.bias)
+        weight, bias = by_head(linear.weight), by_head(linear.offset)
         if part == "q":  # A model has one scale, so a head with another has that in its queries.
             ratio = attention.multipliers * scale
             ratio = torch.where((ratio - 1).abs() < 10.0 ** (1 - _DIGITS), 1.0, ratio)
@@ -209,4 +215,4 @@ def _attention_weights(
 
 
 def _named(linear: Affine, owner: str, name: str) -> dict[str, Tensor]:
-    return {f"{owner}W_{name}": linear.weight, f"{owner}b_{name}": linear.bias}
+    return {f"{owner}W_{name}": linear.weight, f"{owner}b_{name}": linear.offset}

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from circuits.errors import CircuitsError, cause
-from models.adoption.tape import Differs, Readout, Step, Tape, record
+from models.adoption.tape import Differs, Step, TakenNumber, Tape, record
 
 Tokens = Int[Tensor, "n pos"]
 _SQUASHES = {"_log_softmax": torch.log_softmax, "_softmax": torch.softmax}
@@ -117,21 +117,21 @@ class Original:
                 return False
             return not logits.equal(tape.outputs[self.index])
 
-        for index, readout in enumerate(tape.readouts):
-            others = _other_values(readout)
+        for index, number in enumerate(tape.numbers):
+            others = _other_values(number)
             if not others or any(matters(index, value) for value in others):
                 problem = "which code runs there depends on the input, or a number in it does."
-                raise Differs(readout.place, None, problem)
+                raise Differs(number.place, None, problem)
 
 
-def _other_values(readout: Readout) -> tuple[Any, ...]:
+def _other_values(number: TakenNumber) -> tuple[Any, ...]:
     """Enough to show whether it matters; none for a whole number, which may be one rare token."""
-    if isinstance(readout.value, bool):
-        return (not readout.value,)
-    if isinstance(readout.value, float):
+    if isinstance(number.value, bool):
+        return (not number.value,)
+    if isinstance(number.value, float):
         return 0.0, -1e30, 1e30
-    is_extreme = readout.source.name in ("aminmax", "min", "max")  # as in a check of the ids
-    return (-1, readout.value + 1, 10**4) if is_extreme else ()
+    is_extreme = number.source.name in ("aminmax", "min", "max")  # as in a check of the ids
+    return (-1, number.value + 1, 10**4) if is_extreme else ()
 
 
 def _final_softmax(step: Step | None) -> Step | None:

@@ -8,6 +8,7 @@ from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor
 
+from circuits.model.affine import Affine
 from circuits.model.norms import Norm
 from models.adoption.tape import Step, replay
 
@@ -94,21 +95,15 @@ def trials(width: int, least: float = 1e-2, most: float = 1e3, n: int = _TRIALS)
     return vectors * least * (most / least) ** torch.linspace(0, 1, n, dtype=torch.float64)[:, None]
 
 
-@dataclass(frozen=True, eq=False)
-class Affine:
-    weight: Float[Tensor, "d_in d_out"]
-    bias: Float[Tensor, " d_out"]
-
-
 def affine(function: Function, width: int) -> Affine | None:
     """The function's weight and bias, if it has no more than those."""
     tried = trials(width)
     basis = torch.eye(width + 1, width, dtype=torch.float64)  # Its last row is zero.
     outputs, real = function(torch.cat([basis, tried])).split([len(basis), len(tried)])
     weight, bias = outputs[:-1] - outputs[-1], outputs[-1]
+    measured = Affine(weight, bias)
     usual = bias.abs() < FORBIDDEN  # A vast entry would hide the errors of all the others.
-    holds = close((tried @ weight + bias) * usual, real * usual)
-    return Affine(weight, bias) if holds else None
+    return measured if close(measured(tried) * usual, real * usual) else None
 
 
 def is_identity(function: Function, width: int) -> bool:
@@ -119,7 +114,7 @@ def norm(function: Function, width: int, size: float) -> Norm | None:
     """The function as LayerNorm or RMSNorm, if it is one on a stream of about this size."""
     size = size if 0 < size < torch.inf else 1.0
     unit = torch.arange(width, dtype=torch.float64) % 2 - 0.5
-    unit = Norm(scales=True, centres=True)(unit)
+    unit = Norm(centres=True)(unit)
     inputs = torch.stack([_HUGE * unit, -_HUGE * unit, _HUGE * (unit + 1), size * unit])
     outputs = function(inputs)
     if outputs.shape != inputs.shape:
@@ -132,6 +127,7 @@ def norm(function: Function, width: int, size: float) -> Norm | None:
     eps = float(f"{max(0.0, size**2 * (shrunk**-2 - 1)):.6g}")
     if eps > 1:  # With a vast ε, any scaling would pass for a norm.
         return None
-    measured = Norm(True, close(shifted, up, _NEAR_NORM), swing / unit, bias, eps)
+    centres = close(shifted, up, _NEAR_NORM)
+    measured = Norm(centres=centres, gain=swing / unit, bias=bias.double(), eps=eps)
     tried = trials(width, size / 2, size * 1e3)
     return measured if close(measured(tried), function(tried), _NEAR_NORM) else None

@@ -11,10 +11,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from circuits.model.affine import Affine
 from circuits.model.norms import Norm
 from models.adoption import probing
 from models.adoption.original import largest
-from models.adoption.probing import Affine, Port
+from models.adoption.probing import Port
 from models.adoption.sublayers import Branch, varying_factors
 from models.adoption.tape import Differs, Step, replay
 
@@ -30,7 +31,7 @@ class StreamNorm:
     end: Step
 
 
-class Stream:
+class RecordedStream:
     def __init__(self, logits: Step) -> None:
         self.steps = list(_bottlenecks(logits.lineage()))
         self.tokens, self.logits = self.steps[0], logits

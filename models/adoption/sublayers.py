@@ -6,9 +6,11 @@ from functools import cached_property
 
 import torch
 
-from circuits.model.norms import Norm
+from circuits.model.affine import Affine
+from circuits.model.norms import NO_NORM, Norm
+from circuits.model.parts import Mlp
 from models.adoption import probing
-from models.adoption.probing import Affine, Port
+from models.adoption.probing import Port
 from models.adoption.tape import Differs, Step
 from models.architectures.variations import ACTIVATIONS
 
@@ -49,12 +51,12 @@ class Branch:
         ports = [port for product in self.products for port in varying_factors(product)]
         return [port for port in ports if not self.follows(port.step, self.products)]
 
-    def reading(self, site: str) -> tuple[Norm | None, Sequence[Port]]:
+    def reading(self, site: str) -> tuple[Norm, Sequence[Port]]:
         """The norm through which the stream is read, if any, and the places that follow it."""
         stream, width = Port(self.start), self.start.shape[-1]
         every = probing.between([stream], self.reads)
         if probing.affine(every, width) is not None:
-            return None, [stream]
+            return NO_NORM, [stream]
         if all(port.width == width for port in self.reads):
             seen = every(probing.trials(width)).unflatten(1, (-1, width))
             norm = probing.norm(lambda x: every(x)[:, :width], width, self.start.size)
@@ -88,14 +90,6 @@ def varying_factors(product: Step) -> list[Port]:
     ]
 
 
-@dataclass(frozen=True, eq=False)
-class Mlp:
-    norm: Norm | None
-    into: Affine
-    activation: str
-    out: Affine
-
-
 def read_mlp(branch: Branch, layer: int) -> Mlp:
     site, products = f"L{layer}.mlp", branch.products
     plain = "an MLP is one linear map, an activation and another linear map"
@@ -116,9 +110,9 @@ def read_mlp(branch: Branch, layer: int) -> Mlp:
         raise Differs(site, products[0], problem)
     tried = probing.trials(before.width, 0.3)
     real = probing.between([before], [neurons])(tried)
-    for name, activation in ACTIVATIONS.items():
+    for activation in ACTIVATIONS.values():
         if torch.allclose(activation(tried), real, _SAME_ACTIVATION, _SAME_ACTIVATION):
-            return Mlp(norm, into, name, branch.writing([neurons], site))
+            return Mlp(into, branch.writing([neurons], site), activation=activation, norm=norm)
     step = next(step for step in branch.steps if before.step in step.parents)
     raise Differs(f"L{layer}.neurons", step, f"the activation is none of {', '.join(ACTIVATIONS)}.")
 

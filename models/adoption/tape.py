@@ -97,7 +97,7 @@ def replay(target: Step, given: Mapping[Step, Tensor]) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Readout:
+class TakenNumber:
     """A plain number that the module took out of a `source` that depends on the tokens."""
 
     value: Any
@@ -111,7 +111,7 @@ class Tape:
 
     outputs: list[Tensor]
     steps: list[Step | None]
-    readouts: list[Readout]
+    numbers: list[TakenNumber]
 
 
 def record(
@@ -120,12 +120,12 @@ def record(
     tokens: Int[Tensor, "1 pos"],
     instead: Mapping[int, Any],
 ) -> Tape:
-    """One pass, in which the readouts with the numbers in `instead` give those values."""
+    """One pass, in which the taken numbers whose indices are in `instead` have those values."""
     tokens = tokens.clone()
     with _unfused(), _Recorder(module, tokens, instead) as recorder:
         # That turns writing into a tensor, or into a view of one, into plain data flow.
         outputs = torch.func.functionalize(call)(tokens)
-    return Tape(outputs, [recorder.steps.get(output) for output in outputs], recorder.readouts)
+    return Tape(outputs, [recorder.steps.get(output) for output in outputs], recorder.numbers)
 
 
 @contextmanager
@@ -143,7 +143,7 @@ def _unfused() -> Iterator[None]:
 class _Recorder(TorchDispatchMode):
     def __init__(self, module: nn.Module, tokens: Tensor, instead: Mapping[int, Any]) -> None:
         super().__init__()
-        self.instead, self.readouts = instead, list[Readout]()
+        self.instead, self.numbers = instead, list[TakenNumber]()
         self.names = {id(part): name for name, part in module.named_modules()}
         self.steps, self.count = WeakIdKeyDictionary(), 0
         self.steps[tokens] = Step(0, tokens.shape, floating=False)
@@ -160,8 +160,8 @@ class _Recorder(TorchDispatchMode):
         kept, place = tree_map(self._kept, arguments), self._place()
         result = op(*args, **arguments[1])
         if isinstance(result, int | float):
-            self.readouts.append(Readout(result, parents[0], place))
-            return self.instead.get(len(self.readouts) - 1, result)
+            self.numbers.append(TakenNumber(result, parents[0], place))
+            return self.instead.get(len(self.numbers) - 1, result)
         for index, output in enumerate(tree_leaves(result)):
             if isinstance(output, Tensor):
                 self.count += 1

@@ -3,24 +3,18 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from circuits.errors import CircuitsError
-from circuits.model.mlp import quick_gelu, squared_relu
+from circuits.model.mlp import USUAL_ACTIVATIONS
 from models.architectures.base import Architecture, since_version_2
 from models.settings import require_range
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": torch.relu,
-    "gelu": functional.gelu,
-    "gelu_new": partial(functional.gelu, approximate="tanh"),
-    "silu": functional.silu,
-    "relu2": squared_relu,
-    "quick_gelu": quick_gelu,
+    **USUAL_ACTIVATIONS,
     "leaky_relu": functional.leaky_relu,
     "elu": functional.elu,
     "mish": functional.mish,

@@ -122,7 +122,7 @@ class _Job:
         self.stepper.inputs_at_once(task.sample(1))  # Refuses inputs that are too long.
         # On the first weights, so that a resumed run takes the same evaluator and rounds alike.
         self._initialise(0)
-        _ = self.stepper.layout
+        _ = self.stepper.arrangement
         self.steps, self.best, self.best_accuracy = 0, self.stepper.flat.clone(), -1.0
         self.plateau = Plateau()
 

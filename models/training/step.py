@@ -12,11 +12,11 @@ from torch.nn.functional import cross_entropy
 
 from circuits import targets
 from circuits.data import NO_ANSWER, Data
-from circuits.dense.checking import checked_layout
+from circuits.dense.checking import checked_arrangement
 from circuits.dense.gradients import answered_logits
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
-from circuits.model.layout import Layout
+from circuits.model.arrangement import Arrangement
 from circuits.qkov import TokenTables, compilable, obstacle
 from circuits.runtime.progress import progress
 from models.architectures import trainable
@@ -116,8 +116,8 @@ class Stepper:
     def _loss(self, batch: Data) -> Float[Tensor, ""]:
         if self.on_tables and batch.plain:
             logits = TokenTables(self.model, int(batch.tokens.max()) + 1).logits(batch.tokens)
-        elif self.layout is not None:
-            network = self.layout.read(self.adapter, batch.tokens.shape[1])
+        elif self.arrangement is not None:
+            network = self.arrangement.read(self.adapter, batch.tokens.shape[1])
             logits, truth = answered_logits(network, batch), batch.truth[batch.answered]
             if batch.target == targets.CLASS:
                 return cross_entropy(logits, truth)
@@ -133,10 +133,12 @@ class Stepper:
         return cross_entropy(logits, batch.truth)
 
     @cached_property
-    def layout(self) -> Layout | None:
+    def arrangement(self) -> Arrangement | None:
         """How the dense evaluator reads the model, if it does. It is checked once."""
-        found = checked_layout(self.adapter, self.adapter.example_length)
-        return found if isinstance(found, Layout) and self.adapter.is_hooked_transformer else None
+        found = checked_arrangement(self.adapter, self.adapter.example_length)
+        return (
+            found if isinstance(found, Arrangement) and self.adapter.is_hooked_transformer else None
+        )
 
     def _logits(self, batch: Data) -> Float[Tensor, "batch *pos output"]:
         logits = self.adapter.logits(batch) if batch.padded else self.model(batch.tokens)

@@ -5,7 +5,9 @@ import copy
 import pytest
 import torch
 
-from circuits import CircuitsError, Data, ablate, decompose, force, patch, run
+from circuits import CircuitsError, Data, ablate, decompose, force, heads, patch, run
+from circuits.model import Adapter
+from circuits.model.affine import Affine
 from tests.lens import LENGTHS, OTHER, REAL, ROWS, TOKENS, alone, bridge, seen, tiny
 from tests.reference import close
 
@@ -171,3 +173,18 @@ def test_checking_weights_leaves_the_callers_cache_alone():
     before = dict(cache)
     decompose.qk(model, "L0H0", approximate=True)
     assert all(cache[name] is before[name] for name in before)
+
+
+@pytest.mark.parametrize("call", [heads, lambda module: decompose.composition(module, "Q")])
+def test_a_plain_module_is_pointed_to_adopt(call):
+    with pytest.raises(CircuitsError, match=r"not Linear\. .* models\.adopt"):
+        call(torch.nn.Linear(2, 2))
+
+
+def test_an_mlps_arrangements_share_their_products(spy):
+    """One for each stream and norm that it might read, however many activations are tried."""
+    model, products = tiny(), spy(Affine, "__call__")
+    mlp = Adapter(model).weights.mlp(0)
+    assert sum(product.shape[-1] == model.cfg.d_mlp for product in products) == 2 * 3
+    stream = seen(model, TOKENS, "blocks.0.hook_resid_mid")
+    close(mlp(stream), seen(model, TOKENS, "blocks.0.hook_mlp_out"))

@@ -28,8 +28,9 @@ from circuits import (
 from circuits.dense import first_layer
 from circuits.dense.forward import Pass
 from circuits.engine.evaluators.dense import Dense
-from circuits.model import Adapter, network
-from circuits.model.network import Linear, Network
+from circuits.model import Adapter, affine
+from circuits.model.affine import Affine
+from circuits.model.parts import Unembedding
 from models import Recipe, UniqueCount, train
 from models.training.step import Stepper
 from tests import lens
@@ -159,8 +160,8 @@ def test_every_intervention_and_read_equals_hooks(scenario):
 def test_the_ways_of_large_jobs_equal_hooks(seed, spy, monkeypatch):
     scenario = Scenario(seed)
     monkeypatch.setattr(first_layer, "_LEAST_REUSE", 0)
-    monkeypatch.setattr(network, "_LARGE_PRODUCT", 0)
-    looked_up, by_onednn = spy(first_layer.FirstLayer, "look_up"), spy(Linear, "_suits_onednn")
+    monkeypatch.setattr(affine, "_LARGE_PRODUCT", 0)
+    looked_up, by_onednn = spy(first_layer.FirstLayer, "look_up"), spy(Affine, "_suits_onednn")
     check_against_hooks(scenario.model, scenario.data, scenario.seed)
     assert bool(looked_up) == (scenario.cfg.n_layers > 1)
     has_onednn = scenario.cfg.dtype == torch.float32 and torch.backends.mkldnn.is_available()
@@ -195,7 +196,7 @@ def test_gradients_of_the_weights_equal_the_models_own(scenario):
 def test_the_trainer_takes_the_models_own_gradient_without_calling_it(lengths, spy):
     model, batch = random_model(TASK, **FULL), Data(DATA.tokens, DATA.answers, lengths=lengths)
     stepper = Stepper(model, Recipe())
-    assert stepper.layout is not None
+    assert stepper.arrangement is not None
     calls = spy(type(model), "forward")
     loss, gradient = stepper.gradient(batch)
     assert not calls
@@ -264,7 +265,7 @@ def test_variants_start_at_their_layer_and_position_and_share_a_pass(spy):
     tokens = DATA.tokens.clone()
     tokens[:, -2] = (tokens[:, -2] + 1) % 4
     run(model, DATA)
-    written, unembedded = spy(Pass, "_write"), spy(Network, "unembed")
+    written, unembedded = spy(Pass, "_write"), spy(Unembedding, "__call__")
     run_each(model, DATA, {head: patch.activation(head, tokens) for head in heads(model, 1)})
     source, clean, patched = [(12, 7)] * 2, [(12, 7), (12, 7), (12, 1)], [(36, 2), (36, 1)]
     assert [x.shape[:2] for x in written] == source + clean + patched
@@ -319,7 +320,7 @@ def test_no_change_to_a_model_is_missed():
 def test_a_weight_that_becomes_nan_is_named(name, large, monkeypatch):
     if large:
         monkeypatch.setattr(first_layer, "_LEAST_REUSE", 0)
-        monkeypatch.setattr(network, "_LARGE_PRODUCT", 0)
+        monkeypatch.setattr(affine, "_LARGE_PRODUCT", 0)
     model = random_model(TASK, **FULL)
     run(model, DATA)
     model.get_parameter(name).data.view(-1)[0] = torch.nan

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from circuits import CircuitsError, Data, decompose, force, run
-from circuits.weights import attention_scale
+from circuits.model import Adapter
 from tests.lens import ROWS, TOKENS, alone, bridge, tiny, with_tokenizer
 from tests.reference import close
 
@@ -62,7 +62,7 @@ def test_a_batch_without_bos_and_the_padded_rows_of_a_batch(side, asked, pad):
 def test_scores_and_forcing_on_a_bridge_that_does_not_say_how_it_scores(family, options):
     model, plain = bridge(family, **options)
     expected = plain(TOKENS, output_attentions=True).attentions[1][:, 1, -1]
-    assert attention_scale(model, 1) == (1 if family == "GPTNeo" else 2)
+    assert Adapter(model).scorer(1).divisor == (1 if family == "GPTNeo" else 2)
     scores = decompose.scores(model, TOKENS, "L1H1").total
     close(scores.nan_to_num(-torch.inf).softmax(-1), expected)
     out = run(model, Data(ROWS), force.attention("L1H1", force.SELF), read=["L1H1", "L1H1.v"])

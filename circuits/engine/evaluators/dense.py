@@ -11,7 +11,7 @@ from torch import Tensor
 
 from circuits.data import Data
 from circuits.data.alignment import Alignment
-from circuits.dense.checking import checked_layout
+from circuits.dense.checking import checked_arrangement
 from circuits.dense.first_layer import FirstLayer
 from circuits.dense.forward import AFTER_ATTENTION, narrowing_point
 from circuits.dense.window import Frame, Window, answer_columns
@@ -39,7 +39,7 @@ def applies(
         site.part == "resid_mid" for site in sites
     ):
         return False
-    return not isinstance(checked_layout(adapter, data.longest), str)
+    return not isinstance(checked_arrangement(adapter, data.longest), str)
 
 
 class Dense(Evaluator):
@@ -63,9 +63,11 @@ class Dense(Evaluator):
 
     def network(self, length: int) -> Network:
         if length not in self._networks:
-            if isinstance(layout := checked_layout(self.adapter, length), str):
-                raise CircuitsError(f"On inputs of {length} positions, {layout}. Pass fast=False.")
-            self._networks[length] = layout.read(self.adapter, length)
+            if isinstance(arrangement := checked_arrangement(self.adapter, length), str):
+                raise CircuitsError(
+                    f"On inputs of {length} positions, {arrangement}. Pass fast=False."
+                )
+            self._networks[length] = arrangement.read(self.adapter, length)
         return self._networks[length]
 
     def first_layer(self, batch: Batch) -> FirstLayer | None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from circuits.dense.first_layer import FirstLayer
-from circuits.dense.forward import Heads, Keys, Pass, Stream, share
+from circuits.dense.forward import Heads, Keys, Pass, Residual, share
 from circuits.dense.window import Frame, Window
 from circuits.engine.evaluators.edits import Batch, Edit
 from circuits.model.network import Network
@@ -45,7 +45,7 @@ class Edited(Pass):
             for site in dict.fromkeys([*read, *(s for edit in edits for s in edit.plan.needs)]):
                 self.reads[site.layer, site.part].append((index, site))
 
-    def embedded(self, first: FirstLayer | None) -> Stream:
+    def embedded(self, first: FirstLayer | None) -> Residual:
         tokens = self.batch.data.tokens[:, self.columns]
         if first and (0, "resid_pre") not in self.edits:
             self.looked_up = first.look_up(tokens, self.frame.positions)
@@ -114,7 +114,7 @@ class Unedited(Edited):
     def folds(self, layer: int) -> bool:
         return False
 
-    def keep(self, layer: int, stream: Stream, z: Heads | None) -> None:
+    def keep(self, layer: int, stream: Residual, z: Heads | None) -> None:
         if (start := (layer, z is not None)) in self.starts:
             self.states[start] = [
                 self.window.put(x, x.new_zeros(len(x), self.frame.positions.shape[1], *x.shape[2:]))

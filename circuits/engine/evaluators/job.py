@@ -25,8 +25,8 @@ from circuits.runtime.progress import progress
 _BATCH_ELEMENTS = 2**24
 
 
-class Job:
-    """With `kept` false, the caller keeps no batch's logits, and wants them only at answers."""
+class RunJob:
+    """A run's variants on their inputs. With `kept` false, logits are wanted only at answers."""
 
     def __init__(
         self,
