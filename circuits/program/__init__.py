@@ -17,6 +17,7 @@ from circuits.program.language import (
     variable,
 )
 from circuits.program.program import Program
+from circuits.program.search.settings import SearchSettings
 from circuits.program.syntax import POSITION, TOKEN, Expr, Keys, key
 from circuits.program.variables import Variable
 
@@ -28,6 +29,7 @@ __all__ = [
     "Expr",
     "Keys",
     "Program",
+    "SearchSettings",
     "Variable",
     "check",
     "choose",

@@ -14,14 +14,14 @@ from circuits.program.evidence import Evidence
 from circuits.program.program import Program
 from circuits.program.sample import Sample
 from circuits.program.search.clock import Clock
-from circuits.program.search.searching import ATTEMPTS, Search
+from circuits.program.search.searching import Search
+from circuits.program.search.settings import SearchSettings
 from circuits.runtime.choices import check_minutes
 from circuits.runtime.progress import progress
 
 FEWEST_INPUTS, MAX_HEADS, MAX_WORK, MAX_TOKENS, MAX_LENGTH = 8, 64, 1_000_000_000, 2000, 512
 MAX_OUTPUTS = 10_000
-_TESTED = 0.3  # of the distinct inputs
-_FITTED_TOKENS, _TESTED_TOKENS = 40_000, 20_000
+_DEFAULTS = SearchSettings()
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,6 +29,7 @@ class Decompiled:
     """A program and its evidence. `needed` are the heads and MLPs that pruning left.
 
     `out_of_time` says that the budget ended the search, so that a better program may exist.
+    `settings` are those that the search ran with.
     """
 
     program: Program
@@ -36,6 +37,7 @@ class Decompiled:
     needed: tuple[str, ...]
     fitted_on: int
     out_of_time: bool
+    settings: SearchSettings = _DEFAULTS
 
     def __repr__(self) -> str:
         text = f"{self.program}\n{self.evidence!r}"
@@ -48,39 +50,57 @@ class Decompiled:
 
 
 def decompile(
-    model: Model, inputs: Inputs, *, minutes: float | int = 2, seed: int = 0
+    model: Model,
+    inputs: Inputs,
+    *,
+    minutes: float | int = 2,
+    seed: int = 0,
+    settings: SearchSettings = _DEFAULTS,
 ) -> Decompiled:
     """Find the program that a model runs on such inputs. Labels only mark the positions that count.
 
-    The search stops after about `minutes`, and what it has then is still tested.
+    The search stops after about `minutes`, and what it has then is still tested. `settings`
+    steer the search, and leave the verdict's thresholds as they are.
 
     >>> model, task = models.planted({"L1H0": "a", "L1H1": "bc"}, models.UniqueCount(3, 5), 2)
-    >>> found = decompile(model, task.sample(1000))
-    >>> found.evidence.verdict, [each.sites for each in found.program.variables if each.sites]
+    >>> result = decompile(model, task.sample(1000))
+    >>> result.evidence.verdict, [v.sites for v in result.program.variables if v.sites]
     ('faithful', [('L1H0',), ('L1H1',)])
     """
     check_minutes(minutes)
+    if not isinstance(settings, SearchSettings):
+        raise CircuitsError(f"settings takes SearchSettings(…), not a {type(settings).__name__}.")
     check_size(model, Adapter(model).prepare(inputs))
     clock, sample = Clock(minutes), Sample.of(model, inputs)
     _check_limits(model, sample.data.longest)
+    fitted, tested = _split(sample, settings, seed)
+    with progress("decompile", 2 + settings.attempts, unit=" steps") as bar:
+        search, attempts = Search(fitted, clock, seed, settings), []
+        bar.update()
+        for attempt in search.attempts():
+            attempts.append(attempt)
+            bar.update()
+        program = max(attempts, key=lambda attempt: attempt.merit).program
+        measured = evidence.measure(program, tested, fitted, seed)
+    return Decompiled(program, measured, tuple(search.needed), len(fitted), clock.ran_out, settings)
+
+
+def _split(sample: Sample, settings: SearchSettings, seed: int) -> tuple[Sample, Sample]:
+    """The inputs that the search sees, and those on which its program is tested."""
     if len(sample) < FEWEST_INPUTS:
         raise CircuitsError(
             f"Too few distinct inputs: {len(sample)}. A program is fitted on some and tested on "
             f"others, which takes at least {FEWEST_INPUTS}; a few hundred are better."
         )
     order = torch.randperm(len(sample), generator=torch.Generator().manual_seed(seed))
-    held = round(_TESTED * len(order))
-    tested = sample.take(order[:held]).first(_TESTED_TOKENS)
-    fitted = sample.take(order[held:]).first(_FITTED_TOKENS)
-    with progress("decompile", 2 + ATTEMPTS, unit=" steps") as bar:
-        search, attempts = Search(fitted, clock, seed), []
-        bar.update()
-        for each in search.attempts():
-            attempts.append(each)
-            bar.update()
-        program = max(attempts, key=lambda each: each.merit).program
-        found = evidence.measure(program, tested, fitted, seed)
-    return Decompiled(program, found, tuple(search.needed), len(fitted), clock.ran_out)
+    held = round(settings.tested_share * len(order))
+    if not 0 < held < len(order):
+        raise CircuitsError(
+            f"A tested_share of {settings.tested_share} leaves none of the {len(order):,} distinct "
+            f"inputs to {'fit' if held else 'test'}. Choose one nearer to a half."
+        )
+    fitted = sample.take(order[held:]).first(settings.fitted_tokens)
+    return fitted, sample.take(order[:held]).first(settings.tested_tokens)
 
 
 def check_size(model: Model, data: Data) -> None:

@@ -1,6 +1,7 @@
 """From weights to a program, with its evidence, as a report."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ _FOREVER = 10**9  # minutes, since JSON has no infinity
 
 
 class ProgramReport(Report):
-    """It is saved with its program: as Python, and as a tree for `Program.load`."""
+    """A report that is saved with its program: as Python, and as a tree for `Program.load`."""
 
     def save(self, folder: files.PathLike, overwrite: bool = False) -> None:
         check_replaceable(files.as_path(folder), self["minutes"], overwrite)
@@ -65,8 +66,10 @@ def decompile(
     check_fit(model, task, "Cannot decompile")
     drawn = min(_MOST_DRAWN, max(_FEWEST_DRAWN, _DRAWN_TOKENS // task.n_positions))
     data = task.rows if isinstance(task, FileTask) else task.sample(drawn, seed)
-    found = program.decompile(model, data, minutes=minutes, seed=seed)
-    counted = exact.count(model, task, found.program, hurried=found.out_of_time, threads=threads)
+    decompiled = program.decompile(model, data, minutes=minutes, seed=seed)
+    counted = exact.count(
+        model, task, decompiled.program, hurried=decompiled.out_of_time, threads=threads
+    )
 
     notes = caveats(about or {})
     if not task.own_answers and (right := run(model, data[:_FEWEST_DRAWN]).input_accuracy) < _WORKS:
@@ -78,20 +81,21 @@ def decompile(
     results = {
         "model": name,
         "task": describe(task),
-        **found.evidence.to_json(),
+        **decompiled.evidence.to_json(),
         "exact": None if isinstance(counted, str) else counted,
-        "needed": found.needed,
+        "needed": decompiled.needed,
         "minutes": min(minutes, _FOREVER),
-        "out_of_time": found.out_of_time,
-        "source": sentences.source(found, sample, counted),
-        "program": found.program.to_json(),
+        "out_of_time": decompiled.out_of_time,
+        "settings": asdict(decompiled.settings),
+        "source": sentences.source(decompiled, sample, counted),
+        "program": decompiled.program.to_json(),
     }
     return ProgramReport.of(
         f"Decompilation of {name}",
         subject(model, task, seed),
         results,
-        [*notes, *sentences.findings(found, counted)],
-        sections.sections(found, sample),
+        [*notes, *sentences.findings(decompiled, counted)],
+        sections.sections(decompiled, sample),
     )
 
 

@@ -17,26 +17,26 @@ Block = dict[str, Any]
 _TRACED, _LONGEST_TRACE, _WIDTH = 12, 40, 600  # positions; pixels
 
 
-def sections(found: Decompiled, sample: Sample) -> list[Block]:
-    program = found.program
+def sections(decompiled: Decompiled, sample: Sample) -> list[Block]:
+    program = decompiled.program
     circuit = diagram(program)
     drawn = figure("diagram", circuit, width=_WIDTH) if circuit.flows else None
     made = [
         section("The program", code(program.source(), beside=drawn)),
-        section("The evidence", *_evidence(found, sample)),
+        section("The evidence", *_evidence(decompiled, sample)),
         section("An example, through every variable", *_trace(program, sample)),
     ]
-    if found.evidence.differences:
-        made.append(section("Where it differs from the model", *_differences(found)))
+    if decompiled.evidence.differences:
+        made.append(section("Where it differs from the model", *_differences(decompiled)))
     return made
 
 
-def _evidence(found: Decompiled, sample: Sample) -> Iterator[str | Block]:
-    evidence, program = found.evidence, found.program
+def _evidence(decompiled: Decompiled, sample: Sample) -> Iterator[str | Block]:
+    evidence, program = decompiled.evidence, decompiled.program
     yield (
         f"A faithful program needs a match of {percent(MATCH, 0)}, forcing at "
         f"{percent(FORCING, 0)}, and {percent(INTERCHANGE, 0)} for every variable's interchange. "
-        f"It was fitted on {found.fitted_on:,} inputs and tested on others "
+        f"It was fitted on {decompiled.fitted_on:,} inputs and tested on others "
         f"({describe_method(evidence.method)})."
     )
     places = {each.name: site_comment(each) for each in program.variables}
@@ -97,19 +97,19 @@ def _trace(program: Program, sample: Sample) -> Iterator[str | Block]:
     yield table(rows)
 
 
-def _differences(found: Decompiled) -> Iterator[str | Block]:
+def _differences(decompiled: Decompiled) -> Iterator[str | Block]:
     yield "The shortest tested inputs with a difference, up to the first one."
     yield table(
         [
             {
                 "input": " ".join(
-                    each["tokens"][: None if found.program.ahead else each["position"] + 1]
+                    each["tokens"][: None if decompiled.program.ahead else each["position"] + 1]
                 ),
                 "at position": str(each["position"]),
                 "the program": _text(each["program"]),
                 "the model": _text(each["model"]),
             }
-            for each in found.evidence.differences
+            for each in decompiled.evidence.differences
         ]
     )
 

@@ -14,17 +14,17 @@ from interp.report.wording import listing
 _LONGEST_FILE, _LONGEST_EXAMPLE = 4000, 300  # characters
 
 
-def source(found: Decompiled, sample: Sample, exact: Mapping[str, Any] | str) -> str:
+def source(decompiled: Decompiled, sample: Sample, exact: Mapping[str, Any] | str) -> str:
     """`program.py`, which may travel without its report: with its verdict, and an input."""
-    text = _heading(found, exact) + found.program.source()
+    text = _heading(decompiled, exact) + decompiled.program.source()
     row = int((sample.data.lengths - 5).abs().argmin())
     example = f"\n\n# An input, as `answers` takes it.\nEXAMPLE = {sample.names(row)!r}\n"
     fits = len(example) <= min(_LONGEST_EXAMPLE, _LONGEST_FILE - len(text))
     return text + example if fits else text
 
 
-def _heading(found: Decompiled, exact: Mapping[str, Any] | str) -> str:
-    evidence, doubts = found.evidence, []
+def _heading(decompiled: Decompiled, exact: Mapping[str, Any] | str) -> str:
+    evidence, doubts = decompiled.evidence, []
     if not isinstance(exact, str) and exact["disagreements"]:  # The sample may have missed them.
         doubts.append(f"It differs on {exact['disagreements']:,} of all inputs.")
     if doubted := [n for n, x in evidence.interchange.items() if (x.score or 0) < INTERCHANGE]:
@@ -39,17 +39,18 @@ def _heading(found: Decompiled, exact: Mapping[str, Any] | str) -> str:
     )
 
 
-def findings(found: Decompiled, exact: Mapping[str, Any] | str) -> list[str]:
-    evidence, (low, high) = found.evidence, found.evidence.interval
+def findings(decompiled: Decompiled, exact: Mapping[str, Any] | str) -> list[str]:
+    evidence, (low, high) = decompiled.evidence, decompiled.evidence.interval
+    unstated = _unstated(decompiled.program)
     said = [
         f"Verdict: {evidence.verdict}. That is, {_meaning(evidence)}.",
         f"Match: on {percent(evidence.match)} of {evidence.method['n']:,} inputs that the search "
         f"never saw, every answer of the program is the model's own (95% interval {percent(low)} "
         f"to {percent(high)}; {percent(evidence.answer_match)} of single answers).",
         f"Forcing: made to work as the program says, with the other parts ablated, the model keeps "
-        f"its answers on {percent(evidence.forcing)} of those inputs.{_unstated(found.program)}",
+        f"its answers on {percent(evidence.forcing)} of those inputs.{unstated}",
     ]
-    scores = [each.score for each in evidence.interchange.values() if each.score is not None]
+    scores = [swaps.score for swaps in evidence.interchange.values() if swaps.score is not None]
     if scores:
         whose = ", for the weakest variable" if len(set(scores)) > 1 else ""
         said.append(
@@ -61,7 +62,7 @@ def findings(found: Decompiled, exact: Mapping[str, Any] | str) -> list[str]:
         said.append(" ".join(["Not passed:", *evidence.failures]))
     if evidence.resisting:
         said.append(f"The parts that resist: {listing(evidence.resisting)}.")
-    if found.out_of_time:
+    if decompiled.out_of_time:
         said.append("The time ran out, so this is the best program so far. Raise --minutes.")
     if isinstance(exact, str):
         return [*said, f"There is no exact count of disagreements: {exact[0].lower()}{exact[1:]}."]
@@ -85,8 +86,8 @@ def _meaning(evidence: Evidence) -> str:
 
 
 def _unstated(program: Program) -> str:
-    """Setting a head's output is a weaker test than forcing its attention, so it is said."""
-    sites = sorted({site for each in program.variables for site in each.sites if is_head(site)})
+    """A sentence naming the heads whose output was forced, a weaker test than their attention."""
+    sites = sorted({site for v in program.variables for site in v.sites if is_head(site)})
     heads = [head for head in sites if not forcing.stated(program, head)]
     if not heads:
         return ""

@@ -13,7 +13,17 @@ from transformers import GPT2Config, GPT2LMHeadModel
 
 import models
 from circuits import run
-from circuits.program import TOKEN, Program, choose, count, key, name, seen, variable
+from circuits.program import (
+    TOKEN,
+    Program,
+    SearchSettings,
+    choose,
+    count,
+    key,
+    name,
+    seen,
+    variable,
+)
 from circuits.program.interchange import seen_symbol
 from interp.decompile import diagram, exact
 from interp.report import Report
@@ -91,6 +101,7 @@ def test_a_budget_that_runs_out_gives_the_best_so_far(cli, planted):
     done = cli("decompile", planted, "--minutes", "1e-9", "--out", "out")
     assert done.code == 0 and "The time ran out" in done.out
     assert Report.load("out")["verdict"] != "faithful"
+    assert Report.load("out")["settings"] == vars(SearchSettings())
     alone = runpy.run_path("out/program.py")
     assert alone["EXAMPLE"][::6] == ["BOS", "ANS"] and len(alone["answers"](alone["EXAMPLE"])) == 7
 

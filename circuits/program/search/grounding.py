@@ -14,14 +14,13 @@ from circuits.program.search.alphabet import Alphabet
 from circuits.program.search.clock import Clock
 from circuits.program.search.pool import Pool
 from circuits.program.search.selectors import token_weights
+from circuits.program.search.settings import SearchSettings
 from circuits.program.syntax import Expr
 from circuits.program.variables import EMBED, Attention, Variable, is_head
 
-_GOOD, _SLACK = 0.95, 0.03
-
 
 class Grounding:
-    """Its experiments run on `trial`, with means from `reference`."""
+    """The experiments that place variables. They run on `trial`, with means from `reference`."""
 
     def __init__(
         self,
@@ -31,34 +30,36 @@ class Grounding:
         alphabet: Alphabet,
         clock: Clock,
         seed: int,
+        settings: SearchSettings,
     ) -> None:
         self.trial, self.reference, self.needed = trial, reference, needed
-        self.alphabet, self.clock, self.seed = alphabet, clock, seed
+        self.alphabet, self.clock, self.seed, self.settings = alphabet, clock, seed, settings
 
     def program(self, answer: Expr, pool: Pool, otherwise: str | None) -> Program:
-        kept = tuple(each for each in self.needed if not is_head(each))
+        kept = tuple(part for part in self.needed if not is_head(part))
         draft = Program(answer, otherwise, self.trial.values.ahead, kept)
         if self.trial.agreement(draft.evaluate(self.trial.values)) < PARTLY / 2:
             return naming.with_variables(draft, pool)  # No site would bear it out.
-        draft = sums.by_head(draft, self.trial, self.reference, self.needed, self.clock, self.seed)
+        draft = sums.by_head(
+            draft, self.trial, self.reference, self.needed, self.clock, self.seed, self.settings
+        )
         program = naming.with_variables(draft, pool)
-        offered = {
-            each.name: pool.get(naming.bare(each)) for each in program.variables if not each.route
-        }
+        offered = {v.name: pool.get(naming.bare(v)) for v in program.variables if not v.route}
         rules = {name: offer.attention for name, offer in offered.items() if offer}
         for name in self.clock.while_time(rules):
             program = self._located(program, name)
         program = self._with_mlps(program)
         stated = self._with_attention(program, rules)
-        if (wider := self._with_helpers(program, rules)) == program or self._kept(stated) >= _GOOD:
+        wider = self._with_helpers(program, rules)
+        if wider == program or self._kept(stated) >= self.settings.good_site:
             return stated
         return max(stated, self._with_attention(wider, rules), key=self._kept)
 
     def _with_helpers(self, program: Program, rules: dict[str, dict[str, Attention]]) -> Program:
-        """Pruning drops heads that only repeat others' work, though the model leans on them too."""
+        """The program with the pruned heads that repeat a pick, since the model leans on them."""
         for name in self.clock.while_time(rules):
             sites, idle = _named(program, name).sites, forcing.unused(program, self.trial)
-            layers = {Site.parse(each).layer for each in sites if each in rules[name]}
+            layers = {Site.parse(site).layer for site in sites if site in rules[name]}
             more = [h for h in rules[name] if h in idle and Site.parse(h).layer in layers]
             if more and _picks(_named(program, name)):
                 program = _changed(program, name, sites=tuple(sorted({*sites, *more})))
@@ -71,13 +72,13 @@ class Grounding:
         return interchange.score(program, self.trial, _named(program, name), self.seed).score or 0.0
 
     def _located(self, program: Program, name: str) -> Program:
-        """Try the likely sites in turn, until a swap there does what the program says."""
+        """The program with a variable moved to the likely site whose swaps bear it out best."""
         best, most = program, 0.0
         for sites in self.clock.while_time(dict.fromkeys(self._sites(program, name))):
             moved = _changed(program, name, sites=sites)
-            if (score := self._score(moved, name)) > most + _SLACK:
+            if (score := self._score(moved, name)) > most + self.settings.site_slack:
                 best, most = moved, score
-            if most >= _GOOD:
+            if most >= self.settings.good_site:
                 break
         return best
 
@@ -86,24 +87,24 @@ class Grounding:
         if variable.sites == (EMBED,):
             return
         if variable.sites:
-            if own := tuple(each for each in variable.sites if each in self.needed):
+            if own := tuple(site for site in variable.sites if site in self.needed):
                 yield own
             yield variable.sites
         reads = [s for e in variable.below()[:-1] if isinstance(e, Variable) for s in e.sites]
         first = 1 + max((Site.parse(s).layer for s in reads if s != EMBED), default=-1)
         for layer in range(first, model.cfg.n_layers):
-            if own := tuple(each for each in heads(model, layer) if each in self.needed):
+            if own := tuple(head for head in heads(model, layer) if head in self.needed):
                 yield own
                 yield tuple(heads(model, layer))
 
     def _with_mlps(self, program: Program) -> Program:
-        """A condition that a head counts was made before it: by an MLP, or as its value reads."""
-        for name in [each.name for each in program.variables]:
+        """The program with a site for each counted condition: an MLP, or its head's value."""
+        for name in [variable.name for variable in program.variables]:
             for condition in self.clock.while_time(naming.counted(_named(program, name))):
-                readers = [each for each in _named(program, name).sites if is_head(each)]
+                readers = [site for site in _named(program, name).sites if is_head(site)]
                 layer = Site.parse(readers[0]).layer if readers else 0
-                earlier = [each for each in mlps(self.trial.model)[:layer] if each in self.needed]
-                options = [(each,) for each in earlier] + [tuple(f"{h}.v" for h in readers)]
+                earlier = [mlp for mlp in mlps(self.trial.model)[:layer] if mlp in self.needed]
+                options = [(mlp,) for mlp in earlier] + [tuple(f"{h}.v" for h in readers)]
                 for sites in options if layer else ():
                     new = Variable(naming.unused("condition", program), condition, sites)
                     moved = substitute(program, {condition: new})
@@ -114,12 +115,13 @@ class Grounding:
 
     def _with_attention(self, program: Program, rules: dict[str, dict[str, Attention]]) -> Program:
         """State how a variable's heads attend, if forcing that is as good as forcing its value."""
+        good, slack = self.settings.good_site, self.settings.site_slack
         done: set[str] = set()
         for name in self.clock.while_time(rules):
             sites, group = interchange.sharing(program, _named(program, name))
             stated = {
-                each.name: [r for head, r in rules.get(each.name, {}).items() if head in each.sites]
-                for each in group
+                v.name: [rule for head, rule in rules.get(v.name, {}).items() if head in v.sites]
+                for v in group
             }
             if name in done or not all(stated.values()):
                 continue
@@ -127,18 +129,20 @@ class Grounding:
             floor = None
             for weighted in (False, True):
                 trial = program
-                for each, its in stated.items():
-                    its = [self._weighted(rule) for rule in its] if weighted else its
-                    named = [v for v in _named(trial, each).below()[:-1] if isinstance(v, Variable)]
-                    its = [substitute(rule, {naming.bare(v): v for v in named}) for rule in its]
-                    trial = _changed(trial, each, attention=tuple(its))
+                for member, attention in stated.items():
+                    if weighted:
+                        attention = [self._weighted(rule) for rule in attention]
+                    below = _named(trial, member).below()[:-1]
+                    named = {naming.bare(v): v for v in below if isinstance(v, Variable)}
+                    attention = [substitute(rule, named) for rule in attention]
+                    trial = _changed(trial, member, attention=tuple(attention))
                 kept = self._forced(trial, sites)
-                if kept < _GOOD and floor is None:
-                    floor = max(0.5, self._forced(program, sites) - _SLACK)
-                if kept >= min(_GOOD, floor or 1):
+                if kept < good and floor is None:
+                    floor = max(self.settings.attention_keeps, self._forced(program, sites) - slack)
+                if kept >= (good if floor is None else min(good, floor)):
                     program = trial
                     break
-                if all(_picks(each) for each in group):
+                if all(_picks(variable) for variable in group):
                     break
         return program
 
@@ -147,7 +151,7 @@ class Grounding:
 
     def _forced(self, program: Program, sites: Sequence[str]) -> float:
         edits = forcing.edits(program, self.trial, self.reference, only=sites)
-        return self.trial.agreement(self.trial.answer([e for its in edits.values() for e in its]))
+        return self.trial.agreement(self.trial.answer([e for part in edits for e in edits[part]]))
 
 
 def _picks(variable: Variable) -> bool:
@@ -155,7 +159,7 @@ def _picks(variable: Variable) -> bool:
 
 
 def _named(program: Program, name: str) -> Variable:
-    return next(each for each in program.variables if each.name == name)
+    return next(variable for variable in program.variables if variable.name == name)
 
 
 def _changed(program: Program, name: str, **changes: object) -> Program:

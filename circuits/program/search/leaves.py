@@ -14,35 +14,41 @@ from circuits.program.interpreter import classes
 from circuits.program.language import members, name, number
 from circuits.program.sample import Sample
 from circuits.program.search.pool import of_type, plus
+from circuits.program.search.settings import SearchSettings
 from circuits.program.syntax import NAME, NUMBER, POSITION, TRUE, TRUTH, Const, Expr, Gather, Lookup
 
-_MOST_CONSTANTS, _MOST_PAIRED = 32, 12
-_MOST_ENTRIES = {1: 200, 2: 64}
-_TABLES_KEPT, _FEW_SETS = 3, 6
 
-
-def leaves(variables: Sequence[Expr], sample: Sample, cells: Bool[Tensor, "n pos"]) -> list[Expr]:
-    """`variables` are in order of preference."""
+def leaves(
+    variables: Sequence[Expr],
+    sample: Sample,
+    cells: Bool[Tensor, "n pos"],
+    settings: SearchSettings,
+) -> list[Expr]:
+    """The expressions that a line may return, from `variables` in order of preference."""
     codes, counts = sample.answers[cells].unique(return_counts=True)
-    commonest = codes[counts.argsort(descending=True, stable=True)][:_MOST_CONSTANTS]
-    found: list[Expr] = [Const(sample.codes.decode(code)) for code in commonest.tolist()]
-    if found[0].type == NAME:
-        found += [*of_type(variables, NAME), *_arithmetic(variables, sample, cells)]
-    return found + _tables(variables, sample, cells)
+    commonest = codes[counts.argsort(descending=True, stable=True)][: settings.constants]
+    options: list[Expr] = [Const(sample.codes.decode(code)) for code in commonest.tolist()]
+    if options[0].type == NAME:
+        options += [*of_type(variables, NAME), *_arithmetic(variables, sample, cells, settings)]
+    return options + _tables(variables, sample, cells, settings)
 
 
 def by_output(
-    conditions: Sequence[Expr], holds: Bool[Tensor, "condition cell"], sample: Sample, cells: Tensor
+    conditions: Sequence[Expr],
+    holds: Bool[Tensor, "condition cell"],
+    sample: Sample,
+    cells: Tensor,
+    settings: SearchSettings,
 ) -> list[Expr]:
     """A set in which each output has its own condition, if the answers are many different sets."""
     codes, index = sample.answers[cells].unique(return_inverse=True)
     sets = [sample.codes.decode(code) for code in codes.tolist()]
-    if len(sets) <= _FEW_SETS:
+    if len(sets) <= settings.few_sets:
         return []
     chosen: dict[str, Expr] = {}
     given = torch.zeros(len(index), dtype=torch.bool)
-    for output in sorted({each for its in sets for each in its}):
-        member = torch.tensor([output in its for its in sets])[index]
+    for output in sorted({output for answer in sets for output in answer}):
+        member = torch.tensor([output in answer for answer in sets])[index]
         wrong = (holds != member).sum(1)
         if member.all():
             chosen[output], given = TRUE, member
@@ -56,19 +62,21 @@ def numeric_answers(sample: Sample, answers: Float[Tensor, "*any"]) -> tuple[str
     """The prefix that most answers put before a number, and each answer's number or NaN."""
     distinct, index = answers.unique(return_inverse=True)
     names = [str(sample.codes.decode(code)) for code in distinct.tolist()]
-    parsed = [re.fullmatch(r"(\D*?)(0|-?[1-9][0-9]{0,8})", each) for each in names]
-    prefixes = Counter(each[1] for each in parsed if each).most_common(1)
+    parsed = [re.fullmatch(r"(\D*?)(0|-?[1-9][0-9]{0,8})", text) for text in names]
+    prefixes = Counter(match[1] for match in parsed if match).most_common(1)
     prefix = prefixes[0][0] if prefixes else ""
-    numbers = [int(each[2]) if each and each[1] == prefix else math.nan for each in parsed]
+    numbers = [int(match[2]) if match and match[1] == prefix else math.nan for match in parsed]
     return prefix, answers.new_tensor(numbers)[index]
 
 
-def _arithmetic(variables: Sequence[Expr], sample: Sample, cells: Tensor) -> Iterator[Expr]:
+def _arithmetic(
+    variables: Sequence[Expr], sample: Sample, cells: Tensor, settings: SearchSettings
+) -> Iterator[Expr]:
     prefix, wanted = numeric_answers(sample, sample.answers[cells])
     if len(levels := wanted[~wanted.isnan()].unique()) < 2:
         return
-    spelled = [number(each) for each in of_type(variables, NAME)]
-    spelled = [each for each in spelled if not sample.values(each)[cells].isnan().all()]
+    spelled = [number(variable) for variable in of_type(variables, NAME)]
+    spelled = [expr for expr in spelled if not sample.values(expr)[cells].isnan().all()]
     numbers = [*spelled, *of_type(variables, NUMBER)]
 
     def shifted(total: Expr) -> Iterator[Expr]:
@@ -76,23 +84,25 @@ def _arithmetic(variables: Sequence[Expr], sample: Sample, cells: Tensor) -> Ite
         if len(gaps := gaps[~gaps.isnan()]):
             yield name(plus(total, int(gaps.mode().values)), prefix)
 
-    for each in numbers:
-        yield from shifted(each)
+    for variable in numbers:
+        yield from shifted(variable)
     modulus = int(levels.max()) + 1
-    for one, other in combinations(spelled[:_MOST_PAIRED], 2):
+    for one, other in combinations(spelled[: settings.paired_variables], 2):
         for total in (one + other, one - other, other - one):
             yield from (name(total, prefix), name(total % modulus, prefix))
-    counts = [each for each in variables if isinstance(each, Gather) and each.how == "count"]
+    counts = [expr for expr in variables if isinstance(expr, Gather) and expr.how == "count"]
     for family in (of_type(variables, TRUTH), counts, spelled):
-        if (fitted := _sum(family, sample, cells, wanted)) is not None:
+        if (fitted := _sum(family, sample, cells, wanted, settings)) is not None:
             yield from shifted(fitted)
 
 
-def _sum(terms: Sequence[Expr], sample: Sample, cells: Tensor, wanted: Tensor) -> Expr | None:
+def _sum(
+    terms: Sequence[Expr], sample: Sample, cells: Tensor, wanted: Tensor, settings: SearchSettings
+) -> Expr | None:
     """A sum with whole factors. Terms join one at a time, the most useful first."""
     if len(terms) < 2:
         return None
-    columns = torch.stack([sample.values(each)[cells].double() for each in terms], 1)
+    columns = torch.stack([sample.values(term)[cells].double() for term in terms], 1)
     usable = ~wanted.isnan()
     columns, wanted = columns[usable].nan_to_num(), wanted[usable]
     columns, wanted = columns - columns.mean(0), wanted - wanted.mean()
@@ -100,7 +110,8 @@ def _sum(terms: Sequence[Expr], sample: Sample, cells: Tensor, wanted: Tensor) -
     for _ in terms:
         sizes = rest.square().sum(0)
         gains = ((left @ rest).square() / sizes).where(sizes > 1e-6, 0)
-        if gains[best := int(gains.round(decimals=6).argmax())] < 1e-3 * wanted.square().sum():
+        best = int(gains.round(decimals=6).argmax())
+        if gains[best] < settings.term_variance * wanted.square().sum():
             break
         chosen.append(best)
         unit = rest[:, best] / sizes[best].sqrt()
@@ -116,23 +127,26 @@ def _sum(terms: Sequence[Expr], sample: Sample, cells: Tensor, wanted: Tensor) -
     return sum(parts[1:], parts[0]) if len(parts) > 1 else None
 
 
-def _tables(variables: Sequence[Expr], sample: Sample, cells: Tensor) -> list[Expr]:
-    """The few that get most answers right for their size."""
-    usable = [each for each in variables if each != POSITION]
-    inputs = [*((each,) for each in usable), *combinations(usable[:_MOST_PAIRED], 2)]
-    fitted = [each for its in inputs if (each := fit_table(its, sample, cells))]
-    fitted.sort(key=lambda each: 2 * len(each[0].entries) * len(each[0].inputs) - each[1])
-    return [table for table, _ in fitted[:_TABLES_KEPT]]
+def _tables(
+    variables: Sequence[Expr], sample: Sample, cells: Tensor, settings: SearchSettings
+) -> list[Expr]:
+    """The few tables, of one variable or two, that get most answers right for their size."""
+    usable = [variable for variable in variables if variable != POSITION]
+    choices = [*combinations(usable, 1), *combinations(usable[: settings.paired_variables], 2)]
+    fits = [fit for inputs in choices if (fit := fit_table(inputs, sample, cells, settings))]
+    fits.sort(key=lambda fit: 2 * len(fit[0].entries) * len(fit[0].inputs) - fit[1])
+    return [table for table, _ in fits[: settings.tables]]
 
 
 def fit_table(
-    inputs: Sequence[Expr], sample: Sample, cells: Bool[Tensor, "n pos"]
+    inputs: Sequence[Expr], sample: Sample, cells: Bool[Tensor, "n pos"], settings: SearchSettings
 ) -> tuple[Lookup, int] | None:
-    """The commonest answer for each value, and how many that gets right; None if it is too long."""
+    """A table of each value's commonest answer, and how many it gets right; None if too long."""
     codes, answers = sample.answers[cells].unique(return_inverse=True)
-    columns = [sample.values(each)[cells].double().nan_to_num(torch.inf) for each in inputs]
+    columns = [sample.values(expr)[cells].double().nan_to_num(torch.inf) for expr in inputs]
     joint = classes(*columns)
-    if not 2 <= (size := int(joint.max()) + 1) <= _MOST_ENTRIES[len(inputs)]:
+    most = settings.table_entries if len(inputs) == 1 else settings.pair_table_entries
+    if not 2 <= (size := int(joint.max()) + 1) <= most:
         return None
     votes = (joint * len(codes) + answers).bincount(minlength=size * len(codes))
     right, results = votes.view(size, -1).max(1)
@@ -142,7 +156,7 @@ def fit_table(
     for cell, result in zip(example.tolist(), results.tolist(), strict=True):
         given = [float(column[cell]) for column in columns]
         if result != default and math.inf not in given:
-            types = [NAME if each.type == NAME else NUMBER for each in inputs]
+            types = [NAME if expr.type == NAME else NUMBER for expr in inputs]
             entries.append((*map(decode, given, types), decode(float(codes[result]))))
     if not entries:
         return None

@@ -12,19 +12,19 @@ from circuits.program.variables import EMBED, Variable
 
 
 def with_variables(program: Program, pool: Pool) -> Program:
-    """Each starts at the heads that offered it."""
+    """The program with a variable for each candidate in it, placed at the heads that offered it."""
     made: dict[Expr, Expr] = {}
-    taken = {each.name for each in program.variables}
+    taken = {variable.name for variable in program.variables}
 
     def visit(expr: Expr, in_keys: bool) -> Expr:
-        """A variable is the largest candidate: the counts in a difference get no names."""
+        """The expression with its largest candidates named: a difference, and not its counts."""
         if isinstance(expr, Variable) or expr == TOKEN or (expr == POSITION and in_keys):
             return expr
         if expr not in pool:
             return rebuilt(expr, in_keys)
         if expr not in made:
             inner = rebuilt(expr, True, top=True)
-            gathers = any(isinstance(each, Gather) for each in expr.below())
+            gathers = any(isinstance(node, Gather) for node in expr.below())
             sites = tuple(sorted(pool[expr].attention)) if gathers else (EMBED,)
             taken.add(name := _free(_stem(inner), taken))
             made[expr] = Variable(name, inner, sites)
@@ -38,7 +38,7 @@ def with_variables(program: Program, pool: Pool) -> Program:
         if isinstance(expr, Op) and top:  # A difference, a remainder, or a guard and its pick.
             guard = expr.args[:1] if expr.op == "if" else ()
             return Op(expr.op, (*guard, *(rebuilt(e, True) for e in expr.args[len(guard) :])))
-        parts = tuple(visit(each, in_keys) for each in expr.parts)
+        parts = tuple(visit(part, in_keys) for part in expr.parts)
         if isinstance(expr, Lookup):
             return replace(expr, inputs=parts)
         return Op(expr.op, parts) if isinstance(expr, Op) else expr
@@ -47,7 +47,7 @@ def with_variables(program: Program, pool: Pool) -> Program:
 
 
 def bare(expr: Expr) -> Expr:
-    """The same, without names."""
+    """The expression with each variable replaced by its definition."""
     return rewrite(expr, lambda _, new: new.expr if isinstance(new, Variable) else new)
 
 
@@ -56,18 +56,18 @@ def unguarded(expr: Expr) -> Expr:
 
 
 def counted(variable: Variable) -> list[Expr]:
-    """The conditions that it asks of its keys, where they are worked out from other variables."""
+    """The conditions that a variable asks of its keys and that are made from other variables."""
     if not isinstance(gather := variable.expr, Gather):
         return []
-    tests = [each for each in conjuncts(gather.keys.where) if getattr(each, "op", "") == "key"]
-    asked = [each.parts[0] for each in tests]
+    tests = [test for test in conjuncts(gather.keys.where) if getattr(test, "op", "") == "key"]
+    asked = [test.parts[0] for test in tests]
     return [
         e for e in asked if isinstance(e, Op) and any(isinstance(v, Variable) for v in e.below())
     ]
 
 
 def unused(stem: str, program: Program) -> str:
-    return _free(stem, {each.name for each in program.variables})
+    return _free(stem, {variable.name for variable in program.variables})
 
 
 def _free(stem: str, taken: set[str]) -> str:
@@ -82,7 +82,7 @@ def _stem(expr: Expr) -> str:
             return "parity" if expr.args[1] == Const(2) else "remainder"
         return "balance" if expr.op == "-" else "position"
     assert isinstance(expr, Gather)
-    tests = [each for each in conjuncts(expr.keys.where) if isinstance(each, Op) and each.args[1:]]
+    tests = [test for test in conjuncts(expr.keys.where) if isinstance(test, Op) and test.args[1:]]
     relations = {t.op for t in tests if t.args[0] != key(POSITION) and _varies(t.args[1])}
     if expr.how != "pick":
         stems = {"commonest": "most_frequent", "rarest": "least_frequent"}

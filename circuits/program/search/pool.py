@@ -13,6 +13,7 @@ from circuits.program.language import number
 from circuits.program.rewriting import substitute
 from circuits.program.sample import Sample
 from circuits.program.search.alphabet import FEW, Alphabet
+from circuits.program.search.settings import SearchSettings
 from circuits.program.syntax import (
     NAME,
     NUMBER,
@@ -27,9 +28,6 @@ from circuits.program.syntax import (
     Op,
 )
 from circuits.program.variables import Attention
-
-_MOST_THRESHOLDS, _MOST_PAIRED = 16, 8
-_COMMON = 0.02  # of the cells, for one of many names to be asked about
 
 
 @dataclass
@@ -48,12 +46,12 @@ Pool = dict[Expr, Offer]
 
 @lru_cache(maxsize=100_000)
 def size(expr: Expr) -> float:
-    """How much there is to read."""
+    """An expression's length for a reader, in operations."""
     return _own_size(expr) + sum(map(size, expr.parts))
 
 
 def _own_size(expr: Expr) -> float:
-    """Large constants cost more, since they tend to fit one length."""
+    """One node's size. Large constants cost more, since they tend to fit one length of input."""
     if isinstance(expr, Const):
         return min(2.0, abs(expr.value) / 8) if isinstance(expr.value, int | float) else 0.0
     own = 1.0 if expr.parts and getattr(expr, "op", "") not in ("key", "number", "name") else 0.0
@@ -67,17 +65,17 @@ def _own_size(expr: Expr) -> float:
 
 
 def cost(expr: Expr, pool: Pool) -> float:
-    """Each variable is paid for once, however often it is read."""
+    """An expression's size with its variables' prices, each paid once however often it is read."""
     if expr in pool:
         return pool[expr].surcharge + size(expr) / 4
-    return _size_above(expr, pool) + sum(cost(each, pool) for each in read(expr, pool))
+    return _size_above(expr, pool) + sum(cost(variable, pool) for variable in read(expr, pool))
 
 
 def read(expr: Expr, pool: Pool) -> list[Expr]:
     """The pool's variables that an expression reads directly."""
     if expr in pool:
         return [expr]
-    return list(dict.fromkeys(each for part in expr.parts for each in read(part, pool)))
+    return list(dict.fromkeys(variable for part in expr.parts for variable in read(part, pool)))
 
 
 def _size_above(expr: Expr, pool: Pool) -> float:
@@ -87,65 +85,76 @@ def _size_above(expr: Expr, pool: Pool) -> float:
 
 
 def of_type(variables: Sequence[Expr], type_: str) -> list[Expr]:
-    return [each for each in variables if each.type == type_]
+    return [variable for variable in variables if variable.type == type_]
 
 
 def plus(expr: Expr, shift: int) -> Expr:
-    """As one would write it: `x - 1` rather than `x + -1`, and `x` rather than `x + 0`."""
+    """The sum as one would write it: `x - 1` for `x + -1`, and `x` for `x + 0`."""
     if shift == 0:
         return expr
     return expr + shift if shift > 0 else expr - abs(shift)
 
 
-def with_differences(pool: Pool) -> Pool:
-    """Also the differences between counts over the same keys, where those are few."""
+def with_differences(pool: Pool, settings: SearchSettings) -> Pool:
+    """The pool and the differences between its counts over the same keys, where those are few."""
     families: dict[object, list[Expr]] = {}
-    for each in pool:
-        if isinstance(each, Gather) and each.how == "count":
+    for expr in pool:
+        if isinstance(expr, Gather) and expr.how == "count":
             names = {
-                e: Const(None) for e in each.below() if isinstance(e, Const) and e.type == NAME
+                e: Const(None) for e in expr.below() if isinstance(e, Const) and e.type == NAME
             }
-            families.setdefault(substitute(each, names), []).append(each)
-    found = dict(pool)
+            families.setdefault(substitute(expr, names), []).append(expr)
+    wider = dict(pool)
     for family in families.values():
-        for one, other in combinations(family, 2) if len(family) <= _MOST_PAIRED else ():
+        for one, other in combinations(family, 2) if len(family) <= settings.paired_counts else ():
             offers = pool[one], pool[other]
             attention = offers[1].attention | offers[0].attention
-            found[one - other] = Offer(max(each.surcharge for each in offers), attention)
-    return found
+            wider[one - other] = Offer(max(offer.surcharge for offer in offers), attention)
+    return wider
 
 
 def conditions(
-    variables: Sequence[Expr], sample: Sample, cells: Bool[Tensor, "n pos"], alphabet: Alphabet
+    variables: Sequence[Expr],
+    sample: Sample,
+    cells: Bool[Tensor, "n pos"],
+    alphabet: Alphabet,
+    settings: SearchSettings,
 ) -> list[Expr]:
     """Conditions on one variable or two that hold at some of the cells, and their negations.
 
     Where no value is common enough to ask about, the only condition is the one that always holds.
     """
-    return list(_conditions(variables, sample, cells, alphabet)) or [TRUE]
+    return list(_conditions(variables, sample, cells, alphabet, settings)) or [TRUE]
 
 
 def _conditions(
-    variables: Sequence[Expr], sample: Sample, cells: Bool[Tensor, "n pos"], alphabet: Alphabet
+    variables: Sequence[Expr],
+    sample: Sample,
+    cells: Bool[Tensor, "n pos"],
+    alphabet: Alphabet,
+    settings: SearchSettings,
 ) -> Iterator[Expr]:
-    for each in variables:
-        values = sample.values(each)[cells]
-        if each.type == TRUTH:
-            yield from (each, ~each)
+    for variable in variables:
+        values = sample.values(variable)[cells]
+        if variable.type == TRUTH:
+            yield from (variable, ~variable)
             continue
         distinct, counts = values[~values.isnan()].unique(return_counts=True)
-        if each.type == NAME:
+        if variable.type == NAME:
+            few = len(distinct) <= FEW + len(alphabet.special) + 1
             for code, times in zip(distinct.tolist(), counts.tolist(), strict=True):
                 name = sample.codes.decode(code)
-                few = len(distinct) <= FEW + len(alphabet.special) + 1
-                if few or times >= _COMMON * len(values) or name in (None, *alphabet.special):
-                    yield from (each.eq(name), each.ne(name))
-        elif each.type == NUMBER:
-            nearest = sorted({0, *map(int, distinct.tolist())}, key=abs)[:_MOST_THRESHOLDS]
-            for level in nearest[:4] if each == POSITION and not alphabet.fixed_length else nearest:
-                yield from (each.eq(level), each.ne(level))
-                if getattr(each, "op", "") != "%":
-                    yield from (each > level, each < level)
+                common = times >= settings.common_name * len(values)
+                if few or common or name in (None, *alphabet.special):
+                    yield from (variable.eq(name), variable.ne(name))
+        elif variable.type == NUMBER:
+            levels = sorted({0, *map(int, distinct.tolist())}, key=abs)[: settings.thresholds]
+            if variable == POSITION and not alphabet.fixed_length:
+                levels = levels[: settings.position_thresholds]
+            for level in levels:
+                yield from (variable.eq(level), variable.ne(level))
+                if getattr(variable, "op", "") != "%":
+                    yield from (variable > level, variable < level)
     for one, other in combinations(of_type(variables, NAME), 2):
         yield from (one.eq(other), one.ne(other))
         if number(TOKEN) in alphabet.sizes:
@@ -155,8 +164,8 @@ def _conditions(
 def alike(exprs: Sequence[Expr], evaluate: Callable[[Expr], Tensor]) -> list[list[Expr]]:
     """Groups of expressions that have the same values, each in the order given."""
     groups: dict[bytes, list[Expr]] = {}
-    for each in exprs:
-        values = evaluate(each)
+    for expr in exprs:
+        values = evaluate(expr)
         plain = values if values.dtype == torch.bool else values.nan_to_num(torch.inf)
-        groups.setdefault(plain.contiguous().numpy().tobytes(), []).append(each)
+        groups.setdefault(plain.contiguous().numpy().tobytes(), []).append(expr)
     return list(groups.values())

@@ -4,12 +4,11 @@ from circuits.engine.intervention import Intervention
 from circuits.program import forcing
 from circuits.program.sample import Sample
 from circuits.program.search.clock import Clock
+from circuits.program.search.settings import SearchSettings
 
-_KEPT = 0.97  # of the inputs must keep every answer
 
-
-def needed(trial: Sample, reference: Sample, clock: Clock) -> list[str]:
-    """Reduce parts one after another, the most harmless first, while the answers stay."""
+def needed(trial: Sample, reference: Sample, clock: Clock, settings: SearchSettings) -> list[str]:
+    """The parts that are left after reducing each in turn, the most harmless first."""
     parts = forcing.parts(trial)
     reference.read(*parts)  # In one pass.
     edits, alone = {}, {}
@@ -18,8 +17,9 @@ def needed(trial: Sample, reference: Sample, clock: Clock) -> list[str]:
         alone[part] = trial.agreement(trial.answer([edits[part]]))
     gone: dict[str, Intervention] = {}
     for part in clock.while_time(sorted(alone, key=lambda part: -alone[part])):
-        if alone[part] < _KEPT:
+        if alone[part] < settings.pruning_keeps:
             break
-        if not gone or trial.agreement(trial.answer([*gone.values(), edits[part]])) >= _KEPT:
+        together = [*gone.values(), edits[part]]
+        if not gone or trial.agreement(trial.answer(together)) >= settings.pruning_keeps:
             gone[part] = edits[part]
     return [part for part in parts if part not in gone]

@@ -19,44 +19,51 @@ from circuits.program.search.alphabet import Alphabet
 from circuits.program.search.clock import Clock
 from circuits.program.search.leaves import by_output, fit_table, leaves
 from circuits.program.search.pool import Pool, alike, conditions, cost, of_type
+from circuits.program.search.settings import SearchSettings
 from circuits.program.syntax import NAME, NUMBER, SET, TOKEN, TRUTH, Const, Expr, Lookup
-
-_MOST_CELLS, _MOST_CONDITIONS, _MOST_LINES = 20_000, 2000, 10
-_MOST_VARIABLES = {NAME: 24, NUMBER: 60, TRUTH: 80}
-_CONSIDERED = 6  # times as many
-_STARTS, _LEAVES, _BEAM, _DEPTH, _REWORDINGS = 3, 4, 6, 3, 200
 
 Line = tuple[tuple[int, ...], int]
 """Conditions that must all hold, and a leaf, by their indices."""
 
 
 class Readout:
-    """Fitted on the `rows` of the sample."""
+    """The search for a list of lines over the pool's variables, on some `rows` of the sample."""
 
     def __init__(
-        self, pool: Pool, sample: Sample, rows: Bool[Tensor, " n"], alphabet: Alphabet
+        self,
+        pool: Pool,
+        sample: Sample,
+        rows: Bool[Tensor, " n"],
+        alphabet: Alphabet,
+        settings: SearchSettings,
     ) -> None:
-        self.pool, self.sample = pool, sample
-        self.cells = cells = _thinned(sample.scored & rows[:, None])
+        self.pool, self.sample, self.settings = pool, sample, settings
+        self.cells = cells = _thinned(sample.scored & rows[:, None], settings.fitted_answers)
         self._column, self._wanted = sample.values.at(cells), sample.answers[cells]
         ranked = sorted(pool, key=self._cost)
-        ranked = [each for type_ in _MOST_VARIABLES for each in self._shortlist(ranked, type_)]
+        ranked = [
+            *self._shortlist(of_type(ranked, NAME), settings.name_variables),
+            *self._shortlist(of_type(ranked, NUMBER), settings.number_variables),
+            *self._shortlist(of_type(ranked, TRUTH), settings.truth_variables),
+        ]
         ranked.sort(key=self._cost)
 
-        asked = sorted(conditions(ranked, sample, cells, alphabet), key=self._cost)
-        self.wordings = alike(asked, self._column)[:_MOST_CONDITIONS]
-        """Conditions that hold at the same cells, the cheapest first."""
-        self.holds = torch.stack([self._column(its[0]) for its in self.wordings])
+        asked = sorted(conditions(ranked, sample, cells, alphabet, settings), key=self._cost)
+        self.wordings = alike(asked, self._column)[: settings.readout_conditions]
+        """Groups of conditions that hold at the same cells, the cheapest first."""
+        cheapest = [group[0] for group in self.wordings]
+        self.holds = torch.stack([self._column(condition) for condition in cheapest])
         self._holds = self.holds.float()
-        self.condition_costs = torch.tensor([self._cost(its[0]) for its in self.wordings])
+        self.condition_costs = torch.tensor([self._cost(condition) for condition in cheapest])
 
-        options = sorted(leaves(ranked, sample, cells), key=self._cost)
+        options = sorted(leaves(ranked, sample, cells, settings), key=self._cost)
         if options[0].type == SET:
-            options += by_output([its[0] for its in self.wordings], self.holds, sample, cells)
-        self.leaves = [its[0] for its in alike(options, lambda e: self._column(e) == self._wanted)]
-        self.right = torch.stack([self._column(each) == self._wanted for each in self.leaves])
-        self.leaf_costs = torch.tensor([self._cost(each) for each in self.leaves])
-        self.price = max(1.0, 1e-4 * int(cells.sum()))
+            options += by_output(cheapest, self.holds, sample, cells, settings)
+        groups = alike(options, lambda leaf: self._column(leaf) == self._wanted)
+        self.leaves = [group[0] for group in groups]
+        self.right = torch.stack([self._column(leaf) == self._wanted for leaf in self.leaves])
+        self.leaf_costs = torch.tensor([self._cost(leaf) for leaf in self.leaves])
+        self.price = max(1.0, settings.mended_per_operation * int(cells.sum()))
         """How many answers one more operation must mend."""
 
     def fit(self, clock: Clock) -> Expr:
@@ -65,11 +72,11 @@ class Readout:
         order = merit.argsort(descending=True, stable=True).tolist()
         constant = [i for i in order if isinstance(self.leaves[i], Const)][:1]
         table = [i for i in order if isinstance(self.leaves[i], Lookup)][:1]
-        plain = [i for i in order if not isinstance(self.leaves[i], Const | Lookup)][:_STARTS]
-        found = [self.leaves[order[0]]]
-        for start in clock.while_time([*constant, *plain, *table]):
-            found.append(self._expression(self._grown(start)))
-        return min(found, key=self.loss)
+        plain = [i for i in order if not isinstance(self.leaves[i], Const | Lookup)]
+        answers = [self.leaves[order[0]]]
+        for start in clock.while_time([*constant, *plain[: self.settings.defaults_tried], *table]):
+            answers.append(self._expression(self._grown(start)))
+        return min(answers, key=self.loss)
 
     def loss(self, answer: Expr) -> float:
         wrong = self._column(answer) != self._wanted
@@ -78,17 +85,16 @@ class Readout:
     def _cost(self, expr: Expr) -> float:
         return cost(expr, self.pool)
 
-    def _shortlist(self, ranked: Sequence[Expr], type_: str) -> list[Expr]:
-        """The cheapest variables of a type, and those that say most about the answers."""
-        most = _MOST_VARIABLES[type_]
-        some = of_type(ranked, type_)[: _CONSIDERED * most]
-        some = [its[0] for its in alike(some, self._column)]
-        merits = {each: self._telling(each) for each in some if len(some) > most}
-        telling = sorted(merits, key=lambda each: -merits[each])[: most // 2]
-        return list(dict.fromkeys([*some[: most - len(telling)], *telling]))
+    def _shortlist(self, ranked: Sequence[Expr], most: int) -> list[Expr]:
+        """At most so many variables: the cheapest, and those that say most about the answers."""
+        considered = ranked[: self.settings.shortlist_factor * most]
+        distinct = [group[0] for group in alike(considered, self._column)]
+        merits = {expr: self._telling(expr) for expr in distinct if len(distinct) > most}
+        telling = sorted(merits, key=lambda expr: -merits[expr])[: most // 2]
+        return list(dict.fromkeys([*distinct[: most - len(telling)], *telling]))
 
     def _telling(self, variable: Expr) -> float:
-        """How many answers it is itself; or, with the token, predicts from the other cells."""
+        """The number of answers that a variable equals, or that it and the token predict."""
         kinds = classes(self._column(variable), self._column(TOKEN))
         answers = classes(self._wanted)
         pairs = classes(kinds, answers)
@@ -98,7 +104,8 @@ class Readout:
 
     def _grown(self, default: int) -> list[Line]:
         lines: list[Line] = [((), default)]
-        while len(lines) <= _MOST_LINES and (line := self._best_line(self._correct(lines))):
+        most = self.settings.lines
+        while len(lines) <= most and (line := self._best_line(self._correct(lines))):
             lines = self._simplified([line, *lines])
         return lines
 
@@ -109,14 +116,17 @@ class Readout:
         return correct
 
     def _best_line(self, correct: Bool[Tensor, " cell"]) -> Line | None:
-        """A beam search over conjunctions, for each of the leaves that could mend most."""
+        """The line that gains most, by a beam search over conjunctions for each promising leaf."""
+        settings = self.settings
         mendable = (self.right & ~correct).sum(1) - self.price * self.leaf_costs
         best, most = None, self.price
-        for leaf in mendable.argsort(descending=True, stable=True)[:_LEAVES].tolist():
+        for leaf in mendable.argsort(descending=True, stable=True)[
+            : settings.leaves_tried
+        ].tolist():
             mends, breaks = self.right[leaf] & ~correct, ~self.right[leaf] & correct
             toll = self.price * (1 + float(self.leaf_costs[leaf]))
             beam: list[tuple[int, ...]] = [()]
-            for _ in range(_DEPTH if int(mends.sum()) - toll > most else 0):
+            for _ in range(settings.conditions_per_line if int(mends.sum()) - toll > most else 0):
                 masks = torch.stack([self.holds[list(tests)].all(0) for tests in beam])
                 counts = torch.cat([masks & mends, masks & breaks]).float() @ self._holds.T
                 mended, broken = counts.split(len(beam))
@@ -129,7 +139,7 @@ class Readout:
                 # A first condition may break more than it mends, and still lead to a good line.
                 promise = mended * (mended / (mended + broken).clamp(min=1)).sqrt() - tolls
                 promise = promise.where((mended - tolls > most) & (broken > 0), -torch.inf)
-                top = promise.flatten().topk(min(_BEAM, promise.numel()))
+                top = promise.flatten().topk(min(settings.beam_width, promise.numel()))
                 indices = top.indices[top.values.isfinite()].tolist()
                 beam = [(*beam[i // gains.shape[1]], i % gains.shape[1]) for i in indices]
                 if not beam:
@@ -139,14 +149,14 @@ class Readout:
     def _simplified(self, lines: list[Line]) -> list[Line]:
         """Drop each line or condition that later ones have made needless."""
 
-        def loss(its: Sequence[Line]) -> float:
+        def loss(kept: Sequence[Line]) -> float:
             paid = sum(
-                1 + len(t) + self.condition_costs[list(t)].sum() + self.leaf_costs[f]
-                for t, f in its
+                1 + len(tests) + self.condition_costs[list(tests)].sum() + self.leaf_costs[leaf]
+                for tests, leaf in kept
             )
-            return int((~self._correct(its)).sum()) + self.price * float(paid)
+            return int((~self._correct(kept)).sum()) + self.price * float(paid)
 
-        while shorter := [each for each in _shorter(lines) if loss(each) < loss(lines)]:
+        while shorter := [fewer for fewer in _shorter(lines) if loss(fewer) < loss(lines)]:
             lines = min(shorter, key=loss)
         return lines
 
@@ -155,13 +165,15 @@ class Readout:
         if isinstance(answer, Lookup) and len(lines) > 1:  # It need not cover what the lines do.
             taken = torch.stack([self.holds[list(t)].all(0) for t, _ in lines[:-1]]).any(0)
             rest = self.cells.masked_scatter(self.cells, ~taken)
-            if rest.any() and (refitted := fit_table(answer.inputs, self.sample, rest)):
+            if rest.any() and (
+                refitted := fit_table(answer.inputs, self.sample, rest, self.settings)
+            ):
                 answer = refitted[0]
         results = [self.leaves[leaf] for _, leaf in lines[:-1]]
-        worded = [[self.wordings[each][0] for each in tests] for tests, _ in lines[:-1]]
+        worded = [[self.wordings[test][0] for test in tests] for tests, _ in lines[:-1]]
 
         def whole(line: int, place: int, wording: Expr) -> Expr:
-            changed = [list(each) for each in worded]
+            changed = [list(tests) for tests in worded]
             changed[line][place] = wording
             return _chain(changed, results, answer)
 
@@ -171,8 +183,8 @@ class Readout:
                 options = [e for i in self._as_good(lines, line, place) for e in self.wordings[i]]
                 now = worded[line][place]
                 most = self.loss(whole(line, place, now))
-                options = [now, *options[:_REWORDINGS]]
-                costs = {each: self._cost(whole(line, place, each)) for each in options}
+                options = [now, *options[: self.settings.rewordings]]
+                costs = {option: self._cost(whole(line, place, option)) for option in options}
                 ranked = sorted(costs, key=costs.__getitem__)
                 best = next(e for e in ranked if self.loss(whole(line, place, e)) <= most)
                 worded[line][place] = best
@@ -205,11 +217,11 @@ def _shorter(lines: Sequence[Line]) -> Iterator[list[Line]]:
         before, after = lines[:index], lines[index + 1 :]
         yield [*before, *after]
         for dropped in tests if len(tests) > 1 else ():
-            yield [*before, (tuple(each for each in tests if each != dropped), leaf), *after]
+            yield [*before, (tuple(test for test in tests if test != dropped), leaf), *after]
     if len(lines) > 1:
         yield [*lines[:-2], ((), lines[-2][1])]
 
 
-def _thinned(cells: Bool[Tensor, "n pos"]) -> Bool[Tensor, "n pos"]:
-    """Whole inputs, which are in random order, up to a number of answers."""
-    return cells & (cells.sum(1).cumsum(0) <= _MOST_CELLS)[:, None]
+def _thinned(cells: Bool[Tensor, "n pos"], most: int) -> Bool[Tensor, "n pos"]:
+    """The cells of the first inputs, which are in random order, up to so many in all."""
+    return cells & (cells.sum(1).cumsum(0) <= most)[:, None]

@@ -13,10 +13,9 @@ from circuits.program.rewriting import branches, substitute
 from circuits.program.sample import Sample
 from circuits.program.search.clock import Clock
 from circuits.program.search.leaves import numeric_answers
+from circuits.program.search.settings import SearchSettings
 from circuits.program.syntax import POSITION, Const, Expr, Op
 from circuits.program.variables import Variable
-
-_MOST_ROUTES = 26
 
 
 def by_head(
@@ -26,51 +25,53 @@ def by_head(
     needed: Sequence[str],
     clock: Clock,
     seed: int,
+    settings: SearchSettings,
 ) -> Program:
     """The sum regrouped, if one layer's heads share out its terms; else the program as it is."""
     default = list(branches(program.answer))[-1][1]
-    sums = [each for each in default.below() if isinstance(each, Op) and each.op == "+"]
+    sums = [node for node in default.below() if isinstance(node, Op) and node.op == "+"]
     if not sums or len(terms := [e for e in sums[-1].args if not isinstance(e, Const)]) < 2:
         return program
     for layer in clock.while_time(reversed(range(trial.model.cfg.n_layers))):
-        here = [each for each in heads(trial.model, layer) if each in needed]
+        here = [head for head in heads(trial.model, layer) if head in needed]
         shares = {head: _shares(head, terms, reference, seed) for head in here}
         groups: dict[tuple[str, ...], list[Expr]] = {}
         for index, term in enumerate(terms):
-            groups.setdefault(_owners({h: s[index] for h, s in shares.items()}), []).append(term)
-        groups = {sites: sorted(its, key=str) for sites, its in groups.items()}
+            owners = _owners({head: shares[head][index] for head in here}, settings)
+            groups.setdefault(owners, []).append(term)
+        groups = {sites: sorted(group, key=str) for sites, group in groups.items()}
         if () in groups:
             continue
         made = []
         listed = [term for sites in sorted(groups) for term in groups[sites]]
         names = {term: f"seen_{number}" for number, term in enumerate(listed, 1)}
         for number, sites in enumerate(sorted(groups), 1):
-            its = groups[sites]
-            if len(terms) <= _MOST_ROUTES and clock.has_time():
-                its = [_routed(term, names[term], sites, trial, seed) for term in its]
-            made.append(Variable(f"group_{number}", sum(its[1:], its[0]), sites))
-        rest = [each for each in sums[-1].args if isinstance(each, Const)]
+            group = groups[sites]
+            if len(terms) <= settings.routed_terms and clock.has_time():
+                group = [_routed(term, names[term], sites, trial, seed) for term in group]
+            made.append(Variable(f"group_{number}", sum(group[1:], group[0]), sites))
+        rest = [term for term in sums[-1].args if isinstance(term, Const)]
         return substitute(program, {sums[-1]: sum([*made[1:], *rest], made[0])})
     return program
 
 
 def _shares(head: str, terms: Sequence[Expr], sample: Sample, seed: int) -> list[float]:
-    """Patch the head from other inputs: how much of each term's change does the answer follow?"""
+    """The share of each term's change that the answer follows when the head is patched."""
     generator = torch.Generator().manual_seed(seed)
     swap = interchange.swap(sample, [head], terms, [POSITION], generator)
     both = torch.stack([sample.answer(swap.edits), sample.answers])[:, sample.scored]
     after, before = numeric_answers(sample, both)[1]
-    changes = [swap.values[each].double() - sample.values(each).double() for each in terms]
+    changes = [swap.values[term].double() - sample.values(term).double() for term in terms]
     columns = torch.stack(changes, -1)[sample.scored]
     usable = ~(after - before + columns.sum(1)).isnan()
     fitted = torch.linalg.pinv(columns[usable]) @ (after - before)[usable]
     return fitted.tolist()
 
 
-def _owners(shares: dict[str, float]) -> tuple[str, ...]:
+def _owners(shares: dict[str, float], settings: SearchSettings) -> tuple[str, ...]:
     """The heads that carry a term between them, or none if most of it goes by other ways."""
-    found = tuple(head for head, share in shares.items() if share >= 0.2)
-    return found if sum(shares[head] for head in found) >= 0.5 else ()
+    owners = tuple(head for head, share in shares.items() if share >= settings.head_carries)
+    return owners if sum(shares[head] for head in owners) >= settings.heads_carry else ()
 
 
 def _routed(term: Expr, name: str, into: Sequence[str], sample: Sample, seed: int) -> Expr:
