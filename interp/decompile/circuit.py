@@ -31,7 +31,9 @@ def diagram(program: Program) -> Diagram:
     named = {box: "\n".join(names) for box, names in captions.items()}
     if program.mlps:
         named["logits"] = f"answer, with {listing(program.mlps)}"
-    return Diagram(list(dict.fromkeys(flows)), named, {"kind": _LEGEND})
+    # One edge may carry several variables, and has an arrow for each.
+    arrows = {(flow, flow.label): flow for flow in flows}
+    return Diagram(list(arrows.values()), named, {"kind": _LEGEND})
 
 
 def _inputs(variable: Variable) -> Iterator[tuple[str, Expr]]:

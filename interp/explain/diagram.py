@@ -1,7 +1,6 @@
 """The circuit as one diagram, labelled with what the other stages found."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from circuits import force
@@ -9,7 +8,7 @@ from circuits.force.content import Match
 from circuits.language.conditions import Tokens
 from circuits.model import Adapter
 from circuits.plot import Diagram, Flow
-from circuits.plot.diagram import reaching_logits
+from circuits.plot.flows import reaching_logits
 from circuits.rules import Finding
 from interp.explain.stage import Contribution, Experiment
 from interp.report import figure, section
@@ -34,10 +33,10 @@ def circuit_diagram(case: Experiment, evidence: Sequence[Contribution]) -> list[
     }
     positional = Adapter(case.model).weights.position_codes is not None
     embedded = "token and position" if positional else "the token"
-    flows = [
-        replace(flow, label=flow.label or _carried(flow.sender, drawn[-1], accepted, embedded))
-        for flow in shown
-    ]
+    flows = []
+    for flow in shown:
+        label = flow.label or _carried(flow.sender, drawn[-1], accepted, embedded)
+        flows.append(Flow(flow.sender, flow.receiver, label, flow.strength))
     captions = {head: _caption(findings) for head, findings in accepted.items()}
     return [section("The circuit", figure("diagram", Diagram(flows, captions, {"kind": legend})))]
 
