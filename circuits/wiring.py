@@ -117,12 +117,12 @@ def same_lengths(data: Data, other: Data) -> tuple[Data, Data]:
         return data, other
     partners = torch.full_like(ours, -1)
     for length in ours.unique():
-        rows, offered = ((each == length).nonzero()[:, 0] for each in (ours, theirs))
+        rows, offered = ((sizes == length).nonzero()[:, 0] for sizes in (ours, theirs))
         if len(offered):
             partners[rows] = offered[(torch.arange(len(rows)) + 1) % len(offered)]
-    found = partners >= 0
-    kept = data if found.all() else data.where(found, "with a partner of the same length")
-    return kept, other[partners[found]]
+    paired = partners >= 0
+    kept = data if paired.all() else data.where(paired, "with a partner of the same length")
+    return kept, other[partners[paired]]
 
 
 def _changed(model: Model, data: Data, variants: Mapping[str, Intervention]) -> dict[str, float]:

@@ -41,10 +41,10 @@ class Effects:
         return "\n\n".join(map(repr, self._tables()))
 
     def _repr_html_(self) -> str:
-        return "".join(each._repr_html_() for each in self._tables())
+        return "".join(table._repr_html_() for table in self._tables())
 
     def _tables(self) -> list[Table]:
-        return [each for each in (self.receivers, self.attention) if not each.frame.empty]
+        return [table for table in (self.receivers, self.attention) if not table.frame.empty]
 
     def to_json(self) -> dict[str, Any]:
         """Both tables as plain JSON values."""
@@ -63,8 +63,8 @@ def effects(model: Model, inputs: Inputs, source: Inputs, edges: Sequence[Edge])
     if not edges:
         raise CircuitsError("There are no edges to measure. Give those of a route that was found.")
     data, twins = paired(Adapter(model), inputs, source)
-    receivers = list(dict.fromkeys(edge.receiver for edge in edges))
-    patterns = list(dict.fromkeys(f"{edge.target}.pattern" for edge in edges))
+    patterns_of = {edge.receiver: f"{edge.target}.pattern" for edge in edges}
+    receivers, patterns = list(patterns_of), list(dict.fromkeys(patterns_of.values()))
     theirs = run(model, twins, read=[*receivers, *patterns]).activations
     variants = {r: patches([e for e in edges if e.receiver == r], twins) for r in receivers}
     patched = run_each(model, data, {"clean": [], **variants}, read=[*receivers, *patterns])
@@ -76,7 +76,7 @@ def effects(model: Model, inputs: Inputs, source: Inputs, edges: Sequence[Edge])
         attention[f"{head} on inputs"] = _by_token(ours[pattern], data)
         attention[f"{head} on twins"] = _by_token(theirs[pattern], twins)
     for receiver in receivers:
-        pattern, seen = f"{receiver[:-2]}.pattern", patched[receiver].activations
+        pattern, seen = patterns_of[receiver], patched[receiver].activations
         without = working(seen[receiver])
         change = working(ours[receiver]) - without
         if receiver.endswith("v"):
@@ -85,7 +85,7 @@ def effects(model: Model, inputs: Inputs, source: Inputs, edges: Sequence[Edge])
         attention[f"{receiver} adds"] = _by_token(ours[pattern] - seen[pattern], data)
         if receiver.endswith("q"):
             queries = (ours[receiver], without, theirs[receiver])
-            rows[receiver] = _turn(*(working(each)[data.answer_positions] for each in queries))
+            rows[receiver] = _turn(*(working(q)[data.answer_positions] for q in queries))
 
     by_receiver = pd.DataFrame.from_dict(rows, orient="index").rename_axis("receiver")
     by_token = pd.DataFrame(attention).fillna(0).sort_index()

@@ -86,22 +86,24 @@ class LastLayer(Patcher):
         """A query, key or value. Successive sets of edges share most, so the latest are kept."""
         receiver = f"L{self.layer}H{head}.{part}"
         key = head, part, tuple(edge for edge in edges if edge.receiver == receiver)
-        if (found := self._inputs.pop(key, None)) is None:
+        if (vectors := self._inputs.pop(key, None)) is None:
             stream, sent = self.stream, [(edge.source, edge.at_answer) for edge in key[2]]
             if changes := merged(self.changes[start] for start in sent if start in self.changes):
                 read = self.on_the_way.__getitem__
                 stream = stream + self.writers.arriving(changes, self.before, read)
-            found = self.adapter.weights.projection(self.layer, part)(head, stream, self.positions)
+            vectors = self.adapter.weights.projection(self.layer, part)(
+                head, stream, self.positions
+            )
             if part == "v":
-                found = self.adapter.clipped(found)
+                vectors = self.adapter.clipped(vectors)
             else:
-                found = self.scorer.ready(part, found, self.positions)
+                vectors = self.scorer.ready(part, vectors, self.positions)
             if part == "q":
-                found = found[self.rows, self.columns]
-        self._inputs[key] = found
+                vectors = vectors[self.rows, self.columns]
+        self._inputs[key] = vectors
         if len(self._inputs) > 3 * len(self.receivers) + 32:
             del self._inputs[next(iter(self._inputs))]
-        return found
+        return vectors
 
     def _finish(self, outputs: Float[Tensor, "answer head d_head"]) -> Logits:
         if self.readout is not None and self.readout[0] == "resid_post":

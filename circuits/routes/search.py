@@ -59,11 +59,12 @@ def of_symbols(
     """
     if into is None:
         into = partition.discover(model, task, n, seed).heads
-    adapter, data, found = Adapter(model), task.sample(n, seed=seed), {}
-    for symbol, its in into.items():
+    adapter, data, routes = Adapter(model), task.sample(n, seed=seed), {}
+    for symbol, heads in into.items():
         holding = partition.with_twins(task, data, symbol, n // 4, seed)
-        found[symbol] = _find(adapter, *patch.twins(task, holding, symbol, seed), its, SLACK, seed)
-    return found
+        inputs, twins = patch.twins(task, holding, symbol, seed)
+        routes[symbol] = _find(adapter, inputs, twins, heads, SLACK, seed)
+    return routes
 
 
 def _find(
@@ -79,7 +80,7 @@ def _find(
     data, twins = paired(adapter, inputs, source)
     method = data.method | {"into": [str(site) for site in receivers], "slack": slack}
 
-    ours, theirs = (run(adapter.model, each).logits for each in (data, twins))
+    ours, theirs = (run(adapter.model, rows).logits for rows in (data, twins))
     changed = ~data.target.same(ours, theirs) & data.scored.cpu()
     differing = changed.reshape(len(data), -1).any(1)
     searched = _half(data, twins, differing, seed)

@@ -1,4 +1,4 @@
-"""The edges that a route may take between inputs and twins, and the patches that they stand for."""
+"""Inputs and their twins: the edges that a route may take, and the patches along them."""
 
 from collections.abc import Iterable, Sequence
 

@@ -54,10 +54,10 @@ def circuit(case: Experiment) -> Contribution:
     for (sender, receiver), row in effects.iterrows():
         if row[way := _way(row)] < MATTERS:
             continue
-        results["circuit"].append(_entry(sender, receiver, float(row[way]), way))
         # It matters across positions, but not across inputs at one position.
         by_position = row.get("resampling", 1) < MATTERS / 5
         flows.append(Flow(sender, receiver, "position" if by_position else "", float(row[way])))
+        results["circuit"].append(_entry(flows[-1], way))
     case.found["circuit"] = results["circuit"]
     texts = [_PATHS if "resampling" in tables else "No two inputs have the same length."]
     if "averaging" in tables:
@@ -123,14 +123,10 @@ def _partners(case: Experiment, data: Data, other: Data) -> tuple[Data, Data] | 
     return data[:n], other[:n]
 
 
-def _entry(sender: str, receiver: str, effect: float, by: str) -> dict[str, Any]:
-    if receiver == "logits":
-        to, through = receiver, "logits"
-    elif receiver.endswith(".mlp"):
-        to, through = receiver, "MLP"
-    else:
-        to, through = receiver[:-2], receiver[-1].upper()
-    return {"from": sender, "to": to, "through": through, "effect": effect, "by": by}
+def _entry(flow: Flow, by: str) -> dict[str, Any]:
+    through = flow.port.upper() or ("logits" if flow.target == "logits" else "MLP")
+    ends = {"from": flow.sender, "to": flow.target, "through": through}
+    return ends | {"effect": flow.strength, "by": by}
 
 
 CIRCUIT = Stage(circuit, applies=on_transformer, passes=budget.circuit_passes)

@@ -3,7 +3,6 @@ import json
 import pytest
 
 import models
-from circuits.plot import Flow
 from interp.explain import explain, groups, routes
 from interp.explain.stage import Experiment
 from tests.circuits.test_routes import RELAYS
@@ -34,8 +33,9 @@ def test_arrows_say_what_flows():
     case = Experiment(*models.load("unique-count-built"), 300, 0)
     groups.groups(case)
     flows = routes.trace(case).flows
-    assert Flow("L1H2", "logits", "count of a, d, g, h") in flows
-    assert Flow("L0H2", "L1H3.q", "c seen") in flows
+    labels = {flow: flow.label for flow in flows}
+    assert labels["L1H2", "logits"] == "count of a, d, g, h"
+    assert labels["L0H2", "L1H3.q"] == "c seen"
     assert len(flows) == 4 + 10
 
 

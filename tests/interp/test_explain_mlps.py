@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 import models
-from circuits.plot import Flow
 from interp.explain import circuit, embeddings, mlps
 from interp.explain.stage import Experiment
 from interp.explain.writers import name_parts
@@ -26,11 +25,8 @@ def zoo(external, name):
 
 def test_the_planted_circuit_mlp_and_frequencies_are_stated():
     paths, mlp, embedding = stages(planted(), TASK)
-    assert paths.flows == [
-        Flow("embed", "L0H0.v"),
-        Flow("L0H0", "L0.mlp"),
-        Flow("L0.mlp", "logits"),
-    ]
+    assert paths.flows == [("embed", "L0H0.v"), ("L0H0", "L0.mlp"), ("L0.mlp", "logits")]
+    assert not any(flow.label for flow in paths.flows)
     assert paths.results["importance"]["L0H1"] == 0
     assert mlp.mechanism[0].startswith("L0.mlp reads L0H0 and writes the answer: resampling it")
     assert "waves of frequencies 3 and 7" in embedding.mechanism[0]
@@ -57,7 +53,7 @@ def test_only_neighbouring_heads_are_named_as_a_range():
 def test_answers_that_depend_on_the_position_alone_have_writers(external):
     paths = zoo(external, "even-length")[0]
     assert "position alone" in paths.mechanism[0]
-    assert Flow("L0.mlp", "logits", "position") in paths.flows
+    assert {flow: flow.label for flow in paths.flows}["L0.mlp", "logits"] == "position"
 
 
 @pytest.mark.slow
