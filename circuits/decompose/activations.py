@@ -54,7 +54,7 @@ def logit_difference(
     """
     stream = WrittenStream(model, data, interventions, None)
     out, title = stream.out, "Direct attribution to the logit difference"
-    ids = torch.stack([metrics.output_ids(out, each) for each in (right, wrong)], -1)
+    ids = torch.stack([metrics.output_ids(out, answer) for answer in (right, wrong)], -1)
     ids = stream.at_answers(ids) if out.data.per_position else ids
     given = (ids >= 0).all(1) & (True if stream.scored is None else stream.scored)
     if not given.any():
@@ -230,8 +230,10 @@ def _output_ids(stream: WrittenStream, of: Array | None) -> list[int]:
     of = of.tolist() if isinstance(of, Tensor | np.ndarray | np.integer) else of
     listed = [of] if isinstance(of, str | int) else list(of or range(count))
     ids = [
-        stream.data.require_vocab().output_id(each) if isinstance(each, str) else as_integer(each)
-        for each in listed
+        stream.data.require_vocab().output_id(output)
+        if isinstance(output, str)
+        else as_integer(output)
+        for output in listed
     ]
     if not all(i is not None and 0 <= i < count for i in ids):
         raise CircuitsError(f"The model's logits have the ids 0 to {count - 1}.")

@@ -59,7 +59,9 @@ class Lens(Mapping[str, Result]):
                 (values[scored] if values.shape == scored.shape else values).double().mean()
             )
 
-        values = [[mean(each(out, self._out)) for each in named.values()] for out in self.values()]
+        values = [
+            [mean(metric(out, self._out)) for metric in named.values()] for out in self.values()
+        ]
         axes = ("metric", list(named)), ("stream", list(self))
         return Table.of("Logit lens", torch.tensor(values).T, *axes, self._out.method)
 

@@ -185,12 +185,12 @@ class _Embeddings:
 
     def ignored(self, part: str) -> list[str]:
         """What the real query or value depends on besides the token's embedding."""
-        projection, found = self.adapter.weights.projection(self.layer, part), []
+        projection, causes = self.adapter.weights.projection(self.layer, part), []
         if self.embedding.positional or projection.position_codes is not None:
-            found.append("positions")
+            causes.append("positions")
         if self.junctions or (projection.norm.scales and self.layer > 0):
-            found.append("what earlier layers do to the normalisation")
-        return found
+            causes.append("what earlier layers do to the normalisation")
+        return causes
 
     def method(self, approximate: bool, ignored: Sequence[str]) -> dict[str, Any]:
         ignored = list(dict.fromkeys(ignored))

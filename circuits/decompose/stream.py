@@ -17,7 +17,7 @@ from circuits.patch.paths import EMBED, Writers
 MAX_VALUES = 500_000_000
 BIASES = "biases"
 
-Pick = Callable[[Tensor], Tensor]
+Picker = Callable[[Tensor], Tensor]
 """Takes some positions out of a [n, pos, …] activation."""
 
 
@@ -69,11 +69,11 @@ class WrittenStream:
         """An input with room for one answer keeps its row even if it has none."""
         return None if self.data.per_position else self.data.scored
 
-    def total(self, layer: int, pick: Pick) -> Float[Tensor, "... d_model"]:
+    def total(self, layer: int, pick: Picker) -> Float[Tensor, "... d_model"]:
         outputs = [pick(self.read(site)) for site in self.heads[layer]]
         return self.writers.by_layer[layer].total(torch.stack(outputs, -2))
 
-    def onward(self, sender: Site, pick: Pick) -> Callable[[Tensor], Tensor]:
+    def onward(self, sender: Site, pick: Picker) -> Callable[[Tensor], Tensor]:
         """From what a sender adds, to what the later norms on the stream leave of it."""
         later = self.writers.junctions[self.writers.passed(sender) :]
         totals = [junction.total(lambda site: pick(self.read(site))) for junction in later]
@@ -85,7 +85,7 @@ class WrittenStream:
 
         return carried
 
-    def parts(self, pick: Pick) -> Iterator[tuple[str, Float[Tensor, "... d_model"]]]:
+    def parts(self, pick: Picker) -> Iterator[tuple[str, Float[Tensor, "... d_model"]]]:
         """One at a time, since together they are as large as the stream times their number."""
         embed = pick(self.read(EMBED))
         yield "embed", self.onward(EMBED, pick)(embed)
@@ -104,7 +104,7 @@ class WrittenStream:
             yield str(site), self.onward(site, pick)(written)
         yield BIASES, constant
 
-    def into_head(self, site: Site, pick: Pick) -> dict[str, Float[Tensor, "... d_head"]]:
+    def into_head(self, site: Site, pick: Picker) -> dict[str, Float[Tensor, "... d_head"]]:
         """A head's query, key or value, by writer."""
         projection, head = self.adapter.weights.projection(site.layer, site.part), site.head or 0
         whole, real = pick(self.read(self.whole)), pick(self.read(site))

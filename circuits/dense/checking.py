@@ -17,7 +17,7 @@ _SLACK = 3  # Rounding errors add up over the layers of a whole pass.
 _UNCHECKED = "so its wiring cannot be checked"
 
 
-def network(adapter: Adapter, length: int) -> Network | str:
+def checked_network(adapter: Adapter, length: int) -> Network | str:
     """The model as it is now, for inputs up to `length`; or why it has no such form."""
     if isinstance(arrangement := checked_arrangement(adapter, length), str):
         return arrangement
@@ -25,12 +25,13 @@ def network(adapter: Adapter, length: int) -> Network | str:
 
 
 def network_for_now(adapter: Adapter, length: int) -> Network | str:
-    """Like `network`, but also for a model with parts that are zero, as compiled ones have.
+    """Like `checked_network`, but also for a model with parts that are zero, as compiled ones have.
 
     Zeros hide how those parts are wired, so this check holds only until a weight changes.
     """
-    if not isinstance(found := network(adapter, length), str) or not found.endswith(_UNCHECKED):
-        return found
+    network = checked_network(adapter, length)
+    if not isinstance(network, str) or not network.endswith(_UNCHECKED):
+        return network
     try:
         with adapter.evaluating():
             arrangement = Arrangement(adapter)
@@ -77,9 +78,11 @@ def _check_length(
 ) -> None:
     # A HookedTransformer states what depends on the length; other code may not.
     if not adapter.is_hooked_transformer:
-        tokens, whole = adapter.example(1, length), arrangement.read(adapter, length)
-        this = Pass(whole, Frame(torch.arange(length, device=adapter.device)[None], None))
-        ours = this.logits(this.layers(whole.embed(tokens, this.frame.positions))[:, -1:])
+        tokens, network = adapter.example(1, length), arrangement.read(adapter, length)
+        forward = Pass(network, Frame(torch.arange(length, device=adapter.device)[None], None))
+        ours = forward.logits(
+            forward.layers(network.embed(tokens, forward.frame.positions))[:, -1:]
+        )
         _compare(ours, working(adapter.call(tokens, {})[:, -1:]), "the logits", adapter, zeros)
 
 
@@ -109,6 +112,6 @@ class _Comparison(Pass):
             return x
         theirs = self.trace(layer, part)
         if part in ("k", "v"):
-            theirs = theirs.repeat_interleave(x.shape[2] // theirs.shape[2], 2)
+            theirs = self.network.blocks[layer].inputs[part].by_head(theirs, 2)
         _compare(x.flatten(2), theirs.flatten(2), f"L{layer}.{part}", self.adapter, self.zeros)
         return x

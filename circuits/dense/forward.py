@@ -11,7 +11,6 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from circuits.dense.window import Frame, Window
 from circuits.model.network import Network, TransformerBlock
-from circuits.model.sites import Site
 
 Residual = Float[Tensor, "n width d_model"]
 Heads = Float[Tensor, "n width head d_head"]
@@ -189,14 +188,6 @@ class Pass:
             out = mlp.output(self.visit(layer, "neurons", neurons))
             stream = block.joined("mlp", self.visit(layer, "mlp", out).add_(stream))
         return self.visit(layer, "resid_post", stream)
-
-
-def share(x: Tensor, site: Site) -> Float[Tensor, "n width d"]:
-    """A view of the site's part of what a pass visits."""
-    if site.neuron is not None:
-        site.check_neuron(x.shape[-1])
-        return x[..., site.neuron : site.neuron + 1]
-    return x if site.head is None else x[:, :, site.head]
 
 
 def narrowing_point(parts: set[str]) -> str:

@@ -7,15 +7,15 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuits.data import Data, Inputs
-from circuits.dense.checking import network
-from circuits.dense.forward import Pass, narrowing_point, share
+from circuits.dense.checking import checked_network
+from circuits.dense.forward import Pass, narrowing_point
 from circuits.dense.window import Frame, Window, answer_columns
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
 from circuits.model.network import Network
 from circuits.model.sites import Site
 
-Change = Callable[[Tensor], Tensor]
+Transform = Callable[[Tensor], Tensor]
 
 
 def obstacle(model: Model) -> str | None:
@@ -25,15 +25,15 @@ def obstacle(model: Model) -> str | None:
     (None, 'its weights are torch.float16')
     """
     adapter = Adapter(model)
-    found = network(adapter, adapter.example_length)
-    return found if isinstance(found, str) else None
+    network = checked_network(adapter, adapter.example_length)
+    return network if isinstance(network, str) else None
 
 
 def logits(
     model: Model,
     inputs: Inputs,
-    edit: Mapping[str, Change] | None = None,
-    receive: Mapping[str, Change] | None = None,
+    edit: Mapping[str, Transform] | None = None,
+    receive: Mapping[str, Transform] | None = None,
 ) -> Float[Tensor, "n *pos output"]:
     """The logits that `run` gives, in one batch, on the model's device and with gradients.
 
@@ -48,31 +48,31 @@ def logits(
     """
     adapter = Adapter(model)
     data = adapter.prepare(inputs).to(adapter.device)
-    if isinstance(found := network(adapter, data.longest), str):
-        raise CircuitsError(f"The dense evaluator does not take this model: {found}.")
+    if isinstance(network := checked_network(adapter, data.longest), str):
+        raise CircuitsError(f"The dense evaluator does not take this model: {network}.")
     edits = {_site(name, adapter): change for name, change in _changes(edit).items()}
     receivers = {_receiver(name, adapter): change for name, change in _changes(receive).items()}
     frame = Frame.of(data, slice(0, data.tokens.shape[1]), causal=False)
     ends = None if data.per_position else Window.of(answer_columns(data))
-    this = _Changed(found, frame, ends, edits, receivers)
-    stream = this.layers(found.embed(data.tokens, frame.positions))
-    if (change := receivers.get(Site(len(found.blocks) - 1, None, "logits"))) is not None:
+    forward = _Changed(network, frame, ends, edits, receivers)
+    stream = forward.layers(network.embed(data.tokens, frame.positions))
+    if (change := receivers.get(Site(len(network.blocks) - 1, None, "logits"))) is not None:
         stream = _applied(change, stream, "logits")
-    return this.logits(stream) if data.per_position else this.logits(stream)[:, 0]
+    return forward.logits(stream) if data.per_position else forward.logits(stream)[:, 0]
 
 
-def answered_logits(whole: Network, data: Data) -> Float[Tensor, "answer output"]:
+def answered_logits(network: Network, data: Data) -> Float[Tensor, "answer output"]:
     """The logits where `data` has answers, in the order of `data.truth[data.answered]`."""
     columns = answer_columns(data)
-    frame = Frame.of(data, slice(0, data.tokens.shape[1]), whole.causal)
-    this = Pass(whole, frame, Window.of(columns))
-    found = this.logits(this.layers(whole.embed(data.tokens, frame.positions)))
+    frame = Frame.of(data, slice(0, data.tokens.shape[1]), network.causal)
+    forward = Pass(network, frame, Window.of(columns))
+    answers = forward.logits(forward.layers(network.embed(data.tokens, frame.positions)))
     counts = data.answered.reshape(len(data), -1).sum(1, keepdim=True)
     wanted = torch.arange(columns.shape[1], device=counts.device) < counts
-    return found.flatten(0, 1) if wanted.all() else found[wanted]
+    return answers.flatten(0, 1) if wanted.all() else answers[wanted]
 
 
-def _changes(given: object) -> Mapping[str, Change]:
+def _changes(given: object) -> Mapping[str, Transform]:
     if given is None:
         return {}
     if not isinstance(given, Mapping) or not all(map(callable, given.values())):
@@ -98,7 +98,7 @@ def _receiver(name: str, adapter: Adapter) -> Site:
     return site
 
 
-def _applied(change: Change, x: Tensor, name: object) -> Tensor:
+def _applied(change: Transform, x: Tensor, name: object) -> Tensor:
     new = change(x.clone())  # A copy, so that editing in place reaches nothing else.
     if not isinstance(new, Tensor) or new.shape != x.shape:
         got = list(new.shape) if isinstance(new, Tensor) else type(new).__name__
@@ -109,17 +109,17 @@ def _applied(change: Change, x: Tensor, name: object) -> Tensor:
 class _Changed(Pass):
     def __init__(
         self,
-        whole: Network,
+        network: Network,
         frame: Frame,
         ends: Window | None,
-        edits: Mapping[Site, Change],
-        receivers: Mapping[Site, Change],
+        edits: Mapping[Site, Transform],
+        receivers: Mapping[Site, Transform],
     ) -> None:
         self.edits, self.receivers = edits, receivers
         self.touched = {(site.layer, site.part) for site in (*edits, *receivers)}
-        last = {part for layer, part in self.touched if layer == len(whole.blocks) - 1}
+        last = {part for layer, part in self.touched if layer == len(network.blocks) - 1}
         super().__init__(
-            whole, frame, ends, "logits" if "logits" in last else narrowing_point(last)
+            network, frame, ends, "logits" if "logits" in last else narrowing_point(last)
         )
 
     def watches(self, layer: int, part: str) -> bool:
@@ -132,7 +132,7 @@ class _Changed(Pass):
         for site, change in self.edits.items():
             if (site.layer, site.part) == (layer, part):
                 x = x.clone()
-                share(x, site).copy_(_applied(change, share(x, site), site))
+                site.share(x).copy_(_applied(change, site.share(x), site))
         return x
 
     def receive(self, layer: int, part: str, stream: Tensor) -> Tensor:

@@ -79,12 +79,12 @@ class Adapter(Backend):
 
     def attention(self, layer: int, length: int) -> Survey:
         """How the layer attends on inputs of this length."""
-        if (found := self._survey(length)[layer]) is None:
+        if (seen := self._survey(length)[layer]) is None:
             raise CircuitsError(
                 f"The hook blocks.{layer}.attn.hook_pattern never fired: this model's forward "
                 "pass does not use it."
             )
-        return found
+        return seen
 
     def _survey(self, length: int) -> list[Survey | None]:
         if length not in self._surveys:
@@ -159,7 +159,7 @@ class Adapter(Backend):
     @cached_property
     def _causal(self) -> bool:
         layers = self._survey(self.example_length)
-        return all(each and not each.mask.triu(1).any() for each in layers)
+        return all(layer and not layer.mask.triu(1).any() for layer in layers)
 
     def batches(
         self, data: Data, size: int, by_length: bool = False

@@ -154,12 +154,12 @@ class Backend:
 
     def part(self, path: str) -> Any:
         """The module or weight at a dotted path, or None."""
-        found: Any = self.model
+        part: Any = self.model
         for name in path.split("."):
-            found = found[int(name)] if name.isdigit() else getattr(found, name, None)
-            if found is None:
+            part = part[int(name)] if name.isdigit() else getattr(part, name, None)
+            if part is None:
                 break
-        return found
+        return part
 
     def call(
         self,

@@ -50,7 +50,7 @@ def best(candidates: Iterable[tuple[T, float]], dtype: torch.dtype, place: str, 
     least = min(error for _, error in listed)
     if least > tolerance(dtype):
         raise differs(place, what, least, dtype)
-    return next(each for each, error in listed if error <= 2 * least + 1e-6)
+    return next(candidate for candidate, error in listed if error <= 2 * least + 1e-6)
 
 
 def differs(place: str, what: str, error: float, dtype: torch.dtype) -> CircuitsError:

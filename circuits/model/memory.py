@@ -59,10 +59,10 @@ def recall(backend: Backend) -> Memory | str:
         if kind.__name__ != "HookPoint":
             weights = [w is not None and w.shape for w in state["_parameters"].values()]
             signature += [_settings(module), _state(state["_buffers"]), weights]
-    found = _MEMORIES.get(backend.model)
-    if found is None or found.signature != signature:
-        found = _MEMORIES[backend.model] = Memory(signature)
-    return found
+    memory = _MEMORIES.get(backend.model)
+    if memory is None or memory.signature != signature:
+        memory = _MEMORIES[backend.model] = Memory(signature)
+    return memory
 
 
 def vouches(kind: type) -> bool:
@@ -84,7 +84,7 @@ def _belongs_to_bridge(hook: object) -> bool:
 
 def _settings(owner: object) -> list[Any]:
     public = [(n, value) for n, value in vars(owner).items() if n[0] != "_" and n != "training"]
-    return [(name, found) for name, value in public if (found := _state(value)) is not None]
+    return [(name, state) for name, value in public if (state := _state(value)) is not None]
 
 
 def _state(value: Any) -> Any:
@@ -92,9 +92,9 @@ def _state(value: Any) -> Any:
     if isinstance(value, int | float | str | np.generic):
         return value
     if isinstance(value, dict):
-        return [(key, _state(each)) for key, each in value.items() if type(key) is str]
+        return [(key, _state(item)) for key, item in value.items() if type(key) is str]
     if isinstance(value, list | tuple):
-        return [_state(each) for each in value]
+        return [_state(item) for item in value]
     if isinstance(value, Tensor):
         # The sum shows edits that no counter sees. A whole mask can be larger than the weights.
         corner = value.detach()[(slice(_CORNER),) * value.ndim]

@@ -19,7 +19,6 @@ from circuits.model.norms import NO_NORM, Norm, capped
 Residual = Float[Tensor, "*any d_model"]
 Activations = Float[Tensor, "*any d_mlp"]
 Activation = Callable[[Tensor], Tensor]
-Positions = Int[Tensor, "..."]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +33,11 @@ class Projection:
     """Added after the norm, where positions reach attention but not the stream."""
 
     def __call__(
-        self, head: int, stream: Residual, positions: Positions | None = None
+        self, head: int, stream: Residual, positions: Int[Tensor, "..."] | None = None
     ) -> Float[Tensor, "*any d_head"]:
         return self.of_head(head)(self._positioned(self.norm(stream), positions))
 
-    def constant(self, head: int, positions: Positions) -> Float[Tensor, "... d_head"]:
+    def constant(self, head: int, positions: Int[Tensor, "..."]) -> Float[Tensor, "... d_head"]:
         """What the head reads whatever is in the stream."""
         offset = self.norm.offset + torch.zeros_like(self.weight[0, :, 0])
         return self.of_head(head)(self._positioned(offset, positions))
@@ -72,7 +71,7 @@ class Projection:
         weight = rearrange(self.weight, "group model d -> model (group d)")
         return Affine(weight, None if self.bias is None else self.bias.flatten())
 
-    def _positioned(self, normed: Tensor, positions: Positions | None) -> Tensor:
+    def _positioned(self, normed: Tensor, positions: Int[Tensor, "..."] | None) -> Tensor:
         if self.position_codes is None or positions is None:
             return normed
         return normed + self.position_codes[positions.clamp(0, len(self.position_codes) - 1)]

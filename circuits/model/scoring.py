@@ -15,7 +15,7 @@ from circuits.model.probes import ActivationTrace, Survey
 from circuits.model.stored import measured_norm, setting
 
 HeadVectors = Float[Tensor, "batch pos d_head"]
-Positions = Int[Tensor, "#batch pos"]
+PositionIds = Int[Tensor, "#batch pos"]
 Square = Float[Tensor, "batch pos pos"]
 
 
@@ -54,7 +54,7 @@ class Scorer:
         across = rearrange([-b, a], f"two ... d -> ... {pairs}")
         return torch.cat([turning * cos + across * sin, rest], -1)
 
-    def ready(self, part: str, x: HeadVectors, positions: Positions) -> HeadVectors:
+    def ready(self, part: str, x: HeadVectors, positions: PositionIds) -> HeadVectors:
         """Queries or keys as they are multiplied."""
         return self.rotated(self.limited(part, x, x), positions)
 
@@ -67,7 +67,7 @@ class Scorer:
         slope = 0.0 if self.slopes is None else self.slopes[head]
         return slope * (columns - columns[:, None]).clamp(max=0).float()
 
-    def scores(self, head: int, q: HeadVectors, k: HeadVectors, positions: Positions) -> Square:
+    def scores(self, head: int, q: HeadVectors, k: HeadVectors, positions: PositionIds) -> Square:
         q, k = self.ready("q", working(q), positions), self.ready("k", working(k), positions)
         return self.scaled(q @ k.mT) + self.distance_penalty(head, q.shape[1])
 
@@ -129,15 +129,15 @@ def checked_scorer(
     allowed = (real.ne(0).any(1) | seen.mask.cpu()) if seen else real.ne(0).any(1)
 
     def errors(scorer: Scorer) -> Float[Tensor, " head"]:
-        found = []
+        gaps = []
         for h in range(q.shape[2]):
             scores = scorer.scores(h, q[:, :, h], k[:, :, h // sharing], positions)
-            found.append((scorer.softmax(h, scores, allowed) - real[:, h]).abs().max())
-        return torch.stack(found)
+            gaps.append((scorer.softmax(h, scores, allowed) - real[:, h]).abs().max())
+        return torch.stack(gaps)
 
     # GPT-Neo does not scale its scores, and does not say so.
     candidates = stated, replace(stated, adjacent=True), replace(stated, divisor=1.0)
-    scorer = min(candidates, key=lambda each: float(errors(each).max()))
+    scorer = min(candidates, key=lambda candidate: float(errors(candidate).max()))
     if not (close := errors(scorer) <= tolerance(backend.dtype)).all():
         head, what = int(close.byte().argmin()), "the softmax of its queries and keys"
         raise differs(f"L{layer}H{head}.pattern", what, float(errors(scorer)[head]), backend.dtype)

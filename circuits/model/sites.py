@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from jaxtyping import Float
+from torch import Tensor
+
 from circuits.errors import CircuitsError
 from circuits.model.backend import config_of
 
@@ -84,13 +87,16 @@ class Site:
             cause = "it is attention-only" if no_mlp else f"it has no hook {self.hook}"
             raise CircuitsError(f"The model has no {self}: {cause}.")
 
-    def check_neuron(self, width: int) -> None:
-        """Refuse a neuron beyond the layer's. Only a forward pass shows how many it has."""
-        if self.neuron is not None and not 0 <= self.neuron < width:
+    def share(self, x: Tensor) -> Float[Tensor, "... width"]:
+        """A view of the site in its layer's activation, which has any heads on its third axis."""
+        if self.neuron is None:
+            return x if self.head is None else x[:, :, self.head]
+        if not 0 <= self.neuron < x.shape[-1]:  # Only a forward pass shows how many there are.
             raise CircuitsError(
                 f"The model has no {self}: that layer's neurons are "
-                f"L{self.layer}N0 to L{self.layer}N{width - 1}."
+                f"L{self.layer}N0 to L{self.layer}N{x.shape[-1] - 1}."
             )
+        return x[..., self.neuron : self.neuron + 1]
 
 
 LOGITS = Site(-1, None, "logits")

@@ -93,11 +93,11 @@ class Weights:
     def embedding(self) -> Embedding:
         table = self._table()
         ours, real = table[self.trace.tokens.cpu()], self.trace(0, "resid_pre")
-        times = self.multiplier_of(ours)
+        multiplier = self.multiplier_of(ours)
         in_stream = getattr(self.cfg, "positional_embedding_type", "standard") == "standard"
         positional = in_stream and self.position_codes is not None
         return Embedding(
-            times * table, positional or gap(times * ours, real) > tolerance(self.dtype)
+            multiplier * table, positional or gap(multiplier * ours, real) > tolerance(self.dtype)
         )
 
     def projection(self, layer: int, part: str) -> Projection:

@@ -40,7 +40,7 @@ def check_path(senders: Sequence[Site], receivers: Sequence[Site]) -> None:
     writers = [sender for sender in senders if sender != EMBED]
     if strays := [sender for sender in writers if sender.part not in ("z", "mlp")]:
         raise CircuitsError(f"Expected a head such as L1H0, an MLP or embed, not {strays[0]}.")
-    for receiver in (each for each in receivers if each != LOGITS):
+    for receiver in (site for site in receivers if site != LOGITS):
         if receiver.part not in _READS:
             raise CircuitsError(
                 "A path ends in a head's .q, .k or .v, an MLP or a stream, or in logits, "

@@ -17,7 +17,7 @@ from circuits.dense.forward import AFTER_ATTENTION, narrowing_point
 from circuits.dense.window import Frame, Window, answer_columns
 from circuits.engine.evaluators.dense_pass import Edited, Resumed, Unedited
 from circuits.engine.evaluators.edits import Batch, Edit
-from circuits.engine.evaluators.evaluator import Evaluator, Outcome
+from circuits.engine.evaluators.evaluator import Evaluator, VariantOutcome
 from circuits.engine.intervention import Intervention
 from circuits.errors import CircuitsError
 from circuits.model import Adapter
@@ -34,7 +34,7 @@ _MOST_NUMBERS = 2**24  # in one layer's attention, or in the logits
 def applies(
     adapter: Adapter, data: Data, interventions: Sequence[Intervention], read: Sequence[Site]
 ) -> bool:
-    sites = [*read, *(site for each in interventions for site in each.sites)]
+    sites = [*read, *(site for intervention in interventions for site in intervention.sites)]
     if getattr(adapter.cfg, "parallel_attn_mlp", False) and any(
         site.part == "resid_mid" for site in sites
     ):
@@ -90,13 +90,13 @@ class Dense(Evaluator):
     def read(self, batch: Batch, sites: Sequence[Site]) -> dict[Site, Tensor]:
         network = self.network(batch.longest)
         assert batch.columns is not None
-        this = Edited(
+        forward = Edited(
             network, batch, Frame.of(batch.data, batch.columns, network.causal), [], sites
         )
-        this.layers(
-            this.embedded(self.first_layer(batch)), stop=1 + max(site.layer for site in sites)
+        forward.layers(
+            forward.embedded(self.first_layer(batch)), stop=1 + max(site.layer for site in sites)
         )
-        return this.seen[0]
+        return forward.seen[0]
 
     def forward(
         self, batch: Batch, edits: Sequence[Edit], read: Sequence[Site]
@@ -105,7 +105,7 @@ class Dense(Evaluator):
 
     def forward_each(
         self, batch: Batch, variants: Sequence[Sequence[Edit]], read: Sequence[Site]
-    ) -> Iterator[Outcome]:
+    ) -> Iterator[VariantOutcome]:
         if len(variants) == 1 or (len(variants) == 2 and all(variants)):
             return super().forward_each(batch, variants, read)
         return _Sweep(self, batch, variants, read).together()
@@ -135,10 +135,10 @@ class _Sweep:
             self.answers = answer_columns(self.data) - self.columns.start
 
     def alone(self, edits: Sequence[Edit]) -> tuple[Tensor, dict[Site, Tensor]]:
-        this = Edited(self.network, self.batch, self.frame, edits, self.read, *self._narrowing())
-        return self._whole_pass(this), this.seen[0]
+        forward = Edited(self.network, self.batch, self.frame, edits, self.read, *self._narrowing())
+        return self._whole_pass(forward), forward.seen[0]
 
-    def together(self) -> Iterator[Outcome]:
+    def together(self) -> Iterator[VariantOutcome]:
         groups = defaultdict(list)
         for index, edits in enumerate(self.variants):
             groups[self._start(edits)].append(index)
@@ -156,9 +156,9 @@ class _Sweep:
             for first in range(0, len(members), size):
                 yield from self._resumed(base, logits, members[first : first + size], *start)
 
-    def _whole_pass(self, this: Edited) -> Tensor:
-        stream = this.layers(this.embedded(self.owner.first_layer(self.batch)))
-        return self._laid_out(this.logits(stream), this.window)
+    def _whole_pass(self, forward: Edited) -> Tensor:
+        stream = forward.layers(forward.embedded(self.owner.first_layer(self.batch)))
+        return self._laid_out(forward.logits(stream), forward.window)
 
     def _narrowing(self) -> tuple[Window | None, str]:
         return None if self.answers is None else Window.of(self.answers), self.narrow_at
@@ -192,16 +192,16 @@ class _Sweep:
 
     def _resumed(
         self, base: Unedited, before: Tensor, members: list[int], layer: int, late: bool, width: int
-    ) -> Iterator[Outcome]:
+    ) -> Iterator[VariantOutcome]:
         first = (self.data.last - self.columns.start + 1 - width).clamp(min=0)[:, None]
         window, ends = Window.of(first + torch.arange(width, device=first.device)), None
         if self.answers is not None:
             ends = Window.of(self.answers.where(self.answers >= first, self.answers[:, -1:]))
             if late and layer == len(self.network.blocks) - 1 and self.narrow_at != "logits":
                 window, ends = ends, None
-        this = Resumed(base, [self.variants[i] for i in members], self.read, window, ends)
-        stacked = this.logits(this.resume(layer, late)).split(len(self.data))
-        for index, logits, seen in zip(members, stacked, this.seen, strict=True):
+        forward = Resumed(base, [self.variants[i] for i in members], self.read, window, ends)
+        stacked = forward.logits(forward.resume(layer, late)).split(len(self.data))
+        for index, logits, seen in zip(members, stacked, forward.seen, strict=True):
             yield index, self._laid_out(logits, ends or window, before), seen
 
     def _laid_out(

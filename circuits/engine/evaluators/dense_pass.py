@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from circuits.dense.first_layer import FirstLayer
-from circuits.dense.forward import Heads, Keys, Pass, Residual, share
+from circuits.dense.forward import Heads, Keys, Pass, Residual
 from circuits.dense.window import Frame, Window
 from circuits.engine.evaluators.edits import Batch, Edit
 from circuits.model.network import Network
@@ -62,13 +62,13 @@ class Edited(Pass):
             window = Window(window.columns[:n])
         copies = x.split(n)
         for index, edit in self.edits.get((layer, part), ()):
-            cells = share(copies[index], edit.site)
+            cells = edit.site.share(copies[index])
             whole = edit.apply(
                 self._widened(cells, edit.site, window), self.batch, self.seen[index]
             )
             cells.copy_(window.take(whole[:, self.columns, self._keys(edit.site)]))
         for index, site in self.reads.get((layer, part), ()):
-            self.seen[index][site] = self._widened(share(copies[index], site), site, window)
+            self.seen[index][site] = self._widened(site.share(copies[index]), site, window)
         return x
 
     def _keys(self, site: Site) -> slice:

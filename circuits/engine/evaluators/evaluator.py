@@ -15,7 +15,7 @@ from circuits.errors import CircuitsError
 from circuits.model import Adapter
 from circuits.model.sites import Site
 
-Outcome = tuple[int, Tensor, dict[Site, Tensor]]
+VariantOutcome = tuple[int, Tensor, dict[Site, Tensor]]
 """A variant's index, its logits and its activations."""
 
 
@@ -36,7 +36,7 @@ class Evaluator(ABC):
 
     def forward_each(
         self, batch: Batch, variants: Sequence[Sequence[Edit]], read: Sequence[Site]
-    ) -> Iterator[Outcome]:
+    ) -> Iterator[VariantOutcome]:
         """`forward` for each variant, in any order that starts with the first if it is unedited."""
         for index, edits in enumerate(variants):
             yield index, *self.forward(batch, edits, read)
@@ -79,19 +79,19 @@ class Evaluator(ABC):
 
         for shared, members in groups:
             sites = list(dict.fromkeys(site for edit in members for site in edit.plan.copies))
-            found = self._all_activations(shared, sites)
+            activations = self._all_activations(shared, sites)
             for edit, source in members.items():
-                aligned = _aligned(edit, batch, source, found)
-                for each in (edit, *followers[edit]):
-                    batch.sources[each], batch.twins[each] = aligned, source
+                aligned = _aligned(edit, batch, source, activations)
+                for member in (edit, *followers[edit]):
+                    batch.sources[member], batch.twins[member] = aligned, source
 
     def _all_activations(self, data: Data, sites: Sequence[Site]) -> dict[Site, Tensor]:
         whole: dict[Site, Tensor] = {}
         for batch in self.batches(data):
-            found = self.read(batch, sites)
+            activations = self.read(batch, sites)
             if len(batch.data) == len(data):
-                return found
-            for site, part in found.items():
+                return activations
+            for site, part in activations.items():
                 if site not in whole:
                     whole[site] = part.new_empty(len(data), *part.shape[1:])
                 whole[site][batch.rows] = part
@@ -99,12 +99,12 @@ class Evaluator(ABC):
 
 
 def _aligned(
-    edit: Edit, batch: Batch, source: Data, found: Mapping[Site, Tensor]
+    edit: Edit, batch: Batch, source: Data, activations: Mapping[Site, Tensor]
 ) -> Mapping[Site, Tensor]:
     """The source's activations, moved to the columns of the batch that they stand for."""
     data, alignment = batch.data, edit.plan.alignment
     if alignment is Alignment.START and data.unpadded.equal(source.unpadded):
-        return found
+        return activations
     columns, exists = alignment.columns(data, source)
     if (batch.chosen[edit] & ~exists).any():
         raise CircuitsError(
@@ -113,7 +113,7 @@ def _aligned(
         )
     rows, aligned = torch.arange(len(data), device=columns.device)[:, None], {}
     for site in edit.plan.copies:
-        x = found[site]
+        x = activations[site]
         if x.shape[1] == source.tokens.shape[1]:  # The fast path may have the last position alone.
             x = x[rows, columns]
         if site.part == "pattern":

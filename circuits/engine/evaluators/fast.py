@@ -7,7 +7,7 @@ from torch import Tensor
 
 from circuits.data import Data
 from circuits.engine.evaluators.edits import Batch, Edit
-from circuits.engine.evaluators.evaluator import Evaluator, Outcome
+from circuits.engine.evaluators.evaluator import Evaluator, VariantOutcome
 from circuits.engine.intervention import Intervention
 from circuits.model import Adapter
 from circuits.model.sites import Site
@@ -48,7 +48,7 @@ class Fast(Evaluator):
 
     def forward_each(
         self, batch: Batch, variants: Sequence[Sequence[Edit]], read: Sequence[Site]
-    ) -> Iterator[Outcome]:
+    ) -> Iterator[VariantOutcome]:
         for index, edits in enumerate(variants):
             yield index, *self.forward(batch, edits, read, final=index == len(variants) - 1)
 

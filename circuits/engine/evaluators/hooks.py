@@ -20,15 +20,15 @@ class Hooks(Evaluator):
     def forward(
         self, batch: Batch, edits: Sequence[Edit], read: Sequence[Site]
     ) -> tuple[Tensor, dict[Site, Tensor]]:
-        data, this = batch.data, _Pass(self.adapter, batch, edits, read)
-        sites = [*this.watched, *this.rebuilt, *(edit.site for edit in edits)]
+        data, forward = batch.data, _Pass(self.adapter, batch, edits, read)
+        sites = [*forward.watched, *forward.rebuilt, *(edit.site for edit in edits)]
         calls = [edit.calls for edit in edits]
-        sites += [Site(layer, None, "resid_post") for layer in this.carried]
-        hooks = {site.hook: partial(this.visit, site.hook) for site in sites}
+        sites += [Site(layer, None, "resid_post") for layer in forward.carried]
+        hooks = {site.hook: partial(forward.visit, site.hook) for site in sites}
         logits = self.adapter.forward(data, hooks, batch.columns)
 
         silent = [e.site for e, before in zip(edits, calls, strict=True) if e.calls == before]
-        silent += [site for site in this.watched if site not in this.seen]
+        silent += [site for site in forward.watched if site not in forward.seen]
         if silent:
             raise CircuitsError(
                 f"The hook {silent[0].hook} for {silent[0]} never fired: "
@@ -36,7 +36,7 @@ class Hooks(Evaluator):
             )
         if not data.per_position:
             logits = logits[torch.arange(len(data), device=logits.device), data.answer_column]
-        return logits, this.seen
+        return logits, forward.seen
 
 
 class _Pass:
@@ -47,10 +47,10 @@ class _Pass:
     ) -> None:
         self.batch, self.n_heads = batch, adapter.cfg.n_heads
         self.rebuilt: dict[Site, Rebuild] = rebuilds(adapter, batch, edits)
-        left = {edit for each in self.rebuilt.values() for edit in each.edits}
+        left = {edit for rebuild in self.rebuilt.values() for edit in rebuild.edits}
         self.edits = [edit for edit in edits if edit not in left]
         needs = [site for edit in edits for site in edit.plan.needs]
-        needs += [site for each in self.rebuilt.values() for site in each.needs]
+        needs += [site for rebuild in self.rebuilt.values() for site in rebuild.needs]
         self.watched = dict.fromkeys([*read, *needs])
         self.seen: dict[Site, Tensor] = {}
         # An edit of resid_mid that only the MLP would see is added to the layer's output too.
@@ -95,11 +95,8 @@ class _Pass:
 
     def _select(self, activation: Tensor, site: Site) -> Tensor:
         """A view of the site's share of its hook's activation."""
-        if site.neuron is not None:
-            site.check_neuron(activation.shape[-1])
-            return activation[..., site.neuron : site.neuron + 1]
-        if site.head is None:
-            return activation
         if site.part == "pattern":
             return activation[:, site.head]
+        if site.head is None:
+            return site.share(activation)
         return activation[:, :, site.head // self._sharing(activation, site)]
