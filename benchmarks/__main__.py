@@ -6,6 +6,7 @@ import typer
 
 from benchmarks.cases import Cases
 from benchmarks.dense import Gpt2, Small
+from benchmarks.start_up import StartUp
 from circuits.verify.lattice import cores
 
 CASES = {
@@ -13,6 +14,7 @@ CASES = {
     **dict.fromkeys(("table_threads", "ablation_threads", "training_threads"), "counter"),
     **dict.fromkeys(("dense_ablation", "dense_training", "dense_scaling", "means"), "small"),
     **dict.fromkeys(("gpt2_heads", "gpt2_stream"), "gpt2"),
+    **dict.fromkeys(("help", "missing_file", "import_run", "predict"), "start"),
 }
 
 
@@ -25,7 +27,12 @@ def main(
     if unknown := set(cases or ()) - set(CASES):
         raise typer.BadParameter(f"there is no case {min(unknown)}")
     torch.set_num_threads(threads)
-    groups = {"counter": cache(lambda: Cases(model)), "small": cache(Small), "gpt2": cache(Gpt2)}
+    groups = {
+        "counter": cache(lambda: Cases(model)),
+        "small": cache(Small),
+        "gpt2": cache(Gpt2),
+        "start": cache(StartUp),
+    }
     print(f"{threads} threads\n| Work | Ours | Baseline | Ratio | |\n|---|---|---|---|---|")
     for name in cases or CASES:
         t = getattr(groups[CASES[name]](), name)()
