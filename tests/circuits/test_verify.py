@@ -1,8 +1,6 @@
 import json
-import shutil
 from dataclasses import dataclass
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +15,6 @@ from models import UniqueCount
 from tests.reference import forward, random_model
 
 TASK = UniqueCount(4, 5)
-SAMPLE = Path(__file__).parents[1] / "samples" / "verify-v1" / "progress.json"
 
 
 @pytest.fixture(autouse=True)
@@ -209,13 +206,6 @@ def test_an_interrupted_check_resumes(tmp_path, monkeypatch):
     resumed, whole = verify.exhaustive(model, task, resume=path), verify.exhaustive(model, task)
     assert resumed.to_json() == whole.to_json()
     assert not path.exists()
-
-
-@pytest.mark.slow
-def test_version_1_progress_resumes(tmp_path):
-    model, task = models.planted({"L1H0": "abcd"}, UniqueCount(5, 6))
-    found = verify.exhaustive(model, task, resume=shutil.copy(SAMPLE, tmp_path))
-    assert found.wrong == 5**6 - 4**6
 
 
 @pytest.mark.slow

@@ -226,7 +226,8 @@ def test_a_bad_spec_names_the_key(old, new, message, tmp_path):
 def test_a_version_1_sweep_opens_and_is_complete(tmp_path):
     sample = shutil.copytree(ROOT / "tests/samples/sweep-v1", tmp_path / "sample")
     assert sweep.load(sample / "out")[["seed", "steps"]].values.tolist() == [[0, 20]]
-    assert sweep.run(sweep.read(sample / "spec.toml"), sample / "out")["skipped"] == 1
+    counts = sweep.run(sweep.read(sample / "spec.toml"), sample / "out")
+    assert counts == {"done": 0, "failed": 0, "skipped": 1}
 
 
 @pytest.mark.slow
