@@ -1,4 +1,4 @@
-"""Where a model is, and what a task is called. Without torch, so that a slip is refused at once."""
+"""Where a model is. Without torch, so that a slip is refused at once."""
 
 import re
 from pathlib import Path
@@ -8,13 +8,6 @@ from circuits.errors import CircuitsError
 from models import foreign, hub
 from models.foreign import CONFIG
 
-TASK_NAMES = (
-    *("unique-count", "histogram", "max-of-list"),
-    *("sum", "min", "median", "subarray", "sort"),
-    *("price-sum", "price-min", "price-multitask"),
-)
-ANSWERS_AT = ("last", "every")
-SET_NAMES = ("positive", "likely", "any")
 _BUNDLED = Path(__file__).parent / "bundled"
 
 
@@ -67,27 +60,3 @@ def locate_model(source: files.PathLike) -> Path:
 
 def folder_of(path: Path) -> Path:
     return path if path.is_dir() else path.parent
-
-
-def task_file(name: str) -> tuple[str, str] | None:
-    """The file and the class's name, if any, in `tasks.py` or `tasks.py:Name`. Otherwise None."""
-    if ".py:" in name:
-        file, _, selected = name.rpartition(":")
-        return file, selected
-    return (name, "") if name.endswith(".py") else None
-
-
-def check_task(name: str) -> None:
-    """Refuse what is neither the name of a task nor a Python file that can be read."""
-    if given := task_file(name):
-        files.check_readable(files.as_path(given[0]))
-    elif name not in TASK_NAMES:
-        raise CircuitsError(
-            f"Unknown task {name!r}; the tasks are {', '.join(TASK_NAMES)}, or a .py file."
-        )
-
-
-def check_reading(answers_at: str | None, sets: str | None) -> None:
-    """Refuse an unknown way to read a file of inputs."""
-    if answers_at not in (None, *ANSWERS_AT) or sets not in (None, *SET_NAMES):
-        raise CircuitsError("answers_at is last or every, and sets is positive, likely or any.")

@@ -13,7 +13,7 @@ from typer import Argument, Option
 import models
 from circuits import CircuitsError, files
 from circuits.runtime.terminal import printable
-from models import sources
+from models import choices, sources
 
 Model = Annotated[str, Argument(help="A bundled name, a folder, or a Hugging Face Hub id.")]
 TaskFile = Annotated[
@@ -25,13 +25,13 @@ DataFile = Annotated[
 AnswersAt = Annotated[
     str | None,
     Option(
-        metavar="|".join(sources.ANSWERS_AT),
+        metavar="|".join(choices.ANSWERS_AT),
         help="Where the model's own answers stand in, if --data has none.",
     ),
 ]
 Sets = Annotated[
     str | None,
-    Option(metavar="|".join(sources.SET_NAMES), help="How the sets in --data are judged."),
+    Option(metavar="|".join(choices.SET_NAMES), help="How the sets in --data are judged."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document instead of text.")]
 Seed = Annotated[int, Option(min=0, max=2**62, help="Seed of everything random.")]
@@ -54,7 +54,7 @@ def quiet_stdout() -> Iterator[None]:
 def check_data(data: Path | None, answers_at: str | None, sets: str | None) -> None:
     """Refuse a missing `--data`, and options on how to read it that are unknown or have no file."""
     if data is not None:
-        sources.check_reading(answers_at, sets)
+        choices.check_reading(answers_at, sets)
         files.check_readable(files.as_path(data))
     elif answers_at or sets:
         raise CircuitsError("--answers-at and --sets say how to read a file. Give it with --data.")
@@ -63,7 +63,7 @@ def check_data(data: Path | None, answers_at: str | None, sets: str | None) -> N
 def locate(model: str, task_file: str | None) -> Path:
     """The model's folder or file. A missing `--task` is refused before anything is downloaded."""
     if task_file is not None:
-        sources.check_task(task_file)
+        choices.check_task(task_file)
     with quiet_stdout():
         return sources.locate_model(model)
 

@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 from circuits.files import NotSaved
 from interp.commands import shared
-from models.sources import TASK_NAMES, check_task
+from models.choices import TASK_NAMES, check_task
 
 Size = Annotated[int | None, Option(rich_help_panel="Task and architecture")]
 Count = Annotated[int | None, Option(rich_help_panel="Recipe")]

@@ -3,12 +3,12 @@
 from circuits.errors import CircuitsError
 from circuits.files import PathLike, as_path
 from circuits.model import Model
+from models.choices import check_reading
 from models.datafile import fields
 from models.datafile.own import Check
 from models.datafile.records import read_records
 from models.datafile.rows import RowReader
 from models.datafile.summary import report
-from models.sources import check_reading
 from models.tasks import Task
 from models.tasks.file import FileTask
 from models.tasks.numeric import NumericTask

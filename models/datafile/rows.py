@@ -12,13 +12,13 @@ from circuits.data.examples import TokenExample, has_sets, stack, within_limit
 from circuits.errors import CircuitsError
 from circuits.model import Model
 from circuits.model.answering import check_reaches, in_words, only_position
+from models.choices import SET_NAMES
 from models.datafile import fields
 from models.datafile.answers import AnswerReader
 from models.datafile.own import Check, own_answers
 from models.datafile.padding import check_unpadded, padding_runs
 from models.datafile.records import Record
 from models.datafile.tokens import Form, Input, InputReader
-from models.sources import SET_NAMES
 from models.tasks import Task
 from models.tasks.file import FileTask
 

@@ -1,6 +1,6 @@
 """The tasks that a checkpoint or a command can name."""
 
-from models.sources import check_task, task_file
+from models.choices import check_task, task_file
 from models.tasks.base import Task
 from models.tasks.custom import from_file
 from models.tasks.histogram import Histogram

@@ -13,7 +13,7 @@ import pytest
 import circuits
 import models
 from interp.commands.app import COMMANDS
-from models.sources import TASK_NAMES
+from models.choices import TASK_NAMES
 from models.tasks import OPERATIONS, find_task
 
 ROOT = Path(__file__).parents[2]

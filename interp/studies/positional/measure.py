@@ -35,11 +35,11 @@ _MAPE = "MAPE divides each error by its answer, so a few answers near 0 can deci
 
 
 def measure(
-    trained: Trained, seed: int, training_seeds: Seeds | None = None, with_recorded: bool = False
+    trained: Trained, seed: int, training_seeds: Seeds, with_recorded: bool = False
 ) -> Outcome:
     """`seed` draws the lists that the models are measured on."""
     frame = pd.DataFrame(
-        {"task": name, "variant": variant, "seed": (training_seeds or {}).get((name, variant))}
+        {"task": name, "variant": variant, "seed": training_seeds.get((name, variant))}
         | runs.row(model, task, seed)
         for name, (task, named) in trained.items()
         for variant, model in named.items()
