@@ -1,12 +1,9 @@
 """Circuits of edges: find them, keep only them, and judge them."""
 
-from circuits.graph.circuit import Circuit
-from circuits.graph.edges import Graph
-from circuits.graph.judging import Judgement, judge
-from circuits.graph.ranking import Ranking
-from circuits.graph.searching import Found, attribute, search
-from circuits.graph.sizes import Curves, curves
-from circuits.language.edge import Edge
+import lazy_loader
+
+# Each name is imported on first use, from where __init__.pyi says.
+__getattr__, __dir__, _ = lazy_loader.attach_stub(__name__, __file__)
 
 __all__ = [
     "Circuit",

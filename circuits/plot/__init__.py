@@ -1,12 +1,9 @@
 """Turn results into Plotly figures. Plotly is imported on first use; its theme is left alone."""
 
-from circuits.plot.charts import bars, lines, scatter
-from circuits.plot.diagram import diagram
-from circuits.plot.flows import Diagram, Flow
-from circuits.plot.graph import circuit
-from circuits.plot.grids import attention, heatmap
-from circuits.plot.layers import layers
-from circuits.plot.triangles import simplex
+import lazy_loader
+
+# Each name is imported on first use, from where __init__.pyi says.
+__getattr__, __dir__, _ = lazy_loader.attach_stub(__name__, __file__)
 
 __all__ = [
     "Diagram",

@@ -118,16 +118,20 @@ def test_a_slip_is_refused_without_torch(quick_calls, line):
 def test_a_command_does_not_load_the_work_of_others(tmp_path):
     """The long ones are stopped by a refusal that comes after their imports."""
     (tmp_path / "rows.csv").write_text("text,answer\naaaaabbbbb,#2\n")
-    report, search = "interp.report", "circuits.graph.searching"
+    report = "interp.report"
     uses = {
         "predict unique-count abcabcabca": set(),
         "predict unique-count --data rows.csv": set(),
         "train unique-count --steps 0 --out run": {"models.training"},
         "repair unique-count --rounds 0 --out run": {"models.training"},
-        "verify unique-count --mean-without a": {report, search},
-        "circuit unique-count --device abacus": {report, search, "interp.circuit"},
-        "decompile unique-count --device abacus": {report, search, "circuits.program.decompiler"},
-        "reproduce unique-count --device abacus": {report, search, "interp.studies"},
+        "verify unique-count --mean-without a": {report},
+        "circuit unique-count --device abacus": {
+            report,
+            "circuits.graph.searching",
+            "interp.circuit",
+        },
+        "decompile unique-count --device abacus": {report, "circuits.program.decompiler"},
+        "reproduce unique-count --device abacus": {report, "interp.studies"},
     }
     work = {"plotly", "numba", "lark", "models.logic.compiler", "circuits.verify.exhaustive"}
     work |= {"interp.explain", "interp.sweep", "interp.studies.histogram", "models.adoption"}

@@ -1,0 +1,11 @@
+from .circuit import Circuit as Circuit
+from .edges import Edge as Edge
+from .edges import Graph as Graph
+from .judging import Judgement as Judgement
+from .judging import judge as judge
+from .ranking import Ranking as Ranking
+from .searching import Found as Found
+from .searching import attribute as attribute
+from .searching import search as search
+from .sizes import Curves as Curves
+from .sizes import curves as curves
