@@ -13,8 +13,8 @@ from typing import Any
 from circuits import CircuitsError, files
 from models import Task
 from models.checkpoint import describe
+from models.choices import task_file
 from models.settings import parse
-from models.sources import task_file
 from models.tasks import find_task
 from models.tasks.custom import sample_hash
 

@@ -14,8 +14,8 @@ from interp.sweep.analyses import ANALYSES
 from interp.sweep.cell import Cell
 from interp.sweep.own_task import OwnTask, TaskFile
 from models import Task
+from models.choices import task_file
 from models.settings import require_range
-from models.sources import task_file
 from models.tasks import find_task
 from models.training import setup
 
