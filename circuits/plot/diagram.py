@@ -14,7 +14,7 @@ from circuits.plot.flows import COLOUR_OF, FILL, OUTLINE, Diagram, Flow, legend,
 from circuits.plot.layout import GAP, Box, Placement, Point
 from circuits.plot.style import Figure, finish, text
 
-_WIDTH, _ROW, _WIDEST_BOX, _LETTER, _LINE = 940, 150, 360, 6.2, 14  # pixels
+_WIDTH, _ROW, _WIDEST_BOX, _LETTER, _LINE = 940, 150, 384, 6.2, 14  # pixels
 _TIP, _STEP = 16, 5  # an arrowhead's size; the distance between the places tried for a label
 _HIDING = 20  # Covering words or an arrowhead is so much worse than crossing a line.
 
@@ -39,9 +39,9 @@ def diagram(
         words = "<br>".join([f"<b>{text(name)}</b>", *map(text, captions[name])])
         figure.add_annotation(x=x, y=y, text=words, showarrow=False, font_size=11)
 
-    strengths = {abs(flow.strength) for flow in flows}
+    weighted = any(flow.strength != 1 for flow in flows)
     for flow, path in zip(flows, placed.paths, strict=True):
-        line_width = 0.8 + 3 * abs(flow.strength) / max(strengths) if len(strengths) > 1 else 2
+        line_width = 0.8 + 2.7 * abs(flow.strength) if weighted else 2
         sizes = [0] * (len(path) - 1) + [8 + 1.5 * line_width]
         tip = {"symbol": "arrow", "angleref": "previous", "size": sizes}
         strength = "" if flow.strength == 1 else f": {flow.strength:.3f}"

@@ -15,7 +15,10 @@ def flows(found: Circuit | Found) -> list[Flow]:
     if isinstance(found, Circuit):
         return [Flow(*edge) for edge in found]
     largest = max(map(abs, found.scores.values()), default=0) or 1
-    return [Flow(*edge, strength=abs(score) / largest) for edge, score in found.scores.items()]
+    return [
+        Flow(edge.sender, edge.receiver, strength=abs(score) / largest)
+        for edge, score in found.scores.items()
+    ]
 
 
 def circuit(edges: Table | Circuit | Found, threshold: float = 0.05) -> Figure:

@@ -13,7 +13,8 @@ from circuits.language.edge import Edge
 Point = tuple[float, float]
 GAP = 24  # between neighbours, for edges to pass
 _LEAST_PITCH, _CLEARANCE, _LANE_STEP = 170, 6, 4
-_BERTH, _CROWDING = 36, 8  # Each pixel within this of another sender's lane is worth that detour.
+_BERTH = 36
+_FROM_LANES, _FROM_BOXES = 8, 2  # the detour that is worth a pixel of distance, up to the berth
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Placement:
     def __init__(
         self, boxes: Mapping[str, Box], edges: Sequence[Edge], width: float, spacing: float
     ) -> None:
-        self.boxes, self.edges, self.width, self.height = boxes, edges, width, 0.0
+        self.boxes, self.width, self.height = boxes, width, 0.0
         self.centres: dict[str, Point] = {}
         rows: dict[float, list[str]] = {}
         levels = sorted({box.level for box in boxes.values()})
@@ -53,6 +54,7 @@ class Placement:
             self.centres |= {name: (self._across(name, row), self.height) for name in row}
 
         self.paths = [[self.centres[edge.sender], self.centres[edge.target]] for edge in edges]
+        self._routed = list(zip(edges, self.paths, strict=True))
         for y, row in rows.items():
             self._pass_row(y, row)
         for name in (name for name in boxes if boxes[name].height):
@@ -78,8 +80,12 @@ class Placement:
             return all(abs(x - centre) >= radius for centre, radius in spans)
 
         lanes = np.array([x for x in range(_LANE_STEP, int(self.width), _LANE_STEP) if free(x)])
+        roomy = np.min([abs(lanes - centre) - radius for centre, radius in spans], 0).clip(
+            0, _BERTH
+        )
         owners: dict[float, str] = {}
-        for edge, path in zip(self.edges, self.paths, strict=True):
+        # Edges from lower down have less choice, since they come along lanes already.
+        for edge, path in sorted(self._routed, key=lambda pair: self.boxes[pair[0].sender].level):
             (x0, y0), (x1, y1) = path[-2:]
             if not (lanes.size and y0 < y < y1):
                 continue
@@ -87,7 +93,8 @@ class Placement:
             if reach:
                 others = [lane for lane, owner in owners.items() if owner != edge.sender]
                 apart = abs(lanes[:, None] - others).min(1, initial=_BERTH)
-                lane = float(lanes[(abs(lanes - straight) - _CROWDING * apart).argmin()])
+                costs = abs(lanes - straight) - _FROM_LANES * apart - _FROM_BOXES * roomy
+                lane = float(lanes[costs.argmin()])
                 owners[lane] = edge.sender
                 path[-1:-1] = [(lane, y - reach), (lane, y + reach)]
             elif not free(straight):
@@ -96,9 +103,8 @@ class Placement:
     def _attach(self, name: str) -> None:
         """Edges leave the top of a box and reach its bottom side by side, so that none cross."""
         (x, y), box = self.centres[name], self.boxes[name]
-        routed = list(zip(self.edges, self.paths, strict=True))
-        leaving = [path for edge, path in routed if edge.sender == name]
-        arriving = [path for edge, path in routed if edge.target == name]
+        leaving = [path for edge, path in self._routed if edge.sender == name]
+        arriving = [path for edge, path in self._routed if edge.target == name]
         for paths, end, bend, side in ((leaving, 0, 1, 1), (arriving, -1, -2, -1)):
             paths.sort(key=lambda path: path[bend][0])
             for index, path in enumerate(paths, 1):
