@@ -1,4 +1,7 @@
-"""Conditions that pick positions of an input. Combine them with `&`, `|` and `~`."""
+"""Conditions that pick positions of an input. Combine them with `&`, `|` and `~`.
+
+A condition of `circuits.program`, such as `POSITION % 2 < 1`, serves as one too.
+"""
 
 from collections.abc import Iterable, Sequence, Set
 from typing import Any
@@ -9,8 +12,10 @@ from torch import Tensor
 
 from circuits.data.convert import Array, as_integer, as_integers, as_tensor
 from circuits.errors import CircuitsError
-from circuits.language import conditions
-from circuits.language.conditions import BY_POSITION, BY_TOKEN, Where  # noqa: F401
+from circuits.language import conditions, places
+from circuits.language.conditions import Where
+from circuits.language.expr import Expr
+from circuits.language.inputs import Marked
 from circuits.language.tree import Constant
 
 __all__ = ["ANSWER", "ANYWHERE", "Where", "after", "before", "position", "symbol", "token"]
@@ -20,7 +25,7 @@ ANYWHERE: Where = conditions.ANYWHERE
 ANSWER: Where = conditions.ANSWER
 """The answered positions: each input's one answer position, or all that have an answer."""
 
-At = Where | str | int | np.integer | Tensor | np.ndarray | Sequence[Any] | Set[Any] | None
+At = Where | Expr | str | int | np.integer | Tensor | np.ndarray | Sequence[Any] | Set[Any] | None
 
 
 def token(*names: str | Array) -> Where:
@@ -31,10 +36,10 @@ def token(*names: str | Array) -> Where:
     """
     if not (listed := _flat(names)):
         raise CircuitsError("Name at least one token.")
-    found = [str(each) if isinstance(each, str) else as_integer(each) for each in listed]
-    if None in found:
-        raise CircuitsError(f"A token is a name or an id, not {listed[found.index(None)]!r}.")
-    return conditions.Tokens(tuple(each for each in found if each is not None))
+    tokens = [str(name) if isinstance(name, str) else as_integer(name) for name in listed]
+    if None in tokens:
+        raise CircuitsError(f"A token is a name or an id, not {listed[tokens.index(None)]!r}.")
+    return Where.of(places.tokens([token for token in tokens if token is not None]))
 
 
 def symbol(but: str | Iterable[str] = ()) -> Where:
@@ -43,7 +48,7 @@ def symbol(but: str | Iterable[str] = ()) -> Where:
     >>> where.symbol(but=["b", "f"])
     <symbols other than b, f>
     """
-    return conditions.Symbols(tuple(name for name in _flat([but]) if name))
+    return Where.of(places.symbols([name for name in _flat([but]) if name]))
 
 
 def position(*indices: Array) -> Where:
@@ -56,10 +61,10 @@ def position(*indices: Array) -> Where:
     """
     shared = [index for index in map(as_integer, indices) if index is not None]
     if indices and len(shared) == len(indices):
-        return conditions.Positions(tuple(shared))
-    if len(indices) != 1 or (each := as_integers(indices[0], "Positions")).ndim != 1:
+        return Where.of(places.positions(shared))
+    if len(indices) != 1 or (columns := as_integers(indices[0], "Positions")).ndim != 1:
         raise CircuitsError("Give positions as integers, or as one array with one for each input.")
-    return conditions.Marked(Constant(each))
+    return Where.of(Marked(Constant(columns)))
 
 
 def before(mark: At, among: At = None) -> Where:
@@ -68,7 +73,7 @@ def before(mark: At, among: At = None) -> Where:
     >>> where.before("SEP", among=where.symbol())
     <symbols before SEP>
     """
-    return conditions.Side("before", as_where(mark), as_where(among))
+    return Where.of(places.before(as_where(mark).expr, as_where(among).expr))
 
 
 def after(mark: At, among: At = None) -> Where:
@@ -77,24 +82,26 @@ def after(mark: At, among: At = None) -> Where:
     >>> where.after("SEP")
     <positions after SEP>
     """
-    return conditions.Side("after", as_where(mark), as_where(among))
+    return Where.of(places.after(as_where(mark).expr, as_where(among).expr))
 
 
 def as_where(at: At) -> Where:
     """None is everywhere, integers are positions, strings are tokens, and a mask marks places."""
     if at is None or isinstance(at, Where):
         return at or ANYWHERE
+    if isinstance(at, Expr):
+        return Where.of(at)
     if isinstance(at, Tensor | np.ndarray) and at.ndim and not isinstance(next(iter(at), ""), str):
         marks = as_tensor(at, "Positions")
         if marks.dtype == torch.bool:
-            return conditions.Marked(Constant(marks))
+            return Where.of(Marked(Constant(marks)))
         if marks.dtype == torch.long and marks.ndim == 1:
-            return conditions.Marked(Constant(marks), or_shared=True)
+            return Where.of(Marked(Constant(marks), or_shared=True))
     else:
         listed = _flat([at])
-        if listed and all(isinstance(each, str) for each in listed):
+        if listed and all(isinstance(item, str) for item in listed):
             return token(*listed)
-        if listed and all(as_integer(each) is not None for each in listed):
+        if listed and all(as_integer(item) is not None for item in listed):
             return position(*listed)
     raise CircuitsError(f"Expected positions, token names or a condition, not {at!r}.")
 

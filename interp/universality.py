@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from circuits import attention, heads, partition, patch, routes, rules, run, where
-from circuits.force.content import BySize, Match, Preference
-from circuits.force.nodes import Pick, Priority, Rule
-from circuits.language.conditions import Symbols, Tokens
+from circuits.language import patterns, places
+from circuits.language.attention import Keys, Priority
+from circuits.language.expr import Expr
+from circuits.language.functions import Rank
+from circuits.language.inputs import SIZES, TOKEN
 from circuits.model import Model
 from circuits.model.sites import parse_head
 from interp.explain.routes import EXPLAINS
@@ -89,20 +91,21 @@ def _shape(finding: rules.Finding, task: UniqueCount, own: Sequence[str]) -> str
     roles: dict[str | int, str] = {
         symbol: "own" if symbol in own else "s" for symbol in task.vocab.symbols
     }
-    return _anonymous(finding.rule, roles)
+    return _anonymous(finding.rule.expr, roles)
 
 
-def _anonymous(rule: Rule, roles: Mapping[str | int, str]) -> str:
+def _anonymous(rule: Expr, roles: Mapping[str | int, str]) -> str:
     """The rule with each symbol's role for its name, and any set of symbols as `some symbols`."""
-    match rule:
-        case Priority(choices):
-            return ", else ".join(_anonymous(choice, roles) for choice in choices)
-        case Preference() | BySize(by="symbol"):
-            return "an order of preference"
-        case Match():
-            return "a match"
-        case Pick(which, Tokens((name,))):
-            return str(Pick(which, where.token(roles.get(name, name))))
-        case Pick(which, Tokens() | Symbols((_, *_))):
-            return str(Pick(which, where.token("some symbols")))
-    return str(rule)
+    if isinstance(rule, Priority):
+        return ", else ".join(_anonymous(choice, roles) for choice in rule.choices)
+    if isinstance(rule, Keys) and (isinstance(rule.by, Rank) or rule.by == SIZES["symbol"]):
+        return "an order of preference"
+    if patterns.source(rule):
+        return "a match"
+    if picked := patterns.picked(rule):
+        which, keys = picked
+        if (names := places.listed(keys, TOKEN)) and len(names) == 1:
+            return patterns.PICKS[which].format(roles.get(names[0], names[0]))
+        if names or places.left_out(keys):
+            return patterns.PICKS[which].format("some symbols")
+    return patterns.words(rule)

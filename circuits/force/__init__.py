@@ -5,24 +5,31 @@
     force.attention("L1H2", force.last(where.symbol(but="bf")), at="ANS", fallback=force.UNCHANGED)
 """
 
-from circuits.force.content import largest, match, next_larger, next_smaller, preference, smallest
 from circuits.force.forcing import attention, block
-from circuits.force.rule import (
+from circuits.force.named import (
     AFTER_SAME_TOKEN,
     PREVIOUS,
     SAME_TOKEN,
     SELF,
     UNCHANGED,
-    Rule,
     first,
     given,
+    largest,
     last,
+    match,
     mirror,
+    next_larger,
+    next_smaller,
     offset,
+    preference,
     priority,
+    smallest,
     to,
     uniform,
+    within,
 )
+from circuits.force.rule import Rule
+from circuits.language.interpreter import AttentionBatch
 
 __all__ = [
     "AFTER_SAME_TOKEN",
@@ -30,6 +37,7 @@ __all__ = [
     "SAME_TOKEN",
     "SELF",
     "UNCHANGED",
+    "AttentionBatch",
     "Rule",
     "attention",
     "block",
@@ -47,4 +55,5 @@ __all__ = [
     "smallest",
     "to",
     "uniform",
+    "within",
 ]

@@ -10,12 +10,14 @@ from torch import Tensor
 from circuits.data import Data
 from circuits.engine.intervention import Context, Intervention, Plan, Reader
 from circuits.errors import CircuitsError
-from circuits.force.nodes import AttentionBatch, Rule, as_rule
+from circuits.force.rule import Rule, as_rule
+from circuits.language.inputs import BY_TOKEN
+from circuits.language.interpreter import AttentionBatch
 from circuits.model import Adapter
 from circuits.model.checks import tolerance
 from circuits.model.scoring import Scorer
 from circuits.model.sites import Site, Sites, parse_head, parse_sites
-from circuits.where import BY_TOKEN, At, Where, as_where
+from circuits.where import At, Where, as_where
 
 Weigher = Callable[[AttentionBatch, Context], Tensor]
 
@@ -152,7 +154,7 @@ class _Block(_OnAttention):
             scorer = error
 
         def weigh(batch: AttentionBatch, context: Context) -> Tensor:
-            allowed = batch.visible & ~batch.meeting(self.keys)
+            allowed = batch.visible & ~self.keys.mask(batch.data)[:, None, :]
             kept, numbers = batch.natural * allowed, torch.finfo(batch.natural.dtype)
             total = kept.sum(-1, keepdim=True)
             floor = numbers.tiny / numbers.eps

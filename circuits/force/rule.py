@@ -1,112 +1,94 @@
-"""The rule language: where each query attends, as a function of the tokens."""
+"""An expression as a rule for a head's attention. `named` has the usual ones."""
 
-from circuits.data.convert import Array, as_integer, as_tensor
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from jaxtyping import Float
+from torch import Tensor
+
 from circuits.errors import CircuitsError
-from circuits.force.nodes import (
-    AfterSameToken,
-    AttentionBatch,
-    Given,
-    Mirror,
-    Offset,
-    Pick,
-    Priority,
-    Rule,
-    SameToken,
-    Unchanged,
-    as_rule,
-)
-from circuits.language.tree import Constant
-from circuits.where import At, as_where
+from circuits.language import patterns
+from circuits.language.attention import NATURAL, Attention, Given, Keys, OwnRule, Priority
+from circuits.language.expr import Expr
+from circuits.language.interpreter import AttentionBatch, Cells, Interpreter, looks_ahead
+from circuits.language.phrase import Phrase
+from circuits.where import ANYWHERE, At, Where, as_where
 
-Scene = AttentionBatch  # its released name
+Choices = tuple[tuple[str, Where | None], ...]
 
 
-def to(keys: At) -> Rule:
-    """A token, a position or any condition. Several matches share the attention evenly.
+class Rule(Phrase):
+    """Where a head attends. Rules print, compare, save and simplify.
 
-    >>> force.to(["a", "b"])
-    <a or b>
+    `Rule(description, pattern)` makes one from your own function of an `AttentionBatch`. That
+    kind alone cannot be saved.
+
+    >>> rule = force.priority("b", "BOS")
+    >>> rule, force.Rule.from_json(rule.to_json()) == rule
+    (<b, else BOS>, True)
     """
-    return Pick("all", as_where(keys))
+
+    expr: Attention
+
+    def __init__(
+        self,
+        description: str,
+        pattern: Callable[[AttentionBatch], Tensor],
+        n_inputs: int | None = None,
+        choices: Choices = (("other", None),),
+    ) -> None:
+        self.expr = OwnRule(description, pattern, n_inputs, choices)
+
+    @staticmethod
+    def _takes(expr: Expr) -> bool:
+        return isinstance(expr, Attention)
+
+    @cached_property
+    def description(self) -> str:
+        return patterns.words(self.expr)
+
+    @property
+    def n_inputs(self) -> int | None:
+        """Set when the rule is tied, row by row, to that many inputs."""
+        tied = [part for part in self.expr.below() if isinstance(part, Given | OwnRule)]
+        if len(sizes := {part.n_inputs for part in tied if part.n_inputs}) > 1:
+            raise CircuitsError("These rules hold patterns for different numbers of inputs.")
+        return min(sizes, default=None)
+
+    @property
+    def choices(self) -> Choices:
+        """The rule as a priority list of the `all`, `first`, `last` or `natural` of some keys."""
+        return _choices(self.expr)
+
+    def pattern(self, batch: AttentionBatch) -> Float[Tensor, "batch pos pos"]:
+        """The weights, with a row of zeros where the rule finds no key."""
+        rule: Any = self._for(batch.data)
+        visible = batch.visible.cpu().expand(batch.natural.shape)
+        values = Interpreter(batch.data, ahead=looks_ahead(visible), head=batch)
+        return rule.weights(values, Cells.every(batch.data), visible).to(batch.natural)
+
+    def otherwise(self, other: "Rule | At") -> "Rule":
+        """This rule where it finds a key, and `other` elsewhere."""
+        return Rule.of(Priority.of([self.expr, as_rule(other).expr]))
 
 
-def uniform(keys: At = None) -> Rule:
-    """Evenly over every visible position, or over those that meet a condition.
-
-    >>> force.uniform(where.symbol())
-    <symbols, evenly>
-    """
-    return Pick("evenly", as_where(keys))
-
-
-def first(keys: At) -> Rule:
-    """The earliest visible position that meets a condition.
-
-    >>> force.first("a")
-    <the first of a>
-    """
-    return Pick("first", as_where(keys))
+def as_rule(rule: Rule | At) -> Rule:
+    """A condition, or whatever stands for one, means the keys that meet it."""
+    if isinstance(rule, Rule):
+        return rule
+    if rule is None or getattr(rule, "ndim", 0) > 1:
+        raise CircuitsError("Expected a rule or a token. For a pattern, use force.given(pattern).")
+    if isinstance(rule, Expr) and rule.reads_key:
+        return Rule.of(rule if isinstance(rule, Attention) else Keys(rule))
+    return Rule.of(patterns.to(as_where(rule).expr))
 
 
-def last(keys: At) -> Rule:
-    """The latest visible position that meets a condition, the query's own included.
-
-    >>> force.last(where.symbol(but="b"))
-    <the last of symbols other than b>
-    """
-    return Pick("last", as_where(keys))
-
-
-def offset(back: int) -> Rule:
-    """The position that many before the query.
-
-    >>> force.offset(3), force.offset(1) == force.PREVIOUS
-    (<the position 3 back>, True)
-    """
-    if (steps := as_integer(back)) is None:
-        raise CircuitsError(f"An offset is a whole number, not {back!r}.")
-    return Offset(steps)
-
-
-def mirror(mark: At) -> Rule:
-    """From k positions after the first `mark`, the symbol k + 1 before it: reading backwards.
-
-    >>> force.mirror("SEP")
-    <the next symbol in reverse order, counting back from SEP>
-    """
-    return Mirror(as_where(mark))
-
-
-def priority(*choices: Rule | At) -> Rule:
-    """The first choice that is present.
-
-    >>> force.priority("b", "BOS")
-    <b, else BOS>
-    """
-    if not choices:
-        raise CircuitsError("A priority list needs at least one choice.")
-    return Priority.of([as_rule(choice) for choice in choices])
-
-
-def given(pattern: Array) -> Rule:
-    """A [query, key] pattern for every input, or [n, query, key] with one for each.
-
-    >>> force.given([[1.0, 0.0], [0.5, 0.5]])
-    <a given pattern>
-    """
-    weights = as_tensor(pattern, "A pattern")
-    if weights.ndim not in (2, 3) or weights.shape[-1] != weights.shape[-2]:
-        raise CircuitsError(f"A pattern is [pos, pos] or [n, pos, pos], not {list(weights.shape)}.")
-    return Given(Constant(weights))
-
-
-SELF: Rule = Offset(0)
-"""The query's own position."""
-PREVIOUS: Rule = Offset(1)
-"""The position before the query."""
-SAME_TOKEN: Rule = SameToken()  # type: ignore[call-arg]
-"""Every visible copy of the query's token, itself included."""
-AFTER_SAME_TOKEN: Rule = AfterSameToken()  # type: ignore[call-arg]
-"""What follows earlier copies of the query's token: induction."""
-UNCHANGED: Rule = Unchanged()  # type: ignore[call-arg]
-"""What the head attends to anyway."""
+def _choices(attention: Attention) -> Choices:
+    if isinstance(attention, Priority):
+        return tuple(choice for inner in attention.choices for choice in _choices(inner))
+    if isinstance(attention, OwnRule):
+        return attention.choices
+    if picked := patterns.picked(attention):
+        return (("all" if picked[0] == "evenly" else picked[0], Where.of(picked[1])),)
+    return (("natural", ANYWHERE),) if attention == NATURAL else (("other", None),)

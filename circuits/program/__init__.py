@@ -1,25 +1,16 @@
 """Sequence programs: write one and `check` it against a model, or `decompile` a model into one."""
 
+from circuits.language.attention import Keys
+from circuits.language.expr import Expr, key
+from circuits.language.functions import choose, name, number, rank
+from circuits.language.gathers import average, commonest, count, pick, rarest, seen, total
+from circuits.language.inputs import POSITION, TOKEN
+from circuits.language.program import Program
+from circuits.language.tables import members, table
+from circuits.language.variables import Variable, variable
 from circuits.program.decompiler import Decompiled, decompile
 from circuits.program.evidence import Evidence, check, match
-from circuits.program.language import (
-    choose,
-    commonest,
-    count,
-    members,
-    name,
-    number,
-    pick,
-    rank,
-    rarest,
-    seen,
-    table,
-    variable,
-)
-from circuits.program.program import Program
 from circuits.program.search.settings import SearchSettings
-from circuits.program.syntax import POSITION, TOKEN, Expr, Keys, key
-from circuits.program.variables import Variable
 
 __all__ = [
     "POSITION",
@@ -31,6 +22,7 @@ __all__ = [
     "Program",
     "SearchSettings",
     "Variable",
+    "average",
     "check",
     "choose",
     "commonest",
@@ -46,5 +38,6 @@ __all__ = [
     "rarest",
     "seen",
     "table",
+    "total",
     "variable",
 ]

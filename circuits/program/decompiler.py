@@ -7,11 +7,11 @@ import torch
 
 from circuits.data import Data, Inputs
 from circuits.errors import CircuitsError
+from circuits.language.program import Program
 from circuits.model import Adapter, Model
 from circuits.model.sites import heads
 from circuits.program import evidence
 from circuits.program.evidence import Evidence
-from circuits.program.program import Program
 from circuits.program.sample import Sample
 from circuits.program.search.clock import Clock
 from circuits.program.search.searching import Search

@@ -10,14 +10,15 @@ import torch
 from circuits.data import Inputs
 from circuits.engine.result import wilson
 from circuits.errors import CircuitsError
+from circuits.language.edge import EMBED
+from circuits.language.expr import Expr
+from circuits.language.program import Program
+from circuits.language.values import NAME, SET
 from circuits.model import Model
 from circuits.model.sites import Site
 from circuits.program import forcing, interchange
 from circuits.program.interchange import Interchange
-from circuits.program.program import Program
 from circuits.program.sample import Sample
-from circuits.program.syntax import NAME, SET, Const, Lookup
-from circuits.program.variables import EMBED
 from circuits.table import describe_method, percent
 from circuits.targets import ANY_OF, SetTarget
 
@@ -197,14 +198,9 @@ def require_fit(program: Any, sample: Sample) -> None:
     if program.otherwise not in (None, *sample.vocab.outputs):
         raise CircuitsError(f"The program falls back on {program.otherwise!r}, which is no output.")
     known = {None, *sample.vocab.tokens, *sample.vocab.outputs}
-    prefixes = {e.parts[1] for e in program.answer.below() if getattr(e, "op", "") == "name"}
-    for node in program.walk():
-        values: list[Any] = [node.value] if isinstance(node, Const) and node not in prefixes else []
-        if isinstance(node, Lookup):
-            values = [node.default, *(each for entry in node.entries for each in entry)]
-        names = [name for each in values for name in (each if isinstance(each, tuple) else [each])]
-        if strays := [name for name in names if isinstance(name, str) and name not in known]:
-            raise CircuitsError(f"The program uses {strays[0]!r}, which is no token or output.")
+    names = [name for node in program.walk() if isinstance(node, Expr) for name in node._names]
+    if strays := [name for name in names if name not in known]:
+        raise CircuitsError(f"The program uses {strays[0]!r}, which is no token or output.")
     sites = [site for each in program.variables for site in each.sites if site != EMBED]
     for site in [*sites, *(program.mlps or ())]:
         Site.parse(site).check(sample.model)

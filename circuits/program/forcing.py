@@ -7,12 +7,14 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from circuits.engine.intervention import Intervention
+from circuits.language.attention import NATURAL
+from circuits.language.expr import Expr
+from circuits.language.inputs import POSITION, TOKEN
+from circuits.language.program import Program
+from circuits.language.values import classes
+from circuits.language.variables import Attends, Variable, is_head
 from circuits.model.sites import Site, heads, mlps
-from circuits.program.interpreter import classes
-from circuits.program.program import Program
 from circuits.program.sample import Sample, overwrite
-from circuits.program.syntax import POSITION, TOKEN, Expr
-from circuits.program.variables import Attention, Variable, is_head
 
 _ROUNDS = 4
 _CELLS_FOR_A_MEAN = 20
@@ -40,7 +42,7 @@ def held(program: Program, part: str) -> list[Variable]:
     return [each for each in program.variables if part in each.sites and is_head(part)]
 
 
-def stated(program: Program, head: str) -> list[Attention]:
+def stated(program: Program, head: str) -> list[Attends]:
     """How the head attends, if the program says so for every variable that it gives."""
     rules = [[r for r in each.attention if r.head == head] for each in held(program, head)]
     return list(dict.fromkeys(rule for its in rules for rule in its)) if all(rules) else []
@@ -90,7 +92,7 @@ def resisting(
     return [part for part in made if spared[part] > max(spared.values()) - _RESISTS / 2]
 
 
-def attending(rules: Sequence[Attention], sample: Sample, reference: Sample) -> list[Intervention]:
+def attending(rules: Sequence[Attends], sample: Sample, reference: Sample) -> list[Intervention]:
     """One head follows its rules, and is ablated where none gives the query a key."""
     head = rules[0].head
     forced, covered = pattern(rules, sample)
@@ -105,7 +107,7 @@ def attending(rules: Sequence[Attention], sample: Sample, reference: Sample) -> 
 
 
 def pattern(
-    rules: Sequence[Attention], sample: Sample
+    claims: Sequence[Attends], sample: Sample
 ) -> tuple[Float[Tensor, "n pos pos"], Bool[Tensor, "n pos"]]:
     """A head's attention under its rules, and the queries for which they find a key.
 
@@ -113,12 +115,11 @@ def pattern(
     """
     values, (n, width) = sample.values, sample.scored.shape
     forced = torch.zeros(n, width, width)
-    for rule in rules:
-        for cells in values.chunks(sample.live(rule.head) & values(rule.queries)):
-            weights = values.select(rule.keys, cells).float()
-            if rule.weights is not None:
-                weights = weights * values.pairs(rule.weights, cells).float()
-            forced[cells] += (weights / weights.sum(1, keepdim=True)).nan_to_num()
+    if any(NATURAL in claim.rule.below() for claim in claims):
+        values = sample.with_head(claims[0].head)
+    for claim in claims:
+        for cells in values.chunks(sample.live(claim.head) & values(claim.queries)):
+            forced[cells] += claim.rule.weights(values, cells, values.visible(cells))
     total = forced.sum(2, keepdim=True)
     return forced.div_(total.clamp(min=1)), total[..., 0] > 0
 

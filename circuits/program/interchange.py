@@ -12,13 +12,14 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from circuits.engine.intervention import Intervention
-from circuits.language.edge import Edge
-from circuits.program.interpreter import NONE
-from circuits.program.printer import sought
-from circuits.program.program import Program
+from circuits.language.edge import EMBED
+from circuits.language.expr import Const, Expr
+from circuits.language.gathers import Gather
+from circuits.language.inputs import POSITION, TOKEN
+from circuits.language.program import Program
+from circuits.language.values import NONE
+from circuits.language.variables import Variable
 from circuits.program.sample import Sample, overwrite
-from circuits.program.syntax import POSITION, TOKEN, Const, Expr, Gather
-from circuits.program.variables import EMBED, Variable
 from circuits.routes.twins import patches
 
 FEWEST = 20  # swaps that change an answer, for a score
@@ -117,7 +118,8 @@ def swaps(
 
 def seen_symbol(expr: Expr) -> str | None:
     """If the expression says whether one token was seen, that token."""
-    return str(token.value) if isinstance(token := sought(expr), Const) else None
+    token = expr.sought if isinstance(expr, Gather) else None
+    return str(token.value) if isinstance(token, Const) else None
 
 
 def twins(sample: Sample, symbol: str, seed: int) -> tuple[Sample, Sample] | None:
@@ -160,7 +162,7 @@ def _by_route(
     if (pair := twins(sample, symbol, seed)) is None:
         return Interchange()
     base, twin = pair
-    edits = patches([Edge(*each) for each in variable.route], twin.data)
+    edits = patches(variable.route, twin.data)
     change = Swap({variable: twin.values(variable)}, edits)
     return Interchange(*_compare(program, base, variable, change), "a twin without the symbol")
 

@@ -13,9 +13,10 @@ from circuits.data import Data, Inputs
 from circuits.engine.intervention import Context, Intervention, Plan, Reader
 from circuits.engine.runs import run
 from circuits.errors import CircuitsError
+from circuits.language.interpreter import AttentionBatch, Cells, Interpreter
+from circuits.language.values import NONE, Codes
 from circuits.model import Adapter, Model
 from circuits.model.sites import Site
-from circuits.program.interpreter import NONE, Codes, Interpreter
 from circuits.targets import Target
 from circuits.where import as_where
 
@@ -28,7 +29,7 @@ class Sample:
     def __init__(self, model: Model, data: Data, target: Target, codes: Codes, ahead: bool) -> None:
         self.model, self.data, self.target, self.codes = model, data, target, codes
         self.vocab, self.scored = data.require_vocab(), data.answer_positions & data.unpadded
-        self.values = Interpreter(data.tokens, data.unpadded, codes, ahead)
+        self.values = Interpreter(data, ahead, codes)
         self._read: dict[Site, Tensor] = {}
 
     @classmethod
@@ -66,7 +67,7 @@ class Sample:
             answer_at=scored.byte().argmax(1) if one_each else None,
             target=targets.CLASS,
         )
-        return cls(model, blind, data.target, Codes(blind.require_vocab().tokens), ahead)
+        return cls(model, blind, data.target, Codes(blind.require_vocab().token_ids), ahead)
 
     def __len__(self) -> int:
         return len(self.data)
@@ -132,6 +133,12 @@ class Sample:
                 x = found[str(each)]
                 self._read[each] = x.to(torch.promote_types(x.dtype, torch.float32))
         return [self._read[each] for each in parsed]
+
+    def with_head(self, head: str) -> Interpreter:
+        """For rules that read the head's own attention, which is then the unedited model's."""
+        visible = self.values.visible(Cells.every(self.data))
+        batch = AttentionBatch(self.data, slice(None), self.read(f"{head}.pattern")[0], visible)
+        return Interpreter(self.data, self.values.ahead, self.codes, batch)
 
     def live(self, site: str) -> Bool[Tensor, "n pos"]:
         """The positions at which a site can reach an answer."""

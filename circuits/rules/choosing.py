@@ -1,12 +1,25 @@
-"""Choose a head's rules for one kind of query."""
+"""Choose which of a head's descriptions to state, for one kind of query."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import or_
 
-from circuits import force
-from circuits.force.content import Preference
-from circuits.rules.candidates import candidates
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from circuits import ablate, force
+from circuits.data import Data
+from circuits.engine.runs import run
+from circuits.language import patterns
+from circuits.model import Adapter
+from circuits.model.checks import working
+from circuits.model.sites import Site, parse_head
+from circuits.rules.describing import Describer
 from circuits.rules.finding import FITS, SAME_OUTPUT, SOME_ATTENTION, Finding
-from circuits.rules.fitting import Attention, Candidate, Queries, Score
+from circuits.rules.fitting import Candidate, Fit, Some
 from circuits.rules.queries import Kind
 from circuits.where import Where
 
@@ -15,79 +28,137 @@ _TIE, _LEAST_COVERAGE = 0.02, 0.1
 _ON_TOP, _ROUGHLY = 0.8, 0.7  # for a soft rule that points, and for one that spreads
 _EVEN = Candidate(force.uniform(), spreads=True)
 
-Check = Callable[[Score, Queries], bool]
-"""A last test, for rules that claim more than the pattern shows."""
+
+class Recording:
+    """One head on a sample: its attention, and what each key would write."""
+
+    def __init__(self, adapter: Adapter, data: Data, name: str) -> None:
+        self.model, self.name, self.data, (layer, index) = (
+            adapter.model,
+            name,
+            data,
+            parse_head(name),
+        )
+        sites = [Site(layer, index, part) for part in ("pattern", "v")]
+        self.pattern, values = map(working, run(self.model, data, read=sites).activations.values())
+        # Distances between outputs are the same after R as after W_O, and R is narrower.
+        _, R = torch.linalg.qr(adapter.weights.outputs(layer).weight[index].T)
+        self.written = adapter.clipped(values) @ R.T
+
+    def without(self, source: str) -> Float[Tensor, "n pos pos"]:
+        """Its attention when an earlier head's output comes from other inputs."""
+        scrambled = ablate.resample(source, self.data)
+        out = run(self.model, self.data, scrambled, read=f"{self.name}.pattern")
+        return working(out.activations[f"{self.name}.pattern"])
 
 
-def choose(
-    head: Attention, kind: Kind, kinds: Sequence[Kind], earlier: Sequence[Finding], check: Check
-) -> list[Finding]:
-    """One finding; or up to three rules, each for the symbols that it fits, and the rest."""
-    data, rows = head.data, kind.queries.mask(head.data)
-    symbols = data.require_vocab().symbols
-    by_symbol = {}
-    if kind.bounds and len(symbols) <= _MAX_SYMBOLS:
-        by_symbol = {s: its for s in symbols if (its := data.holds(s) & rows).any()}
-    scores = []
-    if head.score(_EVEN).fit(rows) < FITS:
-        tried = candidates(head, rows, list(by_symbol.values()), kinds, earlier)
-        scores = [head.score(each) for each in (*tried, _EVEN)]
+class Choice:
+    """For one head, from the queries of one kind, which are the describer's."""
 
-    simple = [each for each in scores if not each.candidate.last_resort]
-    whole = _best(head, kind.queries, simple, check)
-    clauses, left, explained = [], list(by_symbol), 0.0
-    for _ in range(_MAX_CLAUSES if scores else 0):
-        fitted = [[s for s in left if each.fit(by_symbol[s]) >= FITS] for each in simple]
-        if not (group := max(fitted, key=len)):
-            break
-        rivals = [each for each, its in zip(simple, fitted, strict=True) if its == group]
-        clause = _best(head, kind.holding(group, symbols), rivals, check)
-        if clause.rule is None:
-            break
-        clauses.append(clause)
-        explained += _explained(head, clauses[-1])
-        left = [symbol for symbol in left if symbol not in group]
-    if not clauses and whole.rule is None:
-        return [_best(head, kind.queries, scores, check)]
-    if not clauses or explained < _explained(head, whole) - _TIE * int(rows.sum()):
-        return [whole]
-    return [*clauses, _best(head, kind.holding(left, symbols), [], check)] if left else clauses
+    def __init__(
+        self, head: Recording, describer: Describer, kind: Kind, earlier: Sequence[Finding]
+    ) -> None:
+        self.head, self.kind, self.cells = head, kind, describer.cells
+        self.symbols = head.data.require_vocab().symbols
+        self.by_symbol = {}
+        if kind.bounds and len(self.symbols) <= _MAX_SYMBOLS:
+            held = {symbol: head.data.holds(symbol)[self.cells] for symbol in self.symbols}
+            self.by_symbol = {symbol: some for symbol, some in held.items() if some.any()}
+        subsets, matches = list(self.by_symbol.values()), list(_matches(earlier))
+        self.description = describer.describe(head.pattern, subsets, matches)
+        self.observed = self.description.head
+        self.even = self.observed.fit(_EVEN)
+
+    def findings(self) -> list[Finding]:
+        """One finding; or up to three rules, each for the symbols that it fits, and the rest."""
+        queries = self.kind.queries
+        if self.even.share() >= FITS:
+            return [self._best(queries, [])[0]]
+        fits = [*self.description.named, self.even]
+        simple = [fit for fit in fits if not fit.candidate.last_resort]
+        whole, by_whole = self._best(queries, simple)
+        clauses, left, by_clauses = [], list(self.by_symbol), 0.0
+        for _ in range(_MAX_CLAUSES):
+            groups = [[s for s in left if fit.share(self.by_symbol[s]) >= FITS] for fit in simple]
+            if not (group := max(groups, key=len)):
+                break
+            rivals = [fit for fit, other in zip(simple, groups, strict=True) if other == group]
+            clause, explained = self._best(self.kind.holding(group, self.symbols), rivals)
+            if clause.rule is None:
+                break
+            clauses.append(clause)
+            by_clauses += explained
+            left = [symbol for symbol in left if symbol not in group]
+        if not clauses and whole.rule is None:
+            return [self._best(queries, [*fits, *self.description.keys])[0]]
+        if not clauses and whole.soft:
+            return [self._best(queries, [*simple, *self.description.keys])[0]]
+        if not clauses or by_clauses < by_whole - _TIE * len(self.cells.rows):
+            return [whole]
+        if left:
+            clauses.append(self._best(self.kind.holding(left, self.symbols), [])[0])
+        return clauses
+
+    def _best(self, queries: Where, fits: Sequence[Fit]) -> tuple[Finding, float]:
+        """The rule that explains the most attention, or among near ties the simplest; and that
+        attention, summed over the queries.
+        """
+        some, name = queries.mask(self.head.data)[self.cells], self.head.name
+        if (share := self.even.share(some)) >= FITS:
+            return Finding(name, queries, self.even.rule, share, even=True), share * int(some.sum())
+
+        ranked = []
+        for fit in fits:
+            share, coverage = fit.share(some), fit.coverage(some)
+            if share < SOME_ATTENTION or coverage < _LEAST_COVERAGE:
+                continue
+            # Attention may spread over keys that all hold the same value.
+            output_fit = self._output_fit(fit, some)
+            firm = share >= FITS or (output_fit >= SAME_OUTPUT and coverage > 0.9)
+            if fit.candidate.spreads:
+                soft = share >= _ROUGHLY
+            else:
+                soft = fit.top_share(some) >= _ON_TOP and coverage > 0.5
+            # If the output fit is negative, the head's mean output is truer than the rule's.
+            soft = soft and not fit.candidate.must_be_firm and not output_fit < 0
+            if (firm or soft) and self._follows_its_source(fit, some):
+                even = fit is self.even
+                finding = Finding(
+                    name, queries, fit.rule, share, output_fit, even=even, soft=not firm
+                )
+                ranked.append((finding, share * coverage * int(some.sum())))
+        near_top = max((explained for _, explained in ranked), default=0) - _TIE * int(some.sum())
+        close = (choice for choice in ranked if choice[1] >= near_top)
+        return next(close, (Finding(name, queries, None), 0.0))
+
+    def _output_fit(self, fit: Fit, some: Some) -> float:
+        """The share of the variance of the head's output that the rule's attention would give."""
+        head = self.head
+        forced = torch.zeros_like(head.pattern)
+        forced[self.cells] = self.observed.weights(fit.rule)
+        real, ours = (
+            (pattern @ head.written)[self.cells][some] for pattern in (head.pattern, forced)
+        )
+        variance = float(real.var(0).sum()) if len(real) > 1 else 0.0
+        error = float((ours - real).square().sum(-1)[fit.applies[some]].mean())
+        return 1 - error / variance if variance > 1e-12 else math.nan
+
+    def _follows_its_source(self, fit: Fit, some: Some) -> bool:
+        """A match on what a head fetched must break down when that head fetches something else."""
+        if (source := patterns.source(fit.rule.expr)) is None:
+            return True
+        scrambled = replace(
+            self.observed, pattern=self.head.without(source[0].sites[0])[self.cells]
+        )
+        return scrambled.fit(fit.candidate).share(some) < fit.share(some) / 2
 
 
-def _explained(head: Attention, finding: Finding) -> float:
-    """The attention that goes where the finding says, summed over its queries."""
-    if finding.rule is None:
-        return 0.0
-    rows = finding.queries.mask(head.data) & finding.rule.pattern(head.batch).any(-1)
-    return finding.fit * int(rows.sum())
-
-
-def _best(head: Attention, queries: Where, scores: Sequence[Score], check: Check) -> Finding:
-    """The rule that explains the most attention; among near ties, the simplest."""
-    rows = queries.mask(head.data)
-    if (even := head.score(_EVEN)).fit(rows) >= FITS:
-        return Finding(head.name, queries, even.rule, even.fit(rows), even=True)
-
-    ranked = []
-    for each in scores:
-        fit, coverage = each.fit(rows), each.coverage(rows)
-        if fit < SOME_ATTENTION or coverage < _LEAST_COVERAGE:
-            continue
-        # Attention may spread over keys that all hold the same value.
-        output_fit = each.output_fit(rows)
-        firm = fit >= FITS or (output_fit >= SAME_OUTPUT and coverage > 0.9)
-        if each.candidate.spreads:
-            soft = fit >= _ROUGHLY
-        else:
-            soft = each.top_share(rows) >= _ON_TOP and coverage > 0.5
-            soft = soft and not isinstance(each.rule, Preference)
-        # With a negative output fit, the head's mean output is nearer the truth than the rule's.
-        if (firm or (soft and not output_fit < 0)) and check(each, rows):
-            is_even = each.candidate == _EVEN
-            found = Finding(
-                head.name, queries, each.rule, fit, output_fit, even=is_even, soft=not firm
-            )
-            ranked.append((fit * coverage, found))
-    top = max((explained for explained, _ in ranked), default=0.0)
-    close = (finding for explained, finding in ranked if explained >= top - _TIE)
-    return next(close, Finding(head.name, queries, None))
+def _matches(earlier: Sequence[Finding]) -> Iterator[force.Rule]:
+    """Compare one position's token with the token that an earlier head fetched to the other."""
+    queries: dict[tuple[str, force.Rule], list[Where]] = {}
+    for finding in earlier:
+        if finding.rule and not finding.even and finding.rule not in (force.SELF, force.SAME_TOKEN):
+            queries.setdefault((finding.head, finding.rule), []).append(finding.queries)
+    for (name, rule), places in queries.items():
+        for side in ("key", "query"):
+            yield force.match(name, rule, side, reduce(or_, places))

@@ -2,23 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from itertools import chain, groupby
 
 import torch
 
-from circuits import ablate
 from circuits.data import Data, Inputs, Task
 from circuits.engine.result import Result
 from circuits.engine.runs import run
 from circuits.errors import CircuitsError
-from circuits.force.content import Match
 from circuits.model import Adapter, Model
-from circuits.model.checks import working
 from circuits.model.sites import Site, heads, parse_head
 from circuits.rules import queries
-from circuits.rules.choosing import choose
+from circuits.rules.alphabet import Alphabet
+from circuits.rules.choosing import Choice, Recording
+from circuits.rules.describing import Describer
 from circuits.rules.finding import Finding
-from circuits.rules.fitting import Attention, Queries, Score
 from circuits.runtime.progress import progress
 
 _MAX_CELLS = 2_000_000  # inputs × queries × keys
@@ -49,24 +47,26 @@ def discover(
     names = heads(model) if of is None else list(of)
     for name in names:
         Site(*parse_head(name)).check(adapter)
-    clean, kinds = run(model, fresh), queries.layout(data)
+    clean, alphabet = run(model, fresh), Alphabet(data)
     method = {"fitted on": data.describe(), "forced on": fresh.describe()}
 
-    found: dict[str, list[Finding]] = {}
+    findings: dict[str, list[Finding]] = {}
     with progress("rules", len(names), unit=" heads") as bar:
-        for name in sorted(names, key=parse_head):
-            head = Attention(adapter, data, name)
-            earlier = [f for h, its in found.items() if parse_head(h)[0] < head.layer for f in its]
-            check = partial(_follows_its_source, model)
-            found[name] = [
-                _tested(model, clean, replace(finding, method=method))
-                for kind in queries.reaching_answers(
-                    kinds, data, head.layer == model.cfg.n_layers - 1
-                )
-                for finding in choose(head, kind, kinds, earlier, check)
-            ]
-            bar.update()
-    return {name: found[name] for name in names}
+        for layer, group in groupby(sorted(names, key=parse_head), lambda h: parse_head(h)[0]):
+            earlier, last = list(chain(*findings.values())), layer == model.cfg.n_layers - 1
+            describers = {
+                kind: Describer.of_layer(adapter, layer, alphabet, kind.queries.mask(data))
+                for kind in queries.reaching_answers(queries.layout(alphabet), data, last)
+            }
+            for name in group:
+                head = Recording(adapter, data, name)
+                findings[name] = [
+                    _tested(model, clean, replace(finding, method=method))
+                    for kind, describer in describers.items()
+                    for finding in Choice(head, describer, kind, earlier).findings()
+                ]
+                bar.update()
+    return {name: findings[name] for name in names}
 
 
 def together(model: Model, data: Inputs, found: Mapping[str, Sequence[Finding]]) -> Result:
@@ -76,11 +76,11 @@ def together(model: Model, data: Inputs, found: Mapping[str, Sequence[Finding]])
     >>> rules.together(built, data, rules.discover(built, task, n=300, of=["L1H0"])).accuracy
     1.0
     """
-    accepted = [finding for its in found.values() for finding in its if finding.survives]
+    accepted = [finding for finding in chain(*found.values()) if finding.survives]
     if not accepted:
         raise CircuitsError("No rule was accepted, so there is nothing to force.")
     data = Adapter(model).named(data)
-    return run(model, data, [each.forced() for each in accepted if each.queries.mask(data).any()])
+    return run(model, data, [rule.forced() for rule in accepted if rule.queries.mask(data).any()])
 
 
 def _two_samples(
@@ -119,17 +119,6 @@ def _halves(data: Data, seed: int) -> tuple[Data, Data]:
     fitted = (torch.randperm(len(distinct), generator=generator) % 2 == 0)[ids.cpu()]
     order = torch.randperm(len(data), generator=generator)
     return data[order[fitted[order]]], data[order[~fitted[order]]]
-
-
-def _follows_its_source(model: Model, score: Score, rows: Queries) -> bool:
-    """A match on what a head fetched must break down when that head fetches something else."""
-    if not isinstance(score.rule, Match):
-        return True
-    head = score.head
-    scrambled = ablate.resample(score.rule.head, head.data)
-    (pattern,) = run(model, head.data, scrambled, read=f"{head.name}.pattern").activations.values()
-    overlap = score.overlap_with(working(pattern), score.rule.pattern(head.batch))
-    return float(overlap[rows & score.applies].mean()) < score.fit(rows) / 2
 
 
 def _tested(model: Model, clean: Result, finding: Finding) -> Finding:

@@ -7,9 +7,11 @@ from typing import Any
 
 from circuits import force
 from circuits.engine.intervention import Intervention
-from circuits.force.nodes import Pick, Rule
+from circuits.force import Rule
+from circuits.language import patterns, places
+from circuits.language.expr import TRUE
 from circuits.table import number, percent
-from circuits.where import ANYWHERE, Where
+from circuits.where import Where
 
 FITS = 0.85
 """The share of the attention that must go where a rule says."""
@@ -66,8 +68,8 @@ class Finding:
     @property
     def action(self) -> str:
         """Such as `attends to b, else BOS`."""
-        if isinstance(self.rule, Pick) and self.rule.which == "evenly":
-            keys = "all visible positions" if self.rule.keys == ANYWHERE else self.rule.keys
+        if self.rule and (picked := patterns.picked(self.rule.expr)) and picked[0] == "evenly":
+            keys = "all visible positions" if picked[1] == TRUE else places.words(picked[1])
             return f"attends {'roughly ' if self.soft else ''}evenly to {keys}"
         target = str(self.rule).replace(" of symbols", " of the symbols")
         return f"attends {'most ' if self.soft else ''}to {target}"

@@ -1,6 +1,5 @@
-"""How well a rule describes one head's attention on a sample."""
+"""How well a rule describes one head's attention from some queries."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,14 +7,13 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from circuits.data import Data
-from circuits.engine.runs import run
-from circuits.force.nodes import AttentionBatch, Pattern, Rule
-from circuits.model import Adapter
-from circuits.model.checks import working
-from circuits.model.sites import Site, parse_head
+from circuits.force import Rule
+from circuits.language.attention import Seen, Weights
+from circuits.language.interpreter import Cells, Interpreter
 
-Queries = Bool[Tensor, "n pos"]
+Some = Bool[Tensor, " cell"] | slice
+"""Which of the queries a measurement is over."""
+ALL = slice(None)
 _FEWEST_QUERIES = 20
 
 
@@ -27,82 +25,75 @@ class Candidate:
     spreads: bool = False
     """Whether it shares attention among many keys, and does not point at one thing."""
     must_always_apply: bool = False
+    must_be_firm: bool = False
+    """Whether it is so flexible that pointing at the likeliest key shows nothing."""
     last_resort: bool = False
     """A rule with many free choices fits too easily to compete with the others."""
 
 
-class Attention:
-    """One head on a sample."""
+@dataclass(frozen=True)
+class Observed:
+    """One head's attention from some queries. `visible` and `pattern` are [query, key]."""
 
-    def __init__(self, adapter: Adapter, data: Data, name: str) -> None:
-        self.name, self.data, (self.layer, index) = name, data, parse_head(name)
-        sites = [Site(self.layer, index, part) for part in ("pattern", "v")]
-        pattern, values = map(working, run(adapter.model, data, read=sites).activations.values())
-        self.pattern = pattern * data.unpadded[..., None]
-        visible = adapter.visible(self.layer, data, data.longest)
-        self.batch = AttentionBatch(data, slice(None), self.pattern, visible)
-        # Distances between outputs are the same after R as after W_O, and R is narrower.
-        _, R = torch.linalg.qr(adapter.weights.outputs(self.layer).weight[index].T)
-        self.written = adapter.clipped(values) @ R.T
-        self.output = self.pattern @ self.written
-        self.fewest = min(_FEWEST_QUERIES, len(data) // 2 + 1)
-        self._scores: dict[Candidate, Score] = {}
+    values: Interpreter
+    cells: Cells
+    visible: Seen
+    pattern: Weights
 
-    def score(self, candidate: Candidate) -> "Score":
-        if candidate not in self._scores:
-            self._scores[candidate] = Score(self, candidate)
-        return self._scores[candidate]
+    def weights(self, rule: Rule) -> Weights:
+        return rule.expr.weights(self.values, self.cells, self.visible).to(self.pattern)
+
+    def fit(self, candidate: Candidate) -> "Fit":
+        return Fit(self, candidate, self.weights(candidate.rule))
+
+    def some(self, most: int) -> "Observed":
+        """From at most so many of the queries, always the same ones."""
+        if len(self.pattern) <= most:
+            return self
+        kept = torch.randperm(len(self.pattern), generator=torch.Generator().manual_seed(0))[:most]
+        return Observed(self.values, self.cells.take(kept), self.visible[kept], self.pattern[kept])
 
     @cached_property
-    def by_token(self) -> tuple[list[str], Float[Tensor, "n pos name"], Bool[Tensor, "n pos name"]]:
+    def by_token(self) -> tuple[list[str], Float[Tensor, "cell name"], Bool[Tensor, "cell name"]]:
         """The tokens that occur; each query's attention to each; and whether it can see one."""
-        present, index = self.data.tokens.masked_fill(~self.data.unpadded, -1).unique(
-            return_inverse=True
-        )
-        keys = index[:, None, :].expand_as(self.pattern)
+        data = self.values.data
+        present, index = data.tokens.masked_fill(~data.unpadded, -1).unique(return_inverse=True)
+        keys = index[self.cells.rows]
         mass, seen = (
-            weights.new_zeros(*keys.shape[:2], len(present)).scatter_add_(2, keys, weights)
-            for weights in (self.pattern, self.batch.visible.to(self.pattern))
+            weights.new_zeros(len(keys), len(present)).scatter_add_(1, keys, weights)
+            for weights in (self.pattern, self.visible.to(self.pattern))
         )
         real = present >= 0
-        names = [self.data.require_vocab().tokens[i] for i in present[real].tolist()]
-        return names, mass[..., real], seen[..., real] > 0
+        names = [data.require_vocab().tokens[i] for i in present[real].tolist()]
+        return names, mass[:, real], seen[:, real] > 0
 
 
-class Score:
-    """A candidate, query by query. Only [n, pos] tensors are kept."""
+class Fit:
+    """A candidate beside the head, query by query. Nothing of the size of a pattern is kept."""
 
-    def __init__(self, head: Attention, candidate: Candidate) -> None:
-        self.head, self.candidate, self.rule = head, candidate, candidate.rule
-        wanted = self.rule.pattern(head.batch)
-        self.applies = wanted.any(-1)
-        self.overlap = self.overlap_with(head.pattern, wanted)
-        self.on_top = wanted.gather(-1, head.pattern.argmax(-1, keepdim=True))[..., 0] > 0
+    def __init__(self, head: Observed, candidate: Candidate, weights: Weights) -> None:
+        self.candidate, self.rule, chosen = candidate, candidate.rule, weights > 0
+        self.applies = chosen.any(-1)
+        self.mass = (head.pattern * chosen).sum(-1)
+        """The attention that goes to the rule's keys."""
+        self.chance = chosen.sum(-1) / head.visible.sum(-1)
+        """What even attention would give them."""
+        self.overlap = head.pattern.minimum(weights).sum(-1)
+        """The attention that goes to them in the rule's own shares."""
+        self.on_top = chosen.gather(-1, head.pattern.argmax(-1, keepdim=True))[:, 0]
+        self._fewest = min(_FEWEST_QUERIES, len(head.values.data) // 2 + 1)
 
-    def overlap_with(self, pattern: Pattern, wanted: Pattern) -> Float[Tensor, "n pos"]:
-        named = self.candidate.names_tokens
-        return (pattern * (wanted > 0) if named else torch.minimum(pattern, wanted)).sum(-1)
+    def share(self, some: Some = ALL) -> float:
+        """Where the rule finds a key, the share of attention that goes where it says."""
+        applies = self.applies[some]
+        if applies.sum() < self._fewest or (self.candidate.must_always_apply and not applies.all()):
+            return 0.0
+        agreed = self.mass if self.candidate.names_tokens else self.overlap
+        return float(agreed[some][applies].mean())
 
-    def fit(self, rows: Queries) -> float:
-        used = rows & self.applies
-        incomplete = self.candidate.must_always_apply and not self.applies[rows].all()
-        return (
-            0.0 if used.sum() < self.head.fewest or incomplete else float(self.overlap[used].mean())
-        )
+    def coverage(self, some: Some = ALL) -> float:
+        return float(self.applies[some].double().mean())
 
-    def coverage(self, rows: Queries) -> float:
-        return float(self.applies[rows].double().mean())
-
-    def top_share(self, rows: Queries) -> float:
+    def top_share(self, some: Some = ALL) -> float:
         """How often the key with most attention is one that the rule picks."""
-        return float(self.on_top[rows & self.applies].double().mean())
-
-    def output_fit(self, rows: Queries) -> float:
-        head = self.head
-        variance = float(head.output[rows].var(0).sum()) if rows.sum() > 1 else 0.0
-        error = (self.rule.pattern(head.batch) @ head.written - head.output).square().sum(-1)
-        return (
-            1 - float(error[rows & self.applies].mean()) / variance
-            if variance > 1e-12
-            else math.nan
-        )
+        return float(self.on_top[some][self.applies[some]].double().mean())

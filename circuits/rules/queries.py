@@ -1,16 +1,17 @@
 """Kinds of query. A head often does one thing before a separator, and another at and after it."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 
 from circuits import where
 from circuits.data import Data
-from circuits.language.conditions import Symbols
+from circuits.language import places
+from circuits.rules.alphabet import Alphabet
 from circuits.where import Where
 
-_NEARLY_ALL, _SHORT_REPLY = 0.9, 3
-_FEWEST_TO_TELL = 10  # inputs, to take a symbol for a separator
+_SHORT_REPLY = 3
 
 
 @dataclass(frozen=True)
@@ -46,43 +47,33 @@ class Kind:
 
 
 def _between(among: Where, after: str | None, before: str | None) -> Where:
-    if isinstance(among, Symbols):
+    if (but := places.left_out(among.expr)) is not None:
         # A symbol that separates occurs once, so neither side of it holds it.
-        among = where.symbol(but=[name for name in among.but if name not in (after, before)])
+        among = where.symbol(but=[str(name) for name in but if name not in (after, before)])
     among = among if before is None else where.before(before, among)
     return among if after is None else where.after(after, among)
 
 
-def layout(data: Data) -> list[Kind]:
+@lru_cache(maxsize=1)
+def layout(alphabet: Alphabet) -> list[Kind]:
     """Every kind, in the order of the input, leaving out a start token that is always there."""
-    vocab, tokens, real = data.require_vocab(), data.tokens, data.unpadded
-    inner = real & (data.positions > 0)
-    symbols, marks, dividers = set(vocab.symbols), [], []
-    for token in tokens[inner].unique().tolist():
-        name, here = vocab.tokens[token], (tokens == token) & real
-        counts = here.sum(1)
-        in_nearly_all = (counts > 0).double().mean() >= _NEARLY_ALL
-        serves = in_nearly_all and counts.max() == 1 and len(data) >= _FEWEST_TO_TELL
-        if name in symbols and not serves:
-            continue
-        place = float(data.positions.expand_as(tokens)[here].double().mean())
-        marks.append((place, name))
-        if in_nearly_all and counts.max() <= 2:
-            dividers.append((place, name))
-
-    separators = tuple(name for _, name in marks if name in symbols)
+    data = alphabet.data
+    marks = sorted(
+        (n for n in alphabet.special if alphabet.place[n] > 0), key=alphabet.place.__getitem__
+    )
+    separators = tuple(name for name in alphabet.special if name in data.require_vocab().symbols)
     plain = where.symbol(separators)
     names = [
         name
-        for _, name in sorted(dividers)
+        for name in filter(alphabet.divides, marks)
         if all(side(name, plain).mask(data).any() for side in (where.before, where.after))
     ]
     zones = [
         Kind.zone(*ends, separators) for ends in zip([None, *names], [*names, None], strict=True)
     ]
-    kinds = [*zones, *(Kind(where.token(name)) for _, name in marks)]
-    places = {kind: _mean_position(kind, data) for kind in kinds}
-    return sorted((kind for kind in kinds if places[kind] < torch.inf), key=places.__getitem__)
+    kinds = [*zones, *(Kind(where.token(name)) for name in marks)]
+    means = {kind: _mean_position(kind, data) for kind in kinds}
+    return sorted((kind for kind in kinds if means[kind] < torch.inf), key=means.__getitem__)
 
 
 def _mean_position(kind: Kind, data: Data) -> float:
@@ -104,7 +95,7 @@ def reaching_answers(kinds: list[Kind], data: Data, last_layer: bool) -> list[Ki
     """The kinds to fit rules on. In the last layer, only answered positions reach an answer."""
     answers = where.ANSWER
     if data.per_position:
-        kinds = [each for kind in kinds for each in _by_position(kind, data)]
+        kinds = [step for kind in kinds for step in _by_position(kind, data)]
         kept = [kind.within(answers, data) for kind in kinds] if last_layer else kinds
         return [kind for kind in kept if kind.queries.mask(data).any()] or [Kind(answers)]
 

@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from circuits import CircuitsError, Pairs, rules
 from circuits.graph import Circuit
-from circuits.graph.attending import habits
 from circuits.model import Adapter, Model
+from circuits.rules.habits import habits
 
 _RULE_WORK, _FEWEST, _MOST = 2e10, 100, 500  # as in explain; inputs
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from circuits.language.edge import EMBED
+from circuits.language.expr import AtKey, conjuncts
+from circuits.language.gathers import Gather
+from circuits.language.variables import is_head
 from circuits.model.sites import Site
 from circuits.plot import Diagram, Flow
 from circuits.program import POSITION, TOKEN, Expr, Program, Variable
-from circuits.program.syntax import Gather, conjuncts
-from circuits.program.variables import EMBED, is_head
 from interp.report.wording import listing
 
 _LEGEND = "The arrows are what the program claims; the tests below say how far that holds."
@@ -46,7 +48,7 @@ def _inputs(variable: Variable) -> Iterator[tuple[str, Expr]]:
             yield ".k", gather.keys.by
         for test in conjuncts(gather.keys.where):
             related = gather.how == "pick" or any(_reads(e) for e in _at_query(test))
-            for each in (e for e in _own(test) if getattr(e, "op", "") == "key"):
+            for each in (e for e in _own(test) if isinstance(e, AtKey)):
                 yield ".k" if related else ".v", each.parts[0]
             yield from ((".q", each) for each in _at_query(test))
     if not own:
@@ -63,7 +65,7 @@ def _own(expr: Expr) -> list[Expr]:
 def _at_query(test: Expr) -> list[Expr]:
     if not test.reads_key:
         return [test]
-    return [] if getattr(test, "op", "") == "key" else [e for p in test.parts for e in _at_query(p)]
+    return [] if isinstance(test, AtKey) else [e for p in test.parts for e in _at_query(p)]
 
 
 def _reads(expr: Expr) -> list[Expr]:

@@ -8,9 +8,11 @@ from jaxtyping import Int
 from torch import Tensor
 
 from circuits import CircuitsError, Data, targets, verify
+from circuits.language.expr import AtKey, Const, Expr
+from circuits.language.gathers import Gather
+from circuits.language.values import SET
 from circuits.model import Model
 from circuits.program import POSITION, TOKEN, Program, key
-from circuits.program.syntax import SET, Const, Expr, Gather
 from circuits.verify.space import Space
 from models import Task
 from models.tasks.file import FileTask
@@ -99,7 +101,7 @@ def _ignores_order(answer: Expr) -> bool:
     for each in answer.below():
         if isinstance(each, Gather):
             inside = [e for e in each.below()[:-1] if not isinstance(e, Const)]
-            keyed = [e for e in inside if getattr(e, "op", "") == "key"]
+            keyed = [e for e in inside if isinstance(e, AtKey)]
             if each.value is not None or POSITION in inside or keyed not in ([], [key(TOKEN)]):
                 return False
     return True

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from circuits.language.edge import EMBED
+from circuits.language.listing import site_comment
 from circuits.program import Decompiled, Program, forcing
 from circuits.program.evidence import FORCING, INTERCHANGE, MATCH
-from circuits.program.listing import site_comment
 from circuits.program.sample import Sample
-from circuits.program.variables import EMBED
 from circuits.table import describe_method, percent
 from interp.decompile.circuit import diagram
 from interp.report import code, figure, section, table

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from textwrap import shorten
 from typing import Any
 
+from circuits.language.variables import is_head
 from circuits.program import Decompiled, Evidence, Program, forcing
 from circuits.program.evidence import INTERCHANGE, MATCH
 from circuits.program.sample import Sample
-from circuits.program.variables import is_head
 from circuits.table import percent
 from interp.report.wording import listing
 

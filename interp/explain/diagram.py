@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from circuits import force
-from circuits.force.content import Match
-from circuits.language.conditions import Tokens
+from circuits.language import patterns, places
 from circuits.model import Adapter
 from circuits.plot import Diagram, Flow
 from circuits.plot.flows import reaching_logits
@@ -55,7 +54,7 @@ def _caption(findings: Sequence[Finding]) -> str:
 
 
 def _briefly(finding: Finding) -> str:
-    if isinstance(finding.rule, Match) and finding.rule.is_induction:
+    if finding.rule and patterns.is_induction(finding.rule.expr):
         return "induction"
     if finding.even:
         return "everything, evenly"
@@ -74,7 +73,7 @@ def _carried(
         return f"a function of {what}" if 0 < len(reads) <= 2 else ""
     findings = accepted.get(sender, [])
     # What a head does at one separator does not stand for its other queries.
-    wide = [each for each in findings if not isinstance(each.queries, Tokens)]
+    wide = [each for each in findings if not places.names_tokens(each.queries.expr)]
     if any(each.rule == force.PREVIOUS for each in wide or findings):
         return "the previous token"
     if findings and all(each.even for each in findings):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from circuits import ablate, force, heads, run, where
-from circuits.language.conditions import Tokens
+from circuits.language import places
 from circuits.rules import Finding
 from circuits.table import percent
 from interp.explain import budget
@@ -88,7 +88,7 @@ def _by_paths(case: Experiment, names: Sequence[str]) -> list[str]:
 
 def _queries(finding: Finding) -> str:
     """A bare number would read as a position."""
-    numbers = isinstance(finding.queries, Tokens) and str(finding.queries)[0].isdigit()
+    numbers = places.names_tokens(finding.queries.expr) and str(finding.queries)[0].isdigit()
     return f"the token {finding.queries}" if numbers else str(finding.queries)
 
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from circuits.force.nodes import Pick
-from circuits.language.conditions import Symbols
+from circuits.language import patterns, places
 from circuits.model.sites import Site
 from circuits.routes import Route
 from circuits.routes.measuring import AT_ANSWER, AT_CHANGE, COSINE, LATER, WHOLE_COSINE, WHOLE_SIZE
@@ -169,13 +168,14 @@ def _reading_rule(findings: Sequence[Finding]) -> str:
     """The one position that the head can be forced to read, if its accepted rule names one."""
     if len(findings) != 1 or not (found := findings[0]).survives:
         return ""
-    rule = found.rule
-    if not isinstance(rule, Pick) or rule.which not in ("first", "last"):
+    picked = patterns.picked(found.rule.expr) if found.rule else None
+    if picked is None or picked[0] not in ("first", "last"):
         return ""
-    if not isinstance(rule.keys, Symbols) or found.fallback_rate > 1 - _NEARLY_ALL:
+    left_out = places.left_out(picked[1])
+    if left_out is None or found.fallback_rate > 1 - _NEARLY_ALL:
         return ""
-    but = f" that is not {' or '.join(rule.keys.but)}" if rule.keys.but else ""
-    return f"the {rule.which} symbol{but}"
+    but = f" that is not {' or '.join(map(str, left_out))}" if left_out else ""
+    return f"the {picked[0]} symbol{but}"
 
 
 def details(each: Traced) -> str:

@@ -11,8 +11,8 @@ import torch
 import models
 from circuits import CircuitsError, Pairs, graph, metrics, plot, run
 from circuits.graph import Circuit, Graph, Ranking
-from circuits.graph.attending import habits
 from circuits.graph.trials import Trials
+from circuits.rules.habits import habits
 from tests import copier, lens
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "circuit-v1" / "circuit.json"

@@ -11,11 +11,13 @@ from pathlib import Path
 import pytest
 
 from circuits import CircuitsError
+from circuits.language.expr import TRUE
 from circuits.program import (
     POSITION,
     TOKEN,
     Program,
     Variable,
+    average,
     choose,
     commonest,
     count,
@@ -28,6 +30,7 @@ from circuits.program import (
     rarest,
     seen,
     table,
+    total,
     variable,
 )
 
@@ -55,7 +58,8 @@ class Random:
         expr = self.rng.choice(others if depth > 0 else leaves)()
         if depth > 0 and not keyed and self.rng.random() < 0.4:
             self.made += 1
-            return variable(f"v{self.made}", expr)
+            label, somewhere = f"v{self.made}", self.rng.random() < 0.3
+            return variable(label, expr, where=self.of("truth", depth - 1) if somewhere else TRUE)
         return expr
 
     def some(self):
@@ -65,6 +69,7 @@ class Random:
         back = self.rng.randint(1, 2)
         simple = [key(POSITION).eq(POSITION - back), key(POSITION).eq(back), key(TOKEN).eq(TOKEN)]
         simple.append(key(TOKEN).eq(self.some()[0]))
+        simple += [simple[-1] & (key(POSITION) < POSITION), key(POSITION) <= POSITION]
         return self.rng.choice([*simple, *(self.of("truth", depth + 1, True) for _ in range(3))])
 
     def shared(self, type_, part, depth):
@@ -95,6 +100,10 @@ class Random:
             lambda: part("number") - part("number"),
             lambda: -2 * part("number"),
             lambda: part("number") % 3,
+            lambda: part("number") // 2,
+            lambda: total(self.of("truth", depth), self.where(depth - 1)),
+            lambda: total(number(self.of("name", depth)), self.where(depth - 1)),
+            lambda: 4 * average(number(self.of("name", depth)), self.where(depth - 1)),
         ]
 
     def truth(self, part, depth):
@@ -129,6 +138,8 @@ def test_the_printed_program_gives_the_interpreters_answers(seeds):
         for length in (0, 1, 4, 7):
             tokens = made.rng.choices(names, k=length)
             assert program.answers(tokens) == answers(tokens), (seed, tokens, program)
+        simpler = Program(answer.simplified(), otherwise, program.ahead)
+        assert simpler.answers(tokens) == answers(tokens), (seed, tokens, simpler)
 
 
 def test_a_saved_program_comes_back_whole(tmp_path):
@@ -149,7 +160,7 @@ def test_a_program_of_version_1_opens():
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"format_version": 2}, "format version 2"),
+        ({"format_version": 3}, "format version 3"),
         ({"answer": "token"}, "expression|Expr"),
         ({"answer": {"kind": "program.operation", "op": "if", "args": []}}, "not a saved Program"),
         ({"answer": {"kind": "program.operation", "op": "exec", "args": []}}, "no operation"),

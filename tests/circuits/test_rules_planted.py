@@ -4,8 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from circuits import Data, Vocab, force, rules, run, where
+from circuits import Data, Pairs, Vocab, force, rules, run, where
+from circuits.program import POSITION, Keys, SearchSettings, key
+from circuits.program.sample import Sample
+from circuits.program.search.clock import Clock
+from circuits.program.search.offers import offers
 from circuits.rules import queries
+from circuits.rules.alphabet import Alphabet
+from circuits.rules.habits import habits
 from models import Transformer
 
 VOCAB = Vocab.of(range(12), special=("BOS", "SEP"))
@@ -72,7 +78,7 @@ def test_a_copier_is_previous_token_then_induction_with_its_own_rule_at_the_sepa
     ]
     at_sep, after = found["L1H0"]
     assert at_sep.rule == force.first(where.symbol())
-    assert after.rule.is_induction and after.rule.head == "L0H0" and after.coverage == 1
+    assert str(after.rule).endswith("as fetched by L0H0 (induction)") and after.coverage == 1
     assert rules.together(model, inputs(30, 1), found).input_accuracy == 1
 
 
@@ -122,5 +128,27 @@ def test_a_sentence_gives_its_coverage_and_the_unforced_accuracy():
 def test_a_symbol_that_separates_is_named_once():
     vocab = Vocab.of("ab|", special=("BOS",))
     data = Data([[3, 0, 1, 2, 1, 0]] * 10, vocab=vocab)
-    kinds = [str(kind.queries) for kind in queries.layout(data)]
+    kinds = [str(kind.queries) for kind in queries.layout(Alphabet(data))]
     assert kinds == ["symbols before |", "|", "symbols after |"]
+
+
+def every_third(prefix, fetched):
+    return list(range(len(prefix) - 1, -1, -3))
+
+
+def test_explain_the_circuit_report_and_the_decompiler_describe_a_head_alike():
+    """No named rule fits this head, so each of them needs the keys that the describer composes."""
+    model = planted(every_third)
+    data = own_answers(model, inputs(120, 0))
+    keys = Keys(((POSITION - key(POSITION)) % 3).eq(0))
+
+    findings = rules.discover(model, data)["L0H0"]
+    assert {f.rule.expr for f in findings if f.rule} == {keys} and findings[-1].survives
+
+    seen = habits(model, Pairs.resampled(model, data), ["L0H0"])["L0H0"]
+    assert seen[0].startswith(f"from the answer: 100% to {keys}")
+
+    sample = Sample.of(model, data)
+    pool = offers(sample, ["L0H0"], Alphabet(sample.data), Clock(1), SearchSettings())
+    cheapest = min(pool.values(), key=lambda offer: offer.surcharge)
+    assert cheapest.attention["L0H0"].rule == keys

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from circuits import CircuitsError, force, where
-from circuits.force.nodes import AttentionBatch
+from circuits.force import AttentionBatch
 from models import UniqueCount
 
 DATA = UniqueCount(4, 5).sample(12)
@@ -68,8 +68,8 @@ def test_functions_work_but_do_not_save():
 
 @pytest.mark.parametrize(
     "saved",
-    [{"format_version": 2}, {"format_version": 1, "kind": "pick"}, where.ANSWER.to_json()],
+    [{"format_version": 3}, {"format_version": 1, "kind": "pick"}, where.ANSWER.to_json()],
 )
 def test_other_json_is_refused(saved):
-    with pytest.raises(CircuitsError, match="format version 2|not a saved Rule"):
+    with pytest.raises(CircuitsError, match="format version 3|not a saved Rule"):
         force.Rule.from_json(saved)

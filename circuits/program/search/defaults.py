@@ -1,18 +1,19 @@
 """Variables that no head was seen to offer. A program may use them, at a price."""
 
-from circuits.program.language import commonest, count, pick, rarest, seen
-from circuits.program.search.alphabet import Alphabet
+from circuits.language.expr import TRUE, Expr, key
+from circuits.language.gathers import commonest, count, pick, rarest, seen
+from circuits.language.inputs import POSITION, TOKEN
 from circuits.program.search.pool import Offer, Pool, with_differences
-from circuits.program.search.selectors import places
 from circuits.program.search.settings import SearchSettings
-from circuits.program.syntax import POSITION, TOKEN, TRUE, Expr, key
+from circuits.rules.alphabet import Alphabet, after, place_of
+from circuits.rules.composing import places
 
 
 def positions(alphabet: Alphabet, settings: SearchSettings) -> Pool:
     """The variables that the embedding gives, and the separators' positions."""
     remainders = [POSITION % period for period in range(2, settings.largest_period + 1)]
     pool: Pool = {TOKEN: Offer(0.0), POSITION: Offer(settings.position_price)}
-    pool |= {alphabet.place_of(name): Offer(settings.unseen_price) for name in alphabet.separators}
+    pool |= {place_of(name): Offer(settings.unseen_price) for name in alphabet.separators}
     return pool | {remainder: Offer(settings.remainder_price) for remainder in remainders}
 
 
@@ -28,7 +29,7 @@ def unseen(alphabet: Alphabet, settings: SearchSettings) -> Pool:
         count(here.eq(TOKEN)),
     ]
     for name in alphabet.separators:
-        candidates += [alphabet.after(name), pick(previous, here.eq(name))]
+        candidates += [after(name), pick(previous, here.eq(name))]
     for size in alphabet.sizes:
         for where, order in ((TRUE, "smallest"), (TRUE, "largest")):
             candidates.append(pick(TOKEN, where, order, size))

@@ -3,20 +3,22 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from circuits.language.attention import Keys
+from circuits.language.edge import EMBED
+from circuits.language.expr import Expr
+from circuits.language.program import Program
+from circuits.language.tree import substitute
+from circuits.language.variables import Attends, Variable, is_head
 from circuits.model.sites import Site, heads, mlps
 from circuits.program import forcing, interchange
 from circuits.program.evidence import INTERCHANGE, PARTLY
-from circuits.program.program import Program
-from circuits.program.rewriting import substitute
 from circuits.program.sample import Sample
 from circuits.program.search import naming, sums
-from circuits.program.search.alphabet import Alphabet
 from circuits.program.search.clock import Clock
 from circuits.program.search.pool import Pool
-from circuits.program.search.selectors import token_weights
 from circuits.program.search.settings import SearchSettings
-from circuits.program.syntax import Expr
-from circuits.program.variables import EMBED, Attention, Variable, is_head
+from circuits.program.search.tokens import weighted_keys
+from circuits.rules.alphabet import Alphabet
 
 
 class Grounding:
@@ -55,7 +57,7 @@ class Grounding:
             return stated
         return max(stated, self._with_attention(wider, rules), key=self._kept)
 
-    def _with_helpers(self, program: Program, rules: dict[str, dict[str, Attention]]) -> Program:
+    def _with_helpers(self, program: Program, rules: dict[str, dict[str, Attends]]) -> Program:
         """The program with the pruned heads that repeat a pick, since the model leans on them."""
         for name in self.clock.while_time(rules):
             sites, idle = _named(program, name).sites, forcing.unused(program, self.trial)
@@ -113,7 +115,7 @@ class Grounding:
                         break
         return program
 
-    def _with_attention(self, program: Program, rules: dict[str, dict[str, Attention]]) -> Program:
+    def _with_attention(self, program: Program, rules: dict[str, dict[str, Attends]]) -> Program:
         """State how a variable's heads attend, if forcing that is as good as forcing its value."""
         good, slack = self.settings.good_site, self.settings.site_slack
         done: set[str] = set()
@@ -146,8 +148,9 @@ class Grounding:
                     break
         return program
 
-    def _weighted(self, rule: Attention) -> Attention:
-        return replace(rule, weights=token_weights(rule.head, rule.keys, self.trial, self.alphabet))
+    def _weighted(self, claim: Attends) -> Attends:
+        assert isinstance(claim.rule, Keys)
+        return replace(claim, rule=weighted_keys(claim.head, claim.rule, self.trial, self.alphabet))
 
     def _forced(self, program: Program, sites: Sequence[str]) -> float:
         edits = forcing.edits(program, self.trial, self.reference, only=sites)

@@ -10,12 +10,15 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from circuits.program.interpreter import classes
-from circuits.program.language import members, name, number
+from circuits.language.expr import TRUE, Const, Expr, plus
+from circuits.language.functions import name, number
+from circuits.language.gathers import Gather
+from circuits.language.inputs import POSITION
+from circuits.language.measures import of_type
+from circuits.language.tables import Lookup, members
+from circuits.language.values import NAME, NUMBER, TRUTH, classes
 from circuits.program.sample import Sample
-from circuits.program.search.pool import of_type, plus
 from circuits.program.search.settings import SearchSettings
-from circuits.program.syntax import NAME, NUMBER, POSITION, TRUE, TRUTH, Const, Expr, Gather, Lookup
 
 
 def leaves(

@@ -3,12 +3,15 @@
 from dataclasses import replace
 from itertools import count
 
-from circuits.program.listing import RESERVED
-from circuits.program.program import Program
-from circuits.program.rewriting import rewrite
+from circuits.language.edge import EMBED
+from circuits.language.expr import AtKey, Const, Expr, Op, conjuncts, is_op, key
+from circuits.language.gathers import Gather
+from circuits.language.inputs import POSITION, TOKEN
+from circuits.language.listing import is_reserved
+from circuits.language.program import Program
+from circuits.language.tree import rewrite, with_children
+from circuits.language.variables import Variable
 from circuits.program.search.pool import Pool
-from circuits.program.syntax import POSITION, TOKEN, Const, Expr, Gather, Lookup, Op, conjuncts, key
-from circuits.program.variables import EMBED, Variable
 
 
 def with_variables(program: Program, pool: Pool) -> Program:
@@ -38,10 +41,7 @@ def with_variables(program: Program, pool: Pool) -> Program:
         if isinstance(expr, Op) and top:  # A difference, a remainder, or a guard and its pick.
             guard = expr.args[:1] if expr.op == "if" else ()
             return Op(expr.op, (*guard, *(rebuilt(e, True) for e in expr.args[len(guard) :])))
-        parts = tuple(visit(part, in_keys) for part in expr.parts)
-        if isinstance(expr, Lookup):
-            return replace(expr, inputs=parts)
-        return Op(expr.op, parts) if isinstance(expr, Op) else expr
+        return with_children(expr, lambda part: visit(part, in_keys))
 
     return replace(program, answer=visit(program.answer, False))
 
@@ -59,7 +59,7 @@ def counted(variable: Variable) -> list[Expr]:
     """The conditions that a variable asks of its keys and that are made from other variables."""
     if not isinstance(gather := variable.expr, Gather):
         return []
-    tests = [test for test in conjuncts(gather.keys.where) if getattr(test, "op", "") == "key"]
+    tests = [test for test in conjuncts(gather.keys.where) if isinstance(test, AtKey)]
     asked = [test.parts[0] for test in tests]
     return [
         e for e in asked if isinstance(e, Op) and any(isinstance(v, Variable) for v in e.below())
@@ -72,16 +72,15 @@ def unused(stem: str, program: Program) -> str:
 
 def _free(stem: str, taken: set[str]) -> str:
     names = (stem if n == 1 else f"{stem}_{n}" for n in count(1))
-    return next(name for name in names if name not in taken | RESERVED)
+    return next(name for name in names if name not in taken and not is_reserved(name))
 
 
 def _stem(expr: Expr) -> str:
     expr = unguarded(expr)
-    if isinstance(expr, Op):
-        if expr.op == "%":
-            return "parity" if expr.args[1] == Const(2) else "remainder"
-        return "balance" if expr.op == "-" else "position"
-    assert isinstance(expr, Gather)
+    if is_op(expr, "%"):
+        return "parity" if expr.parts[1] == Const(2) else "remainder"
+    if not isinstance(expr, Gather):
+        return "balance" if is_op(expr, "-") else "position"
     tests = [test for test in conjuncts(expr.keys.where) if isinstance(test, Op) and test.args[1:]]
     relations = {t.op for t in tests if t.args[0] != key(POSITION) and _varies(t.args[1])}
     if expr.how != "pick":

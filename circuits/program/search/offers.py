@@ -2,33 +2,33 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial, reduce
+from operator import or_
 from typing import Any
 
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from circuits.force import Rule
+from circuits.language.attention import Keys
+from circuits.language.expr import TRUE, Expr, Op, key
+from circuits.language.functions import choose
+from circuits.language.gathers import Gather, commonest, count, rarest, seen
+from circuits.language.inputs import TOKEN
+from circuits.language.interpreter import Cells
+from circuits.language.measures import alike, of_type, size
+from circuits.language.values import NAME, TRUTH
+from circuits.language.variables import Attends
 from circuits.model.sites import heads
-from circuits.program.interpreter import Cells
-from circuits.program.language import choose, commonest, count, rarest, seen
 from circuits.program.sample import Sample
-from circuits.program.search import selectors
-from circuits.program.search.alphabet import Alphabet, any_of
 from circuits.program.search.clock import Clock
-from circuits.program.search.pool import (
-    Offer,
-    Pool,
-    alike,
-    conditions,
-    cost,
-    of_type,
-    size,
-    with_differences,
-)
-from circuits.program.search.selectors import Fit, Queries
+from circuits.program.search.pool import Offer, Pool, conditions, cost, with_differences
 from circuits.program.search.settings import SearchSettings
-from circuits.program.syntax import NAME, TOKEN, TRUE, TRUTH, Expr, Gather, Keys, Op, key
-from circuits.program.variables import Attention
+from circuits.program.search.tokens import query_kinds
+from circuits.rules.alphabet import Alphabet
+from circuits.rules.composing import places
+from circuits.rules.describing import Describer, Description
 
 _EXACT = 0.9999  # of a value's variance: all of it, but for rounding
 
@@ -91,11 +91,11 @@ class _Layer:
         self.readable += of_type(ranked, TRUTH)[: settings.truths_passed_on]
         self.reader = _Reader(sample, earlier, alphabet, settings)
         live = sample.live(names[0]) & ((sample.data.positions > 0) | sample.scored)
-        kinds = {kind: live & sample.values(kind) for kind in alphabet.query_kinds}
+        kinds = {kind: live & sample.values(kind) for kind in query_kinds(alphabet)}
         self.kinds = {
             kind: cells for kind, cells in kinds.items() if cells.sum() >= settings.fewest_queries
         }
-        self.sightings: dict[Gather, list[tuple[float, Attention]]] = {}
+        self.sightings: dict[Gather, list[tuple[float, Attends]]] = {}
         """For each variable, the rules of attention that would give it, with their surcharges."""
 
     def offers(self, needed: Sequence[str], clock: Clock) -> Pool:
@@ -103,45 +103,53 @@ class _Layer:
         patterns = sample.read(*(f"{head}.pattern" for head in self.heads))
         values = sample.read(*(f"{head}.v" for head in self.heads))
         encoded = [self.reader.reads(value) for value in values]
-        tests = selectors.tests(self.readable, self.alphabet)
+        price = partial(cost, pool=self.earlier)
         for kind, mask in clock.while_time(self.kinds.items()):
             cells = _some(mask, settings.sampled_queries)
-            queries = Queries(sample, cells, tests, self.earlier, self.alphabet)
+            visible = sample.values.visible(cells)
+            describer = Describer(
+                self.alphabet, sample.values, cells, visible, self.readable, price
+            )
             for head, pattern, reads in clock.while_time(
                 zip(self.heads, patterns, encoded, strict=True)
             ):
-                fits = queries.fits(pattern[queries.cells].float())
-                for expr, keys, overlap in self._variables(fits, reads, queries):
+                description = describer.describe(pattern.float())
+                for expr, keys, overlap in self._variables(description, reads):
                     surcharge = (
                         settings.misfit_price * (1 - overlap)
                         + settings.pruned_head_price * (head not in needed)
                         + _form_price(expr, settings)
                     )
-                    rule = Attention(head, keys, kind)
+                    rule = Attends(head, keys, kind)
                     self.sightings.setdefault(expr, []).append((surcharge, rule))
         return with_differences({expr: self._offer(expr) for expr in self.sightings}, settings)
 
     def _variables(
-        self, fits: Sequence[Fit], reads: Sequence[Expr], queries: Queries
+        self, description: Description, reads: Sequence[Expr]
     ) -> Iterator[tuple[Any, Keys, float]]:
-        tokens, settings = self.sample.data.tokens[queries.cells.rows], self.settings
-        spread = {Keys(): fits[0].overlap * settings.guessed_credit}
-        for fit in fits:
-            single = (fit.chosen.sum(1) <= 1).float().mean() >= settings.pick_share
-            if single or _agree(tokens, fit.chosen, settings.pick_share):
+        head, settings = description.head, self.settings
+        tokens = self.sample.data.tokens[head.cells.rows]
+        single_places = [Rule.of(Keys(place)) for place in places(self.alphabet)]
+        fits = [*description.keys, *description.favoured(single_places, settings.notable_place)]
+        overlaps: dict[Any, float] = {fit.rule.expr: float(fit.overlap.mean()) for fit in fits}
+        best = next(iter(overlaps))
+        spread = {Keys(): overlaps[best] * settings.guessed_credit}
+        for keys, overlap in overlaps.items():
+            chosen = keys.select(head.values, head.cells, head.visible)
+            single = (chosen.sum(1) <= 1).float().mean() >= settings.pick_share
+            if single or _agree(tokens, chosen, settings.pick_share):
                 asked = reads[: settings.conditions_read] if single else []
                 for value in [*of_type(self.readable, NAME), *asked]:
                     if value not in map(TOKEN.eq, self.alphabet.named):
-                        yield Gather("pick", fit.keys, value), fit.keys, fit.overlap
-            near_best = fit.overlap >= fits[0].overlap - settings.overlap_slack
-            if not single and fit.keys.order == "all" and near_best:
-                spread[fit.keys] = fit.overlap
-            sharp = single and fit.overlap >= settings.sharp_overlap
-            if fit is fits[0] and sharp and fit.keys.by is None:
+                        yield Gather("pick", keys, value), keys, overlap
+            near_best = overlap >= overlaps[best] - settings.overlap_slack
+            if not single and keys.order == "all" and near_best:
+                spread[keys] = overlap
+            if keys is best and single and overlap >= settings.sharp_overlap and keys.by is None:
                 spread = {}
-            if fit.keys.order == "all" and fit.keys.where != TRUE:
-                yield seen(fit.keys.where), fit.keys, fit.overlap * settings.guessed_credit
-                yield count(fit.keys.where), fit.keys, fit.overlap * settings.guessed_credit
+            if keys.order == "all" and keys.where != TRUE:
+                yield seen(keys.where), keys, overlap * settings.guessed_credit
+                yield count(keys.where), keys, overlap * settings.guessed_credit
         for keys, overlap in spread.items():
             for condition in reads:
                 where = keys.where & _at_key(condition)
@@ -159,7 +167,7 @@ class _Layer:
             least = min(price for price, _ in own)
             kinds = dict.fromkeys(kind for price, kind in own if price <= least + slack)
             everywhere = expr.how != "pick" or len(kinds) == len(self.kinds)
-            queries = TRUE if everywhere else any_of(list(kinds))
+            queries = TRUE if everywhere else reduce(or_, kinds)
             offer.attention.setdefault(rule.head, replace(rule, queries=queries))
         return offer
 

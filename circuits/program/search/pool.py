@@ -1,33 +1,23 @@
 """The candidate variables, and the simple conditions that can be asked of them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import combinations
 
-import torch
 from jaxtyping import Bool
 from torch import Tensor
 
-from circuits.program.language import number
-from circuits.program.rewriting import substitute
+from circuits.language.expr import TRUE, Const, Expr, is_op
+from circuits.language.functions import number
+from circuits.language.gathers import Gather
+from circuits.language.inputs import POSITION, TOKEN
+from circuits.language.measures import of_type, own_size, size
+from circuits.language.tree import substitute
+from circuits.language.values import NAME, NUMBER, TRUTH
+from circuits.language.variables import Attends
 from circuits.program.sample import Sample
-from circuits.program.search.alphabet import FEW, Alphabet
 from circuits.program.search.settings import SearchSettings
-from circuits.program.syntax import (
-    NAME,
-    NUMBER,
-    POSITION,
-    TOKEN,
-    TRUE,
-    TRUTH,
-    Const,
-    Expr,
-    Gather,
-    Lookup,
-    Op,
-)
-from circuits.program.variables import Attention
+from circuits.rules.alphabet import FEW, Alphabet
 
 
 @dataclass
@@ -38,30 +28,10 @@ class Offer:
     """
 
     surcharge: float
-    attention: dict[str, Attention] = field(default_factory=dict)
+    attention: dict[str, Attends] = field(default_factory=dict)
 
 
 Pool = dict[Expr, Offer]
-
-
-@lru_cache(maxsize=100_000)
-def size(expr: Expr) -> float:
-    """An expression's length for a reader, in operations."""
-    return _own_size(expr) + sum(map(size, expr.parts))
-
-
-def _own_size(expr: Expr) -> float:
-    """One node's size. Large constants cost more, since they tend to fit one length of input."""
-    if isinstance(expr, Const):
-        return min(2.0, abs(expr.value) / 8) if isinstance(expr.value, int | float) else 0.0
-    own = 1.0 if expr.parts and getattr(expr, "op", "") not in ("key", "number", "name") else 0.0
-    if isinstance(expr, Lookup):
-        own += 1.5 + len(expr.entries) * len(expr.inputs)
-    if isinstance(expr, Op) and expr.op in ("in", "rank"):
-        own += min(3.0, (len(expr.args) - 2) / 2)
-    if isinstance(expr, Gather) and expr.keys.order != "all":
-        own += 0.5
-    return own
 
 
 def cost(expr: Expr, pool: Pool) -> float:
@@ -81,18 +51,7 @@ def read(expr: Expr, pool: Pool) -> list[Expr]:
 def _size_above(expr: Expr, pool: Pool) -> float:
     if expr in pool:
         return 0.0
-    return _own_size(expr) + sum(_size_above(part, pool) for part in expr.parts)
-
-
-def of_type(variables: Sequence[Expr], type_: str) -> list[Expr]:
-    return [variable for variable in variables if variable.type == type_]
-
-
-def plus(expr: Expr, shift: int) -> Expr:
-    """The sum as one would write it: `x - 1` for `x + -1`, and `x` for `x + 0`."""
-    if shift == 0:
-        return expr
-    return expr + shift if shift > 0 else expr - abs(shift)
+    return own_size(expr) + sum(_size_above(part, pool) for part in expr.parts)
 
 
 def with_differences(pool: Pool, settings: SearchSettings) -> Pool:
@@ -153,19 +112,9 @@ def _conditions(
                 levels = levels[: settings.position_thresholds]
             for level in levels:
                 yield from (variable.eq(level), variable.ne(level))
-                if getattr(variable, "op", "") != "%":
+                if not is_op(variable, "%"):
                     yield from (variable > level, variable < level)
     for one, other in combinations(of_type(variables, NAME), 2):
         yield from (one.eq(other), one.ne(other))
         if number(TOKEN) in alphabet.sizes:
             yield from (number(one) < number(other), number(one) > number(other))
-
-
-def alike(exprs: Sequence[Expr], evaluate: Callable[[Expr], Tensor]) -> list[list[Expr]]:
-    """Groups of expressions that have the same values, each in the order given."""
-    groups: dict[bytes, list[Expr]] = {}
-    for expr in exprs:
-        values = evaluate(expr)
-        plain = values if values.dtype == torch.bool else values.nan_to_num(torch.inf)
-        groups.setdefault(plain.contiguous().numpy().tobytes(), []).append(expr)
-    return list(groups.values())

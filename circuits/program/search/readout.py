@@ -12,15 +12,18 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor
 
-from circuits.program.interpreter import classes
-from circuits.program.language import choose
+from circuits.language.expr import Const, Expr, is_op
+from circuits.language.functions import choose
+from circuits.language.inputs import TOKEN
+from circuits.language.measures import alike, of_type
+from circuits.language.tables import Lookup
+from circuits.language.values import NAME, NUMBER, SET, TRUTH, classes
 from circuits.program.sample import Sample
-from circuits.program.search.alphabet import Alphabet
 from circuits.program.search.clock import Clock
 from circuits.program.search.leaves import by_output, fit_table, leaves
-from circuits.program.search.pool import Pool, alike, conditions, cost, of_type
+from circuits.program.search.pool import Pool, conditions, cost
 from circuits.program.search.settings import SearchSettings
-from circuits.program.syntax import NAME, NUMBER, SET, TOKEN, TRUTH, Const, Expr, Lookup
+from circuits.rules.alphabet import Alphabet
 
 Line = tuple[tuple[int, ...], int]
 """Conditions that must all hold, and a leaf, by their indices."""
@@ -205,7 +208,7 @@ def _chain(conditions: Sequence[Sequence[Expr]], results: Sequence[Expr], defaul
     answer = default
     for tests, result in zip(reversed(conditions), reversed(results), strict=True):
         condition = reduce(and_, tests)
-        if answer is default and getattr(condition, "op", "") in ("not", "!="):
+        if answer is default and is_op(condition, "not", "!="):
             answer = choose(~condition, default, result)  # It reads better.
         else:
             answer = choose(condition, result, answer)

@@ -6,21 +6,21 @@ from itertools import islice, product
 
 import torch
 
+from circuits.language.expr import Const, Expr, branches
+from circuits.language.inputs import TOKEN
+from circuits.language.program import Program
+from circuits.language.values import NAME, NONE
+from circuits.language.variables import Variable
 from circuits.program import evidence, interchange
-from circuits.program.interpreter import NONE
-from circuits.program.program import Program
-from circuits.program.rewriting import branches
 from circuits.program.sample import Sample
 from circuits.program.search import defaults, naming, pruning
-from circuits.program.search.alphabet import Alphabet
 from circuits.program.search.clock import Clock
 from circuits.program.search.grounding import Grounding
 from circuits.program.search.offers import offers
 from circuits.program.search.pool import Offer, Pool, cost, read
 from circuits.program.search.readout import Readout
 from circuits.program.search.settings import SearchSettings
-from circuits.program.syntax import NAME, TOKEN, Const, Expr
-from circuits.program.variables import Variable
+from circuits.program.search.tokens import alphabet_of
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ class Search:
 
     def __init__(self, sample: Sample, clock: Clock, seed: int, settings: SearchSettings) -> None:
         self.sample, self.clock, self.seed, self.settings = sample, clock, seed, settings
-        self.trial, self.alphabet = sample.first(settings.trial_tokens), Alphabet(sample)
+        self.trial = sample.first(settings.trial_tokens)
+        self.alphabet = alphabet_of(sample, settings.order_agreement)
         self.needed = pruning.needed(self.trial, sample, clock, settings)
         self.grounding = Grounding(
             self.trial, sample, self.needed, self.alphabet, clock, seed, settings

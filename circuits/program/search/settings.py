@@ -34,6 +34,8 @@ class SearchSettings:
     pruning_keeps: Share = 0.97  # of inputs must keep every answer for a part to be dropped
 
     # The variables that heads offer
+    order_agreement: Share = 0.95  # of the answers must follow their tokens in an order of symbols
+    notable_place: Share = 0.1  # of the attention, for one offset or position to be offered too
     sampled_queries: Count = 600  # of each kind, from which a head's attention is described
     fewest_queries: Count = 10  # for a kind of query to be described at all
     pick_share: Share = 0.95  # of queries must have one key, or one token, for a head to pick

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 import torch
 
 from circuits import routes
+from circuits.language.expr import Const, Expr, Op, branches
+from circuits.language.inputs import POSITION
+from circuits.language.program import Program
+from circuits.language.tree import substitute
+from circuits.language.variables import Variable
 from circuits.model.sites import heads
 from circuits.program import interchange
 from circuits.program.evidence import INTERCHANGE
-from circuits.program.program import Program
-from circuits.program.rewriting import branches, substitute
 from circuits.program.sample import Sample
 from circuits.program.search.clock import Clock
 from circuits.program.search.leaves import numeric_answers
 from circuits.program.search.settings import SearchSettings
-from circuits.program.syntax import POSITION, Const, Expr, Op
-from circuits.program.variables import Variable
 
 
 def by_head(

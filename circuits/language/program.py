@@ -4,22 +4,26 @@ import html
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from circuits import files
 from circuits.data import Data
+from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
+from circuits.language import listing
+from circuits.language.expr import Expr, require_plain
+from circuits.language.interpreter import Interpreter
 from circuits.language.tree import Node
+from circuits.language.values import NAME, NONE, SET
+from circuits.language.variables import Variable
 from circuits.model.sites import Site
-from circuits.program import listing
-from circuits.program.interpreter import NONE, Codes, Interpreter
-from circuits.program.syntax import NAME, SET, Expr, require_plain
-from circuits.program.variables import Variable
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,25 +49,30 @@ class Program(Node, kind="program"):
                 f"An answer is an output's name or a set of them, not a {self.answer.type}. "
                 "Use name(...) for a number, and choose(...) for a condition."
             )
+        if unknown := [part for part in self.answer.below() if not part._stands_alone]:
+            raise CircuitsError(
+                f"A program knows only the names of an input's tokens, so cannot use {unknown[0]}. "
+                "Say it with TOKEN and POSITION."
+            )
         if not isinstance(self.otherwise, str | None):
             raise CircuitsError(f"`otherwise` is an output's name, not {self.otherwise!r}.")
         if self.otherwise is not None and self.answer.type == SET:
             raise CircuitsError("`otherwise` is for names. A set has its own, in members(...).")
-        for name, times in Counter(each.name for each in self.variables).items():
+        for name, times in Counter(variable.name for variable in self.variables).items():
             if times > 1:
                 raise CircuitsError(f"Two different variables are called {name}.")
-            if name in listing.RESERVED or name in "ijk" or name.isupper():
+            if listing.is_reserved(name):
                 raise CircuitsError(f"A printed program needs the name {name}. Choose another.")
         if self.mlps is not None:
             listed = [self.mlps] if isinstance(self.mlps, str) else self.mlps
-            object.__setattr__(self, "mlps", tuple(str(Site.parse(each)) for each in listed))
-            if strays := [each for each in self.mlps if not each.endswith(".mlp")]:
+            object.__setattr__(self, "mlps", tuple(str(Site.parse(mlp)) for mlp in listed))
+            if strays := [site for site in self.mlps if not site.endswith(".mlp")]:
                 raise CircuitsError(f"{strays[0]} is no MLP. A head takes part by a variable.")
 
     @property
     def variables(self) -> list[Variable]:
         """Those that the answer depends on, each after the ones that it reads."""
-        return [each for each in self.answer.below() if isinstance(each, Variable)]
+        return [expr for expr in self.answer.below() if isinstance(expr, Variable)]
 
     def source(self) -> str:
         """A Python module whose `answers(tokens)` gives what this program's does."""
@@ -79,18 +88,25 @@ class Program(Node, kind="program"):
         if not len(tokens):
             return []
         values = self._on(tokens)
-        found = [values.codes.decode(code) for code in self.evaluate(values)[0].tolist()]
-        return [list(each) if isinstance(each, tuple) else each for each in found]
+        answers = [values.codes.decode(code) for code in self.evaluate(values)[0].tolist()]
+        return [list(answer) if isinstance(answer, tuple) else answer for answer in answers]
 
-    def trace(self, tokens: Sequence[str]) -> pd.DataFrame:
-        """Every variable's value at each position of one input."""
+    def trace(self, tokens: Sequence[str]) -> "pd.DataFrame":
+        """Every variable's value at each position of one input, or None where it has none."""
+        import pandas as pd
+
         if not len(tokens):
             raise CircuitsError("An input without tokens has nothing to trace.")
         values = self._on(tokens)
         columns: dict[str, list[Any]] = {"token": list(tokens)}
-        for each in self.variables:
-            codes = values(each)[0].tolist()
-            columns[each.name] = [values.codes.decode(code, each.type) for code in codes]
+        for variable in self.variables:
+            cells = zip(
+                values(variable)[0].tolist(), values(variable.where)[0].tolist(), strict=True
+            )
+            columns[variable.name] = [
+                values.codes.decode(code, variable.type) if exists else None
+                for code, exists in cells
+            ]
         columns["answer"] = self.answers(tokens)
         return pd.DataFrame(columns, dtype=object).rename_axis("position")
 
@@ -103,9 +119,8 @@ class Program(Node, kind="program"):
         return codes.where(given, values.codes.of(self.otherwise))
 
     def interpreter(self, data: Data) -> Interpreter:
-        """For inputs that are padded on the right."""
-        names = Codes(data.require_vocab().tokens)
-        return Interpreter(data.tokens.long(), data.unpadded, names, self.ahead)
+        """What `evaluate` takes, for these inputs."""
+        return Interpreter(data, self.ahead)
 
     def save(self, path: files.PathLike) -> None:
         """Write it as JSON, with its sites and attention. `source()` is for reading and running."""
@@ -120,8 +135,8 @@ class Program(Node, kind="program"):
     def _on(self, tokens: Sequence[str]) -> Interpreter:
         if isinstance(tokens, str) and " " in tokens:
             raise CircuitsError("A text is read letter by letter. Give a list of tokens' names.")
-        if strays := [each for each in tokens if not isinstance(each, str)]:
+        if strays := [token for token in tokens if not isinstance(token, str)]:
             raise CircuitsError(f"A program takes the names of tokens, not {strays[0]!r}.")
-        names = Codes(list(dict.fromkeys(tokens)))
-        ids = torch.tensor([[names.of(each) for each in tokens]], dtype=torch.long)
-        return Interpreter(ids, torch.ones_like(ids, dtype=torch.bool), names, self.ahead)
+        vocab = Vocab(tuple(dict.fromkeys(tokens)), ())
+        ids = torch.tensor([[vocab.token_ids[token] for token in tokens]])
+        return self.interpreter(Data(ids, vocab=vocab))

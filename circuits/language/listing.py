@@ -6,16 +6,21 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from circuits.program.helpers import HELPERS
-from circuits.program.printer import Printer, equal_to
-from circuits.program.rewriting import branches
-from circuits.program.syntax import POSITION, Expr, Gather, operands
-from circuits.program.variables import Variable
+from circuits.language.expr import TRUE, Expr, branches, operands
+from circuits.language.gathers import Gather
+from circuits.language.inputs import POSITION
+from circuits.language.loops import equal_to
+from circuits.language.printer import HELPERS, Printer
+from circuits.language.variables import Variable
 
-_WIDTH = 80  # within a function's body
-RESERVED = frozenset(HELPERS) | {"answer", "answers", "tokens", "cache", "isnan", "nan"}
-RESERVED |= {"each", "holds", "list", "token"}
-RESERVED |= {"any", "dict", "int", "len", "max", "min", "range", "set", "str", "sum"}
+_WIDTH, _LONGEST_RETURN = 80, 88  # within a function's body
+_USED = {"answer", "answers", "tokens", "cache", "isnan", "nan", "each", "holds", "token"}
+_USED |= {"any", "dict", "int", "len", "list", "max", "min", "range", "set", "str", "sum"}
+
+
+def is_reserved(name: str) -> bool:
+    """Whether a printed program needs this name for something else."""
+    return name in _USED or name in HELPERS or name in "ijk" or name.isupper()
 
 
 def site_comment(variable: Variable) -> str:
@@ -26,24 +31,25 @@ def site_comment(variable: Variable) -> str:
     for sender, place, receiver in variable.route:
         senders.setdefault((place, receiver), []).append(sender)
     receivers: dict[str, list[str]] = {}
-    for (place, receiver), its in senders.items():
-        start = f"{' '.join(its)} at {place}"
+    for (place, receiver), group in senders.items():
+        start = f"{' '.join(group)} at {place}"
         receivers.setdefault(start, []).append(receiver)
-    return "; ".join(f"{start} -> {' '.join(its)}" for start, its in receivers.items())
+    return "; ".join(f"{start} -> {' '.join(group)}" for start, group in receivers.items())
 
 
 def source(answer: Expr, ahead: bool, otherwise: str | None, readers: Sequence[str]) -> str:
     """A module with the function `answers(tokens)`. `readers` compute the answer."""
     printer, every = Printer(ahead, hoists=True), answer.below()
-    uses = Counter(part for each in every for part in each.parts)
-    listed = {t for each in every if isinstance(each, Variable) for t in _listed(each.expr, uses)}
-    at_keys = {part for each in every if isinstance(each, Gather) for part in each.below()[:-1]}
+    uses = Counter(part for expr in every for part in expr.parts)
+    variables = [expr for expr in every if isinstance(expr, Variable)]
+    listed = {term for variable in variables for term in _listed(variable.expr, uses)}
+    at_keys = {part for expr in every if isinstance(expr, Gather) for part in expr.below()[:-1]}
     functions = []
-    for each in every:
-        if isinstance(each, Variable) and each not in listed:
+    for variable in variables:
+        if variable not in listed:
             # What is read at every key would otherwise be computed again for every query.
-            slow = each in at_keys and any(map(_loops, each.below()))
-            text = _function(printer, each, listed)
+            slow = variable in at_keys and any(map(_loops, variable.below()))
+            text = _function(printer, variable, listed)
             functions.append(f"@cache\n{text}" if slow else text)
     functions.append(_function(printer, Variable("answer", answer), set(), ", ".join(readers)))
     fallback = "" if otherwise is None else f" or {otherwise!r}"
@@ -55,7 +61,7 @@ def source(answer: Expr, ahead: bool, otherwise: str | None, readers: Sequence[s
     needed = {name for text in helpers for name in re.findall(r"\b(?:isnan|nan)\b", text)}
     needed |= printer.called & {"nan"}
     imports = []
-    if any(each.startswith("@cache") for each in functions):
+    if any(text.startswith("@cache") for text in functions):
         imports.append("from functools import cache")
     if needed:
         imports.append(f"from math import {', '.join(sorted(needed))}")
@@ -75,10 +81,14 @@ def _function(printer: Printer, variable: Variable, listed: set[Any], comment: s
     else:
         lines = []
         for condition, value in branches(expr):
-            line = printer.statement(value)
+            if len(line := f"return {printer.text(value)}") > _LONGEST_RETURN:
+                line = f"return {value._long_python(printer)}"
             if condition is not None:
                 line = f"if {printer.text(condition)}:\n{textwrap.indent(line, '    ')}"
             lines.append(line)
+    if variable.where != TRUE:
+        lines.insert(0, f"if {printer.text(~variable.where)}:")
+        lines.insert(1, f"    return {printer.nothing(variable.type)}")
     head = f"def {variable.name}(i):" + (f"  # {comment}" if comment else "")
     return "\n".join([head, textwrap.indent("\n".join(lines), "    ")])
 
@@ -90,5 +100,7 @@ def _loops(expr: Expr) -> bool:
 def _listed(expr: Expr, uses: Counter[Expr]) -> list[Expr]:
     """The terms of a sum, if each is a variable that only this sum reads: they get a line each."""
     terms = operands("+", expr)
-    single = all(isinstance(t, Variable) and uses[t] == 1 and t.route for t in terms)
+    single = all(
+        isinstance(t, Variable) and uses[t] == 1 and t.route and t.where == TRUE for t in terms
+    )
     return list(terms) if single else []

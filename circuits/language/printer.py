@@ -1,0 +1,89 @@
+"""Write expressions as Python. Each kind gives its own text; brackets and literals are done here.
+
+Names of tokens and outputs appear only through `repr`, so no name can become code or a comment.
+"""
+
+import copy
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any, Protocol, runtime_checkable
+
+from circuits.language.values import NUMBER, TRUTH
+
+_WIDTH, _LONGEST_LITERAL = 96, 44
+
+Binding = IntEnum("Binding", "CHOICE OR AND NOT COMPARISON SUM PRODUCT ATOM")
+Code = str | tuple[str, int]
+"""A text that never needs brackets; or one with its `Binding`, which says how tightly it holds."""
+
+HELPERS: dict[str, str] = {}
+"""The source of each function that a printed program may call, and that is copied into its file."""
+
+
+def helper(source: str) -> str:
+    """Let printed programs call this function, which may use `nan` and `isnan`. Gives its name."""
+    name = source.strip().removeprefix("def ").partition("(")[0]
+    HELPERS[name] = source.strip()
+    return name
+
+
+@runtime_checkable
+class Printable(Protocol):
+    def python(self, printer: "Printer") -> Code: ...
+
+
+class Printer:
+    """Prints a value at the index `at`, and at `key_at` for what is read at a key.
+
+    With `hoists`, long literals get names in `constants`; without, they are cut short.
+    """
+
+    def __init__(self, ahead: bool = False, hoists: bool = False) -> None:
+        self.ahead, self.hoists = ahead, hoists
+        self.at, self.key_at = "i", "j"
+        self.called: set[str] = set()
+        self.constants: dict[str, str] = {}
+        self._names: dict[str, str] = {}
+
+    def moved(self, at: str, key_at: str) -> "Printer":
+        """For other indices of the same file."""
+        other = copy.copy(self)
+        other.at, other.key_at = at, key_at
+        return other
+
+    def text(self, expr: Printable, least: int = Binding.CHOICE) -> str:
+        """`least` is how tightly the text must bind to need no brackets."""
+        code = expr.python(self)
+        text, binding = (code, Binding.ATOM) if isinstance(code, str) else code
+        return f"({text})" if binding < least else text
+
+    def call(self, function: str, *arguments: str) -> str:
+        self.called.add(function)
+        return f"{function}({', '.join(arguments)})"
+
+    def nothing(self, type_: str) -> str:
+        """What stands for no value."""
+        self.called.add(text := {NUMBER: "nan", TRUTH: "False"}.get(type_, "None"))
+        return text
+
+    def constant(self, stem: str, items: Sequence[str], brackets: str) -> str:
+        """A literal; or, if that is long, a name for it at the top of the file."""
+        text = f"{brackets[0]}{', '.join(items)}{brackets[1]}"
+        if len(text) <= _LONGEST_LITERAL:
+            return text
+        if not self.hoists:
+            return f"{brackets[0]}{', '.join(items[:3])}, …{brackets[1]}" if items[3:] else text
+        if text not in self._names:
+            taken = sum(name.startswith(stem) for name in self.constants)
+            name = self._names[text] = f"{stem}_{taken + 1}" if taken else stem
+            lines = ["   "]
+            for item in items:
+                if len(lines[-1]) + len(item) > _WIDTH and lines[-1].strip():
+                    lines.append("   ")
+                lines[-1] += f" {item},"
+            self.constants[name] = "\n".join([f"{name} = {brackets[0]}", *lines, brackets[1]])
+        return self._names[text]
+
+
+def literal(value: Any) -> str:
+    return repr(list(value) if isinstance(value, tuple) else value)
