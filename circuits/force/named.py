@@ -4,7 +4,7 @@ from circuits.data.convert import Array, as_integer, as_tensor
 from circuits.errors import CircuitsError
 from circuits.force.rule import Rule, as_rule
 from circuits.language import patterns
-from circuits.language.attention import NATURAL, Given, Keys, Priority, Weighted
+from circuits.language.attention import NATURAL, Given, Keys, Priority, Within
 from circuits.language.inputs import SIZES
 from circuits.language.tree import Constant
 from circuits.model.sites import Site, parse_head
@@ -98,7 +98,7 @@ def within(keys: Rule | At) -> Rule:
     """
     if not isinstance(chosen := as_rule(keys).expr, Keys):
         raise CircuitsError(f"Attention is confined to some keys, and '{keys}' gives weights.")
-    return Rule.of(Weighted(chosen, NATURAL))
+    return Rule.of(Within(chosen))
 
 
 def _by_size(which: str, among: At, by: str) -> Rule:

@@ -95,7 +95,7 @@ class Keys(Attention, kind="keys"):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Weighted(Attention, kind="weighted"):
-    """Attention within some keys, in proportion to a number for each, or to other attention."""
+    """Attention within some keys, in proportion to a number for each."""
 
     keys: Keys
     by: Expr
@@ -106,13 +106,9 @@ class Weighted(Attention, kind="weighted"):
 
     def weights(self, values: Interpreter, cells: Cells, visible: Seen) -> Weights:
         chosen = self.keys.select(values, cells, visible)
-        if isinstance(self.by, Attention):
-            return _shares(self.by.weights(values, cells, visible) * chosen, values)
         return _shares(values.pairs(self.by, cells).nan_to_num().where(chosen, 0), values)
 
     def python(self, printer: Printer) -> Code:
-        if isinstance(self.by, Attention):
-            return f"{printer.text(self.by)}, within {printer.text(self.keys)}"
         manner = "evenly" if self.by == EVENLY else "with fitted weights"
         return f"{printer.text(self.keys)}, {manner}"
 
@@ -153,13 +149,13 @@ class Priority(Attention, kind="priority"):
 class _OfHead(Attention):
     """A whole pattern, which exists only while a head runs on a batch."""
 
-    def pattern(self, head: AttentionBatch) -> Tensor:
+    def pattern(self, head: AttentionBatch, values: Interpreter) -> Tensor:
         raise NotImplementedError
 
     def weights(self, values: Interpreter, cells: Cells, visible: Seen) -> Weights:
         if (head := values.head) is None:
             raise CircuitsError(f"'{self}' has a value only where a head's attention is forced.")
-        pattern = self.pattern(head).to(head.natural.dtype).cpu()
+        pattern = self.pattern(head, values).to(head.natural.dtype).cpu()
         return pattern.expand(head.natural.shape)[cells]
 
 
@@ -167,11 +163,25 @@ class _OfHead(Attention):
 class Natural(_OfHead, kind="natural"):
     _always_applies = True
 
-    def pattern(self, head: AttentionBatch) -> Tensor:
+    def pattern(self, head: AttentionBatch, values: Interpreter) -> Tensor:
         return head.natural
 
     def python(self, printer: Printer) -> Code:
         return "its own attention"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Within(_OfHead, kind="within"):
+    """The head's own attention, as if it could see these keys alone."""
+
+    keys: Keys
+
+    def pattern(self, head: AttentionBatch, values: Interpreter) -> Tensor:
+        allowed = self.keys.select(values, Cells.every(head.data), head.visible.cpu())
+        return head.confined(allowed.to(head.visible.device))
+
+    def python(self, printer: Printer) -> Code:
+        return f"its own attention, within {printer.text(self.keys)}"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -182,7 +192,7 @@ class Given(_OfHead, kind="given"):
     def n_inputs(self) -> int | None:
         return len(self.stored.tensor) if self.stored.tensor.ndim == 3 else None
 
-    def pattern(self, head: AttentionBatch) -> Tensor:
+    def pattern(self, head: AttentionBatch, values: Interpreter) -> Tensor:
         stored = self.stored.tensor
         if (size := stored.shape[-1]) != (length := head.natural.shape[-1]):
             raise CircuitsError(f"The pattern has {size} positions; the inputs have {length}.")
@@ -201,7 +211,7 @@ class OwnRule(_OfHead):
     n_inputs: int | None
     choices: tuple[Any, ...]
 
-    def pattern(self, head: AttentionBatch) -> Tensor:
+    def pattern(self, head: AttentionBatch, values: Interpreter) -> Tensor:
         return self.function(head)
 
     def python(self, printer: Printer) -> Code:

@@ -55,6 +55,12 @@ class AttentionBatch:
         weights = (keys & self.visible).to(self.natural.dtype)
         return weights / weights.sum(-1, keepdim=True).clamp(min=1)
 
+    def confined(self, keys: Bool[Tensor, "n pos pos"]) -> Float[Tensor, "n pos pos"]:
+        """The head's own attention to these keys, renormalised."""
+        kept = self.natural * keys
+        total = kept.sum(-1, keepdim=True)
+        return kept / total.where(total > 0, 1)
+
 
 class Computed(Expr):
     """A kind whose value at a position does not follow from its parts' values there."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import product
 
 from circuits.language import places
-from circuits.language.attention import EVENLY, NATURAL, Attention, Keys, Priority, Weighted
+from circuits.language.attention import EVENLY, NATURAL, Attention, Keys, Priority, Weighted, Within
 from circuits.language.expr import TRUE, AtKey, Const, Expr, key, plus
 from circuits.language.functions import Rank
 from circuits.language.gathers import UP_TO, Gather, Heaviest, pick
@@ -124,7 +124,7 @@ def words(attention: Expr) -> str:
         return ", else ".join(map(words, attention.choices))
     if choice := picked(attention):
         return PICKS[choice[0]].format(places.words(choice[1]))
-    if isinstance(attention, Weighted) and attention.by == NATURAL:
+    if isinstance(attention, Within):
         return f"{NATURAL}, within {words(attention.keys)}"
     if isinstance(attention, Keys):
         return _FIXED.get(attention) or _named(attention) or str(attention)

@@ -18,7 +18,17 @@ from circuits.language.expr import (
 )
 from circuits.language.functions import choose
 from circuits.language.gathers import EARLIER, UP_TO, seen
-from circuits.language.inputs import FROM_END, IS_ANSWERED, IS_SYMBOL, POSITION, TOKEN, TOKEN_ID
+from circuits.language.inputs import (
+    FROM_END,
+    IS_ANSWERED,
+    IS_SYMBOL,
+    POSITION,
+    TOKEN,
+    TOKEN_ID,
+    Marked,
+    OwnCondition,
+)
+from circuits.language.printer import Printer
 from circuits.language.values import TRUTH
 
 _LISTED = TOKEN, TOKEN_ID, POSITION, FROM_END
@@ -95,7 +105,9 @@ def words(condition: Expr) -> str:
         return f"({' or '.join(map(words, condition.parts))})"
     if is_op(condition, "not") or listed(~condition, *_LISTED) or _side(~condition):
         return f"anything but {words(~condition)}"
-    return str(condition)
+    if isinstance(condition, Marked | OwnCondition):
+        return str(condition)
+    return f"positions p where {Printer().moved('p', 'j').text(condition)}"
 
 
 def _bracketed(condition: Expr) -> str:

@@ -7,7 +7,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from circuits.engine.intervention import Intervention
-from circuits.language.attention import NATURAL
+from circuits.language.attention import Within
 from circuits.language.expr import Expr
 from circuits.language.inputs import POSITION, TOKEN
 from circuits.language.program import Program
@@ -115,7 +115,7 @@ def pattern(
     """
     values, (n, width) = sample.values, sample.scored.shape
     forced = torch.zeros(n, width, width)
-    if any(NATURAL in claim.rule.below() for claim in claims):
+    if any(isinstance(node, Within) for claim in claims for node in claim.walk()):
         values = sample.with_head(claims[0].head)
     for claim in claims:
         for cells in values.chunks(sample.live(claim.head) & values(claim.queries)):

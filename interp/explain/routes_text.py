@@ -47,7 +47,7 @@ class Traced:
     def read(self, receiver: str) -> dict[str, float]:
         """Where the head reads the change of its value."""
         assert self.route.effects is not None
-        answer = next((edge.at for edge in self.route.edges if edge.at_answer), "the answer")
+        answer = next((str(edge.at) for edge in self.route.edges if edge.at_answer), "the answer")
         places = {AT_CHANGE: "the symbol", LATER: "later symbols", AT_ANSWER: answer}
         return {name: self.route.effects.receivers[receiver, key] for key, name in places.items()}
 

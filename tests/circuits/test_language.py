@@ -54,7 +54,7 @@ def test_a_new_kind_is_a_rule(counter):
     rule = force.last(VOWEL)
     assert pattern(rule).equal(pattern(force.last(["a", "e"])))
     assert pattern(key(VOWEL)).equal(pattern(["a", "e"]))
-    assert str(rule) == "the last of (tokens[i] in ('a', 'e'))"
+    assert str(rule) == "the last of positions p where (tokens[p] in ('a', 'e'))"
     assert force.Rule.from_json(rule.to_json()) == rule
 
 
