@@ -9,5 +9,3 @@ from .grids import attention as attention
 from .grids import heatmap as heatmap
 from .layers import layers as layers
 from .triangles import simplex as simplex
-
-__all__: list[str]

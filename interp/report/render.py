@@ -119,7 +119,7 @@ def _revive(saved: Mapping[str, Any]) -> Table | Probe | plot.Diagram:
 
 
 def _draw(block: Mapping[str, Any]) -> dict[str, str]:
-    if block["plot"] not in plot.__all__:
+    if block["plot"] not in dir(plot):
         raise CircuitsError(f"A report asks for the unknown plot {block['plot']!r}.")
     several = isinstance(block["data"], list)
     tables = [_revive(saved) for saved in (block["data"] if several else [block["data"]])]
