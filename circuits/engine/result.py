@@ -1,7 +1,6 @@
 """What a run returns, and the measurements that follow from it."""
 
 import html
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +13,7 @@ from torch import Tensor
 from circuits.data import Data
 from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
+from circuits.shares import wilson
 from circuits.table import Table, describe_method, number, percent
 from circuits.targets import argmax
 
@@ -160,10 +160,3 @@ class Result:
 
 def _by_input(marks: Bool[Tensor, " n *pos"]) -> Bool[Tensor, " n"]:
     return marks.reshape(len(marks), -1).any(1)
-
-
-def wilson(rate: float, n: int) -> tuple[float, float]:
-    z2 = 1.959964**2 / n
-    centre, spread = rate + z2 / 2, math.sqrt(z2 * (rate * (1 - rate) + z2 / 4))
-    low, high = (centre - spread) / (1 + z2), (centre + spread) / (1 + z2)
-    return (0.0 if rate == 0 else low), (1.0 if rate == 1 else high)

@@ -53,7 +53,7 @@ class Adapter(Backend):
             takes = "real numbers" if self.real_inputs else "integer ids"
             raise CircuitsError(f"This model takes {takes}, not {data.tokens.dtype}.")
         data = recognise(self, data)
-        if data.mask is None and data.padded and not self._causal:
+        if data.mask is None and data.padded and not self.causal:
             data = replace(data, mask=encoder_mask(self, data))
         low, high = (int(end) for end in torch.aminmax(data.tokens))
         if not self.real_inputs and (low < 0 or high >= cfg.d_vocab):
@@ -154,10 +154,11 @@ class Adapter(Backend):
             return False
         if data.first.any() and not self.is_hooked_transformer:
             return False
-        return self._causal
+        return self.causal
 
     @cached_property
-    def _causal(self) -> bool:
+    def causal(self) -> bool:
+        """Whether no query of any layer can attend to a later position."""
         layers = self._survey(self.example_length)
         return all(layer and not layer.mask.triu(1).any() for layer in layers)
 

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from circuits.data import Inputs
-from circuits.engine.result import wilson
 from circuits.errors import CircuitsError
 from circuits.language.edge import EMBED
 from circuits.language.expr import Expr
@@ -19,6 +18,7 @@ from circuits.model.sites import Site
 from circuits.program import forcing, interchange
 from circuits.program.interchange import Interchange
 from circuits.program.sample import Sample
+from circuits.shares import wilson
 from circuits.table import describe_method, percent
 from circuits.targets import ANY_OF, SetTarget
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from circuits import CircuitsError, ablate, edit, run
-from circuits.engine.result import wilson
+from circuits.shares import wilson
 from models import UniqueCount, planted
 from tests.reference import close, forward, random_model
 
