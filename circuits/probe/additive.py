@@ -13,7 +13,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-Column = Int[Tensor, " cell"] | Float[Tensor, "cell size"]
+Column = Int[Tensor, " cell"] | Float[Tensor, "cell _size"]
 """A term's values: each cell's class, or −1 for one that is unknown; or each cell's numbers."""
 
 VARIABLE, BACKGROUND, DETAIL = 1e-6, 1e-3, 1.0
@@ -54,6 +54,14 @@ class Moments:
         self.square += x.T @ x
         return self
 
+    def alone(self, term: int) -> "Moments":
+        """The sums of a fit with this one term."""
+        alone = Moments([self.terms[term]], len(self.square))
+        kept = torch.tensor([*range(len(self.gram))[self.spans[term]], -1])
+        alone.gram, alone.cross = self.gram[kept][:, kept], self.cross[kept]
+        alone.square = self.square.clone()
+        return alone
+
     def solve(self) -> "Additive":
         penalties = [term.penalty for term in self.terms for _ in range(term.size)]
         weights = torch.linalg.solve(self.gram + self.gram.new_tensor(penalties).diag(), self.cross)
@@ -67,13 +75,15 @@ class Moments:
 @dataclass(frozen=True)
 class Additive:
     """For each term, a vector for each class or number. `noise` is the covariance of the rest,
-    and `variance` the activations' own, summed over their directions.
+    and `variance` the activations' own, summed over their directions. Reading adds a share of
+    the mean variance, the `shrinkage`, to the noise in every direction.
     """
 
     effects: tuple[Tensor, ...]
     constant: Tensor
     noise: Tensor
     variance: float
+    shrinkage: float = _SHRINKAGE
 
     def effect(self, term: int, column: Column) -> Float[Tensor, "cell d"]:
         vectors = self.effects[term]
@@ -90,16 +100,20 @@ class Additive:
         """The class whose vector is nearest, in units of the noise, to an activation from which
         the constant and the other terms' effects have been taken.
         """
+        filters, offsets = self.discriminant(term)
+        return (rest.double() @ filters + offsets).argmax(1)
+
+    def discriminant(self, term: int) -> tuple[Float[Tensor, "d size"], Float[Tensor, " size"]]:
+        """The weights and biases of the linear scores whose largest is the nearest class's."""
         vectors = self.effects[term]
         filters = torch.cholesky_solve(vectors.T, self._noise_factor)
-        return (rest.double() @ filters - (vectors * filters.T).sum(1) / 2).argmax(1)
+        return filters, -(vectors * filters.T).sum(1) / 2
 
     @cached_property
     def _noise_factor(self) -> Float[Tensor, "d d"]:
         width = len(self.noise)
-        floor = (
-            _SHRINKAGE * max(self.variance, 1e-20) / width + 1e-12 * self.constant.square().sum()
-        )
+        rounding = 1e-12 * self.constant.square().sum()
+        floor = self.shrinkage * max(self.variance, 1e-20) / width + rounding
         return torch.linalg.cholesky(self.noise + floor * torch.eye(width, dtype=torch.float64))
 
 
