@@ -5,7 +5,7 @@ Its floors, from the top. Each imports only those below it.
     plot                      figures of results
     program                   a program's tests; the decompiler
     rules, routes, wiring     descriptions of parts, and questions put to the graph
-    graph                     edges and circuits
+    graph, probe              edges and circuits; variables in activations
     partition, verify, simplex, decompose, mlps, embeddings      analyses
     ablate, patch, force      interventions
     run, engine               one entry, and its evaluators: hooks, dense, token tables
@@ -42,6 +42,7 @@ __all__ = [
     "partition",
     "patch",
     "plot",
+    "probe",
     "program",
     "routes",
     "rules",

@@ -15,6 +15,7 @@ from . import model as model
 from . import partition as partition
 from . import patch as patch
 from . import plot as plot
+from . import probe as probe
 from . import program as program
 from . import qkov as qkov
 from . import routes as routes
