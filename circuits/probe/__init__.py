@@ -2,6 +2,8 @@
 
 from circuits.probe.code import Code
 from circuits.probe.fitting import fit, fit_jointly
+from circuits.probe.subspaces.result import Subspace
+from circuits.probe.subspaces.searching import subspace
 from circuits.probe.twin import untrained_twin
 
-__all__ = ["Code", "fit", "fit_jointly", "untrained_twin"]
+__all__ = ["Code", "Subspace", "fit", "fit_jointly", "subspace", "untrained_twin"]
