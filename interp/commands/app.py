@@ -9,6 +9,7 @@ from interp.commands.explain import explain
 from interp.commands.predict import predict
 from interp.commands.repair import repair
 from interp.commands.reproduce import reproduce
+from interp.commands.shared import quiet_stdout
 from interp.commands.sweep import sweep
 from interp.commands.train import train
 from interp.commands.verify import verify
@@ -22,4 +23,5 @@ app = typer.Typer(
 COMMANDS = explain, circuit, decompile, verify, repair, reproduce, predict, train, compile, sweep
 for command in COMMANDS:
     # An input to predict may start with a minus sign.
-    app.command(context_settings={"ignore_unknown_options": command is predict})(command)
+    settings = {"ignore_unknown_options": command is predict}
+    app.command(context_settings=settings)(quiet_stdout()(command))

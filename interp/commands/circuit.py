@@ -47,21 +47,18 @@ def circuit(
     from circuits.graph.cost import check_lengths
     from circuits.model import Adapter
 
-    with shared.quiet_stdout():
-        loaded, task = models.load(source, device, task_file)
-        graph = Graph.of(loaded)  # A model that has none is refused before its file is read.
-        check = partial(check_lengths, Adapter(loaded), graph)
-        read = partial(models.read_pairs, seed=seed, answers_at=answers_at, sets=sets, check=check)
-        if data is None:
-            pairs = interp.circuit.drawn(loaded, task, seed)
-        else:
-            pairs = read(data, loaded, task)
-        held = None if test is None else read(test, loaded, task)
-        settings = interp.circuit.Settings(edges, method, steps, seed)
-        subject = interp.circuit.subject(loaded, pairs, held, settings)
+    loaded, task = models.load(source, device, task_file)
+    graph = Graph.of(loaded)  # A model that has none is refused before its file is read.
+    check = partial(check_lengths, Adapter(loaded), graph)
+    read = partial(models.read_pairs, seed=seed, answers_at=answers_at, sets=sets, check=check)
+    if data is None:
+        pairs = interp.circuit.drawn(loaded, task, seed)
+    else:
+        pairs = read(data, loaded, task)
+    held = None if test is None else read(test, loaded, task)
+    settings = interp.circuit.Settings(edges, method, steps, seed)
+    subject = interp.circuit.subject(loaded, pairs, held, settings)
     with shared.report_folder(out, model, subject, overwrite) as folder:
         interp.circuit.check_replaceable(folder, overwrite)
-        with shared.quiet_stdout():
-            about = models.about(source)
-            report = interp.circuit.circuit(loaded, pairs, settings, held, model, about)
+        report = interp.circuit.circuit(loaded, pairs, settings, held, model, models.about(source))
         shared.publish(report, folder, overwrite, as_json)

@@ -31,16 +31,10 @@ def compile(
     from models import logic
 
     with shared.new_folder(out) as folder:
-        with shared.quiet_stdout():
-            parsed = logic.parse(program) if text is None else _parse_file(program, text)
-            built = logic.compile(
-                parsed,
-                alphabet,
-                max_length,
-                normalised=normalised,
-                post_norm=post_norm,
-                dtype=dtype,
-            )
+        parsed = logic.parse(program) if text is None else _parse_file(program, text)
+        built = logic.compile(
+            parsed, alphabet, max_length, normalised=normalised, post_norm=post_norm, dtype=dtype
+        )
         cfg = built.model.cfg
         results = {
             "layers": cfg.n_layers,

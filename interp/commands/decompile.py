@@ -28,12 +28,10 @@ def decompile(
     import interp.decompile
     from circuits.program.decompiler import check_size
 
-    with shared.quiet_stdout():
-        loaded, task = shared.load(source, device, task_file, data, answers_at, sets, check_size)
-        subject = interp.decompile.subject(loaded, task, seed)
+    loaded, task = shared.load(source, device, task_file, data, answers_at, sets, check_size)
+    subject = interp.decompile.subject(loaded, task, seed)
     with shared.report_folder(out, model, subject, overwrite) as folder:
         interp.decompile.check_replaceable(folder, minutes, overwrite)
-        with shared.quiet_stdout():
-            about = models.about(source)
-            report = interp.decompile.decompile(loaded, task, model, minutes, seed, about)
+        about = models.about(source)
+        report = interp.decompile.decompile(loaded, task, model, minutes, seed, about)
         shared.publish(report, folder, overwrite, as_json)

@@ -26,11 +26,8 @@ def explain(
     import interp.explain
     from interp.explain.budget import check_data
 
-    with shared.quiet_stdout():
-        loaded, task = shared.load(source, device, task_file, data, answers_at, sets, check_data)
-        subject = interp.explain.subject(loaded, samples, seed, task)
+    loaded, task = shared.load(source, device, task_file, data, answers_at, sets, check_data)
+    subject = interp.explain.subject(loaded, samples, seed, task)
     with shared.report_folder(out, model, subject, overwrite) as folder:
-        with shared.quiet_stdout():
-            about = models.about(source)
-            report = interp.explain.explain(loaded, task, model, samples, seed, about)
+        report = interp.explain.explain(loaded, task, model, samples, seed, models.about(source))
         shared.publish(report, folder, overwrite, as_json)

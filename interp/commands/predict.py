@@ -30,16 +30,15 @@ def predict(
 
     from models.tasks.file import FileTask
 
-    with shared.quiet_stdout():
-        if data is None:
-            loaded, task = models.load(source, device, task_file)
-        else:
-            loaded, task = shared.load(source, device, task_file, data, answers_at, sets)
-        if inputs:
-            rows = _typed(loaded, task, inputs)
-        else:
-            assert isinstance(task, FileTask)
-            rows = [_of_file(loaded, task, row) for row in range(len(task.rows))]
+    if data is None:
+        loaded, task = models.load(source, device, task_file)
+    else:
+        loaded, task = shared.load(source, device, task_file, data, answers_at, sets)
+    if inputs:
+        rows = _typed(loaded, task, inputs)
+    else:
+        assert isinstance(task, FileTask)
+        rows = [_of_file(loaded, task, row) for row in range(len(task.rows))]
     lines = [_line(row) for row in rows]
     replies = task.word_lengths and task.layout.reply
     if replies and not all(row["correct"] for row in rows):

@@ -21,13 +21,11 @@ def repair(
 
     from models.architectures import architecture_of
 
-    with shared.quiet_stdout():
-        loaded, task = shared.load(source, task_file=task_file)
-        architecture_of(loaded)  # What cannot be saved is refused before the work.
-        before = models.about(source)
+    loaded, task = shared.load(source, task_file=task_file)
+    architecture_of(loaded)  # What cannot be saved is refused before the work.
+    before = models.about(source)
     with shared.new_folder(out) as folder:
-        with shared.quiet_stdout():
-            done = models.repair(loaded, task, rounds, seed)
+        done = models.repair(loaded, task, rounds, seed)
         about = {"repair": {"seed": seed, "wrong_by_round": done.wrong}, "before": before}
         history = ", ".join(f"{n:,}" for n in done.wrong)
         shared.publish_model(

@@ -32,14 +32,12 @@ def reproduce(
 
     from interp import studies
 
-    with shared.quiet_stdout():
-        chosen = (preset or "quick") if train else None
-        prepared = studies.prepare(
-            study, studies.Request(model, seed, device, chosen, tuple(only or ()))
-        )
+    chosen = (preset or "quick") if train else None
+    prepared = studies.prepare(
+        study, studies.Request(model, seed, device, chosen, tuple(only or ()))
+    )
     with shared.report_folder(out, study, prepared.subject, overwrite) as folder:
-        with shared.quiet_stdout():
-            report = studies.report(prepared)
+        report = studies.report(prepared)
         shared.publish(report, folder, overwrite, as_json)
     if strict and any(claim["verdict"] == "fails" for claim in report["claims"]):
         raise Exit(1)

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -44,9 +45,13 @@ Overwrite = Annotated[
 ]
 
 
+_RESULT_STREAM: ContextVar[Any] = ContextVar("the real stdout")
+
+
 @contextmanager
 def quiet_stdout() -> Iterator[None]:
-    """TransformerLens prints notices; stdout is for the result alone."""
+    """Every command runs in this. TransformerLens prints notices; stdout is for `show` alone."""
+    _RESULT_STREAM.set(sys.stdout)
     with redirect_stdout(sys.stderr):
         yield
 
@@ -64,8 +69,7 @@ def locate(model: str, task_file: str | None) -> Path:
     """The model's folder or file. A missing `--task` is refused before anything is downloaded."""
     if task_file is not None:
         choices.check_task(task_file)
-    with quiet_stdout():
-        return sources.locate_model(model)
+    return sources.locate_model(model)
 
 
 def load(
@@ -118,7 +122,8 @@ def report_folder(
 
 def show(as_json: bool, content: Mapping[str, Any], text: str) -> None:
     """Print a command's result."""
-    print(json.dumps(content, allow_nan=False) if as_json else printable(text))
+    with redirect_stdout(_RESULT_STREAM.get()):
+        print(json.dumps(content, allow_nan=False) if as_json else printable(text))
 
 
 def show_model(as_json: bool, content: Mapping[str, Any], text: str, folder: Path | None) -> None:
@@ -145,9 +150,11 @@ def publish_model(
 
 def publish(report: Any, folder: Path, overwrite: bool, as_json: bool) -> None:
     """Save a report, and print it whether or not that succeeds."""
+    with redirect_stdout(_RESULT_STREAM.get()):  # Its tables are drawn to suit stdout's encoding.
+        text = str(report)
     try:
         files.save_result(lambda place: report.save(place, overwrite), folder)
     except files.NotSaved:
-        show(as_json, report.content, str(report))
+        show(as_json, report.content, text)
         raise
-    show(as_json, report.content, f"{report}\nReport: {folder / 'report.html'}")
+    show(as_json, report.content, f"{text}\nReport: {folder / 'report.html'}")

@@ -28,23 +28,22 @@ def sweep(
 
     import interp.sweep
 
-    with shared.quiet_stdout():
-        cells = interp.sweep.read(spec)
-        if dry_run:
-            found = {"done": 0, "failed": 0} | interp.sweep.estimate(cells, out)
-            text = (
-                f"{found['cells']:,} cells, {found['skipped']:,} of them done and "
-                f"{found['trained']:,} trained but not analysed. "
-                f"Training the rest: {found['core_seconds'] / 60:,.1f} core-minutes."
-            )
-        elif out is None:
-            raise CircuitsError("Give the sweep's folder with --out.")
-        else:
-            found = interp.sweep.run(cells, out, scheduler, workers)
-            text = (
-                f"{found['done']:,} done, {found['failed']:,} failed, "
-                f"{found['skipped']:,} skipped. Results: {out / 'results.csv'}"
-            )
+    cells = interp.sweep.read(spec)
+    if dry_run:
+        found = {"done": 0, "failed": 0} | interp.sweep.estimate(cells, out)
+        text = (
+            f"{found['cells']:,} cells, {found['skipped']:,} of them done and "
+            f"{found['trained']:,} trained but not analysed. "
+            f"Training the rest: {found['core_seconds'] / 60:,.1f} core-minutes."
+        )
+    elif out is None:
+        raise CircuitsError("Give the sweep's folder with --out.")
+    else:
+        found = interp.sweep.run(cells, out, scheduler, workers)
+        text = (
+            f"{found['done']:,} done, {found['failed']:,} failed, "
+            f"{found['skipped']:,} skipped. Results: {out / 'results.csv'}"
+        )
     shared.show(as_json, found, text)
     if found["failed"] == len(cells) or (strict and found["failed"]):
         raise Exit(1)

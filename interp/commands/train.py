@@ -53,42 +53,40 @@ def train(
     from models.tasks import find_task
     from models.training import setup, train
 
-    with shared.quiet_stdout():
-        chosen, architecture, recipe = setup(
-            find_task(task),
-            _given(n_symbols=symbols, length=length, variable=variable),
-            _given(
-                n_layers=layers,
-                n_heads=heads,
-                d_model=d_model,
-                d_head=d_head,
-                d_mlp=d_mlp,
-                mixer=mixer,
-                normalization="LN" if layer_norm else None,
-                positions=positions,
-                variant=variant,
-                codes=codes,
-            ),
-            _given(
-                steps=steps,
-                batch_size=batch_size,
-                learning_rate=learning_rate,
-                weight_decay=weight_decay,
-                attempts=attempts,
-            ),
-        )
+    chosen, architecture, recipe = setup(
+        find_task(task),
+        _given(n_symbols=symbols, length=length, variable=variable),
+        _given(
+            n_layers=layers,
+            n_heads=heads,
+            d_model=d_model,
+            d_head=d_head,
+            d_mlp=d_mlp,
+            mixer=mixer,
+            normalization="LN" if layer_norm else None,
+            positions=positions,
+            variant=variant,
+            codes=codes,
+        ),
+        _given(
+            steps=steps,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            weight_decay=weight_decay,
+            attempts=attempts,
+        ),
+    )
     try:
-        with shared.quiet_stdout():
-            done = train(
-                chosen,
-                out,
-                seed,
-                recipe,
-                architecture,
-                resume=resume,
-                checkpoint_every=checkpoint_every,
-                device=device,
-            )
+        done = train(
+            chosen,
+            out,
+            seed,
+            recipe,
+            architecture,
+            resume=resume,
+            checkpoint_every=checkpoint_every,
+            device=device,
+        )
     except NotSaved as failure:
         _show(failure.result, failure.folder, as_json)
         raise

@@ -41,25 +41,23 @@ def verify(
     from interp.report.verification import verification_report
     from models.datafile import check_rows
 
-    with shared.quiet_stdout():
-        loaded, task = shared.load(source, "cpu", task_file, data, answers_at, sets)
-        edits = _ablations(task, ablate or [], mean_without, seed)
-        chosen: dict[str, Any] = {"containing": containing, "without": without}
-        subject = {"command": "verify", "weights": fingerprint(loaded), **chosen}
-        subject |= {"interventions": [*map(repr, edits)], "search": seed if search else None}
-        subject |= inputs_subject(task)
+    loaded, task = shared.load(source, "cpu", task_file, data, answers_at, sets)
+    edits = _ablations(task, ablate or [], mean_without, seed)
+    chosen: dict[str, Any] = {"containing": containing, "without": without}
+    subject = {"command": "verify", "weights": fingerprint(loaded), **chosen}
+    subject |= {"interventions": [*map(repr, edits)], "search": seed if search else None}
+    subject |= inputs_subject(task)
     with shared.report_folder(out, model, subject, overwrite) as folder:
         progress = folder / _PROGRESS
-        with shared.quiet_stdout():
-            found: circuits.verify.Verification
-            if data:
-                found = check_rows(loaded, task, *edits, **chosen)
-            elif search:
-                found = circuits.verify.search(loaded, task, *edits, **chosen, seed=seed)
-            else:
-                found = circuits.verify.exhaustive(
-                    loaded, task, *edits, **chosen, resume=progress, keep_progress=True
-                )
+        found: circuits.verify.Verification
+        if data:
+            found = check_rows(loaded, task, *edits, **chosen)
+        elif search:
+            found = circuits.verify.search(loaded, task, *edits, **chosen, seed=seed)
+        else:
+            found = circuits.verify.exhaustive(
+                loaded, task, *edits, **chosen, resume=progress, keep_progress=True
+            )
         shared.publish(verification_report(found, model, subject), folder, overwrite, as_json)
         if not search:
             progress.unlink(missing_ok=True)  # Only now is the count safe without it.
