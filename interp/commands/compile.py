@@ -1,11 +1,13 @@
 import os
 import re
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
-from circuits import CircuitsError, files
+from circuits import files
+from circuits.errors import blaming
 from interp.commands import shared
 
 
@@ -31,7 +33,8 @@ def compile(
     from models import logic
 
     with shared.new_folder(out) as folder:
-        parsed = logic.parse(program) if text is None else _parse_file(program, text)
+        with nullcontext() if text is None else blaming(program):
+            parsed = logic.parse(program if text is None else text)
         built = logic.compile(
             parsed, alphabet, max_length, normalised=normalised, post_norm=post_norm, dtype=dtype
         )
@@ -54,12 +57,3 @@ def _read(program: str) -> str | None:
     path = files.as_path(program)
     is_file = os.path.isfile(path) or (like_path and "//" not in program)  # noqa: PTH113
     return files.read_text(path) if is_file else None
-
-
-def _parse_file(name: str, text: str) -> Any:
-    from models import logic
-
-    try:
-        return logic.parse(text)
-    except CircuitsError as error:
-        raise CircuitsError(f"{name}: {error}") from None

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from circuits import CircuitsError, files
+from circuits.errors import blaming
 from interp.sweep.analyses import ANALYSES
 from interp.sweep.cell import Cell
 from interp.sweep.own_task import OwnTask, TaskFile
@@ -40,10 +41,8 @@ def read(path: files.PathLike) -> list[Cell]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise CircuitsError(f"{path} is not valid TOML: {error}.") from None
     files.check_version({"format_version": FORMAT_VERSION} | spec, FORMAT_VERSION, path)
-    try:
+    with blaming(path):
         return _cells(spec, path.parent)
-    except CircuitsError as error:
-        raise CircuitsError(f"{path}: {error}") from None
 
 
 def _cells(spec: Mapping[str, Any], folder: Path) -> list[Cell]:

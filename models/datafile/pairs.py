@@ -7,7 +7,7 @@ import torch
 
 from circuits.data import Data
 from circuits.data.examples import TokenExample, has_sets, stack
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, blaming
 from circuits.files import PathLike, as_path
 from circuits.model import Model
 from circuits.pairs import Pairs
@@ -84,7 +84,7 @@ def read_pairs(
             )
         return Pairs.resampled(model, plain_rows(reader, answers_at, sets).rows, seed)
 
-    with reader.blamed():
+    with blaming(reader.path):
         parts = _parts(reader.names, wants_own=answers_at is not None)
     rows = []
     for record in records:

@@ -1,6 +1,6 @@
 """Make a task of a file's rows."""
 
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, blaming
 from circuits.files import PathLike, as_path
 from circuits.model import Model
 from models.choices import check_reading
@@ -47,7 +47,7 @@ def check_options(task: Task, answers_at: str | None, sets: str | None) -> None:
 
 def plain_rows(reader: RowReader, answers_at: str | None, sets: str | None) -> FileTask:
     """The task of rows that each hold one input."""
-    with reader.blamed():
+    with blaming(reader.path):
         answers = fields.answer_fields(reader.names, wants_own=answers_at is not None)
         unread = [name for name in reader.names if name not in (*answers, fields.MASK)]
         fields.check_unread(unread, None if answers or answers_at else "answer")

@@ -5,14 +5,14 @@ import io
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, blaming
 from circuits.files import read_text
 
 MAX_ROWS = 1_000_000
@@ -36,13 +36,9 @@ class Record:
         """Whether the field holds anything."""
         return self.fields.get(field) not in (None, "")
 
-    @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def blamed(self) -> AbstractContextManager[None]:
         """Put the file and the line before any refusal."""
-        try:
-            yield
-        except CircuitsError as error:
-            raise _refusal(self.path, self.line, str(error)) from None
+        return blaming(f"{self.path}, line {self.line}")
 
 
 def read_records(path: Path, wanted: Collection[str], known: Collection[str] = ()) -> list[Record]:

@@ -1,15 +1,14 @@
 """Reads the rows of one file for one model, and remembers how."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 
 from circuits import targets
 from circuits.data import Data
 from circuits.data.encoder import SEES_ITS_ANSWER, TextEncoder, reads_ahead
 from circuits.data.examples import TokenExample, has_sets, stack, within_limit
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, blaming
 from circuits.model import Model
 from circuits.model.answering import check_reaches, in_words, only_position
 from models.choices import SET_NAMES
@@ -49,14 +48,6 @@ class RowReader:
         self._forms: set[Form] = set()
         self.has_tokenizer = encoder is not None
         self.how: dict[str, str] = {}
-
-    @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Put the file before a refusal that concerns all its rows."""
-        try:
-            yield
-        except CircuitsError as error:
-            raise CircuitsError(f"{self.path}: {error}") from None
 
     def input(self, record: Record, field: str, meaning: str | None = None) -> Input:
         """The input in a field, to be answered where the model answers."""
@@ -135,7 +126,7 @@ class RowReader:
         target, vocab = SETS[sets] if sets else None, self.task.vocab
         lines = [r.line for r, e in zip(self.records, examples, strict=True) if e.scored]
         if not lines:
-            with self.blamed():
+            with blaming(self.path):
                 if answers_at is None and "text" in self._forms and len(self._forms) > 1:
                     raise CircuitsError(
                         "Some rows are texts and some are lists of tokens, with no answers. Say "
@@ -160,7 +151,7 @@ class RowReader:
         examples = [example for example in examples if example.scored]
         if target is None and has_sets(examples):
             target = self.task.set_target or self._usual_sets(examples, lines)
-        with self.blamed():
+        with blaming(self.path):
             rows = Data(**stack(examples, vocab, target))
             return FileTask(self.task, rows, False, self.path.name, lines)
 

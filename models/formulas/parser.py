@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, blaming
 from models.formulas.expression import Expression
 from models.formulas.program import KEYWORDS, Program
 from models.formulas.syntax import (
@@ -92,10 +92,8 @@ def parse(text: str) -> Program:
     """
     definitions: dict[str, Expression] = {}
     last, place = _read(text, definitions)
-    try:
+    with blaming(place):
         return Program(last, definitions)
-    except CircuitsError as error:
-        raise CircuitsError(f"{place}: {error}") from None
 
 
 def as_program(program: Program | Formula | str) -> Program:
@@ -125,11 +123,9 @@ def _read(text: str, definitions: dict[str, Expression]) -> tuple[Any, str]:
     for line in tree.children:
         for part in line.iter_subtrees():
             place = f"Line {part.meta.line}, column {part.meta.column}"
-            try:
+            with blaming(place):
                 children = [built.get(id(child), child) for child in part.children]
                 built[id(part)] = _build(part.data, children, definitions)
-            except CircuitsError as error:
-                raise CircuitsError(f"{place}: {error}") from None
     return built[id(tree.children[-1])], place
 
 
