@@ -7,9 +7,8 @@ import torch
 
 from circuits.errors import CircuitsError
 from circuits.model import Model
-from models.architectures.base import require_small, since_version_2
+from models.architectures.base import since_version_2
 from models.architectures.variations import Variations
-from models.settings import require_range
 
 
 @dataclass(frozen=True)
@@ -22,13 +21,6 @@ class PostNorm(Variations):
 
     kind: ClassVar[str] = "post-norm"
 
-    d_vocab: int
-    n_ctx: int
-    n_layers: int = 2
-    n_heads: int = 4
-    d_model: int = 32
-    d_head: int = 8
-    d_vocab_out: int | None = None
     d_mlp: int | None = 64
     eps: float = 1e-5
     positions: bool = False
@@ -37,23 +29,11 @@ class PostNorm(Variations):
     final_norm: bool = since_version_2(False)
 
     def __post_init__(self) -> None:
-        require_range(1, 256, n_layers=self.n_layers)
-        sizes = ("d_vocab", "n_ctx", "n_heads", "d_model", "d_head", "n_outputs", "d_mlp")
-        given = {name: getattr(self, name) for name in sizes if getattr(self, name) is not None}
-        require_range(1, 10**6, **given)
-        self.check_variations(self.n_ctx, self.eps)
+        self._check(self.eps)
         if self.normalization not in ("LN", "RMS"):
             raise CircuitsError(f"normalization is 'LN' or 'RMS', not {self.normalization!r}.")
         if self.dtype not in ("float32", "float64"):
             raise CircuitsError(f"dtype is 'float32' or 'float64', not {self.dtype!r}.")
-        layer = 4 * self.n_heads * self.d_head + 2 * (self.d_mlp or 0)
-        require_small(
-            self.d_model * (self.d_vocab + self.n_outputs + self.n_ctx + self.n_layers * layer)
-        )
-
-    @property
-    def n_outputs(self) -> int:
-        return self.d_vocab if self.d_vocab_out is None else self.d_vocab_out
 
     @property
     def needs_version_2(self) -> bool:

@@ -12,9 +12,8 @@ import torch
 from circuits.errors import CircuitsError
 from circuits.model import Model
 from circuits.runtime.threads import ONE_AT_A_TIME
-from models.architectures.base import require_small, since_version_2
+from models.architectures.base import since_version_2
 from models.architectures.variations import ACTIVATIONS, Variations
-from models.settings import require_range
 
 # Settings that leave the computed function alone.
 _INCIDENTAL = frozenset(
@@ -69,14 +68,6 @@ class Transformer(Variations):
 
     kind: ClassVar[str] = "transformer"
 
-    d_vocab: int
-    n_ctx: int
-    n_layers: int = 2
-    n_heads: int = 4
-    d_model: int = 32
-    d_head: int = 8
-    d_vocab_out: int | None = None
-    d_mlp: int | None = None
     normalization: Literal["LN", "RMS", "RMS-after"] | None = None
     positions: bool = False
     biases: bool = False
@@ -86,14 +77,7 @@ class Transformer(Variations):
     final_norm: bool = since_version_2(True)
 
     def __post_init__(self) -> None:
-        require_range(1, 256, n_layers=self.n_layers)
-        sizes = ("d_vocab", "n_ctx", "n_heads", "d_model", "d_head", "d_vocab_out", "d_mlp")
-        given = {name: getattr(self, name) for name in sizes if getattr(self, name) is not None}
-        require_range(1, 10**6, **given)
-        self.check_variations(self.n_ctx, self.eps)
-        layer = 4 * self.n_heads * self.d_head + 2 * (self.d_mlp or 0)
-        embeddings = self.d_vocab + (self.d_vocab_out or self.d_vocab) + self.n_ctx
-        require_small(self.d_model * (embeddings + self.n_layers * layer))
+        self._check(self.eps)
 
     @property
     def needs_version_2(self) -> bool:
@@ -155,7 +139,7 @@ class Transformer(Variations):
             d_head=self.d_head,
             n_ctx=self.n_ctx,
             d_vocab=self.d_vocab,
-            d_vocab_out=self.d_vocab_out or self.d_vocab,
+            d_vocab_out=self.n_outputs,
             attn_only=self.d_mlp is None,
             d_mlp=self.d_mlp,
             attention_dir="causal" if self.causal else "bidirectional",
