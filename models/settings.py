@@ -1,7 +1,7 @@
 """Check stored settings against the dataclass that they describe."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
@@ -13,13 +13,8 @@ T = TypeVar("T")
 _adapter: Any = cache(TypeAdapter)
 
 
-def parse(kind: type[T], values: object, where: str) -> T:
-    """Build `kind` from JSON-like values. Unknown keys are ignored; wrong types are not."""
-    return of_type(kind, values, where)
-
-
-def of_type(annotation: Any, values: object, where: str) -> Any:
-    """Like `parse`, for any annotation, such as `int | None`."""
+def parse(annotation: Any, values: object, where: str) -> Any:
+    """Build a type from JSON-like values. Unknown keys are ignored; wrong types are not."""
     try:
         return _adapter(annotation).validate_json(json.dumps(values, default=str), strict=True)
     except ValidationError as error:
@@ -44,3 +39,8 @@ def require_range(low: int, high: int, **values: Any) -> None:
             raise CircuitsError(
                 f"{name} must be a whole number from {low} to {high:,}, not {value!r}."
             )
+
+
+def require_known(noun: str, name: object, known: Collection[str]) -> None:
+    if name not in known:
+        raise CircuitsError(f"Unknown {noun} {name!r}; known are {', '.join(known)}.")

@@ -8,7 +8,7 @@ import torch
 from circuits.errors import CircuitsError
 from circuits.model import Model
 from models.architectures.base import Architecture, require_small
-from models.settings import require_range
+from models.settings import require_known, require_range
 
 # What the encoder sees, what queries and keys see, and whether they are rotated.
 VARIANTS = {
@@ -43,10 +43,7 @@ class Positional(Architecture):
     d_vocab: int = 0
 
     def __post_init__(self) -> None:
-        if self.variant not in VARIANTS:
-            raise CircuitsError(
-                f"Unknown variant {self.variant!r}; known are {', '.join(VARIANTS)}."
-            )
+        require_known("variant", self.variant, VARIANTS)
         if self.codes not in ("one-hot", "binary", "sinusoidal"):
             raise CircuitsError(f"codes is one-hot, binary or sinusoidal, not {self.codes!r}.")
         require_range(2, 4096, n_ctx=self.n_ctx)

@@ -18,6 +18,7 @@ from models.formulas.expression import Expression, spell
 from models.formulas.interpreter import evaluate
 from models.formulas.parser import parse_expression
 from models.formulas.task import Language
+from models.logic.channels import dense
 from models.settings import require_range
 
 
@@ -65,11 +66,7 @@ class Compiled:
         For a term, two: its value is the ratio of the two projections.
         """
         parts = self.record["directions"][self._recorded(expression)]
-        rows = torch.zeros(len(parts), self.model.cfg.d_model, dtype=torch.float64)
-        for row, part in zip(rows, parts, strict=True):
-            for channel, weight in part:
-                row[channel] = weight
-        return rows
+        return dense([dict(part) for part in parts], self.model.cfg.d_model)
 
     def read(self, expression: str, word: str, *interventions: Intervention) -> Table:
         """A name or a subformula at each position, from the stream and by the interpreter."""

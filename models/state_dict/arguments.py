@@ -12,7 +12,7 @@ import torch
 
 from circuits.errors import CircuitsError
 from models.architectures.transformer import config_class, configure
-from models.settings import of_type, require_range
+from models.settings import parse, require_range
 from models.state_dict.stored import StateDict
 
 _MAX_POSITIONS = 2**16
@@ -82,7 +82,7 @@ def _typed(config: Mapping[str, Any], path: Path) -> dict[str, Any]:
             raise CircuitsError(f"{path}: {name} is one of {choices}, not {json.dumps(value)}.")
         # Earlier releases of TransformerLens wrote null for the activation of no MLP.
         if name not in _DROPPED and not (name == "act_fn" and value is None):
-            options[name] = of_type(hints[name], value, f"{path}, {name}")
+            options[name] = parse(hints[name], value, f"{path}, {name}")
     return options
 
 

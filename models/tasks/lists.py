@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 
 from circuits.data import Data
 from circuits.errors import CircuitsError
-from models.settings import require_range
+from models.settings import require_known, require_range
 from models.tasks.numeric import NumericTask, between_endpoints
 
 _REACH = 2.0
@@ -58,9 +58,7 @@ class Lists(NumericTask):
 
     def __post_init__(self) -> None:
         require_range(1, 1024, length=self.length)
-        if self.operation not in OPERATIONS:
-            known = ", ".join(OPERATIONS)
-            raise CircuitsError(f"Unknown operation {self.operation!r}; known are {known}.")
+        require_known("operation", self.operation, OPERATIONS)
 
     @property
     def n_positions(self) -> int:

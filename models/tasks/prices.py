@@ -11,6 +11,7 @@ from torch import Tensor
 
 from circuits.data import Data
 from circuits.errors import CircuitsError
+from models.settings import require_known
 from models.tasks.numeric import NumericTask, between_endpoints
 
 # Identifiers are the characters 0..39; these follow them.
@@ -39,9 +40,7 @@ class Prices(NumericTask):
     operation: str = "sum"
 
     def __post_init__(self) -> None:
-        if self.operation not in _QUERIES:
-            known = ", ".join(_QUERIES)
-            raise CircuitsError(f"Unknown operation {self.operation!r}; known are {known}.")
+        require_known("operation", self.operation, _QUERIES)
 
     @property
     def n_positions(self) -> int:

@@ -34,8 +34,7 @@ def from_position(answers: Int[Tensor, "n answered ..."], start: int) -> Int[Ten
 def replies(prompts: LengthGroup, vocab: Vocab) -> Iterator[LengthGroup]:
     """Each prompt followed by all of its reply but the last token. `answers` holds the replies."""
     assert prompts.answers is not None
-    token_ids = {name: index for index, name in enumerate(vocab.tokens)}
-    as_token = prompts.tokens.new_tensor([token_ids.get(name, -1) for name in vocab.outputs])
+    as_token = prompts.tokens.new_tensor([vocab.token_ids.get(name, -1) for name in vocab.outputs])
     lengths = (prompts.answers != NO_ANSWER).sum(1)
     for length in lengths.unique().tolist():
         rows = lengths == length

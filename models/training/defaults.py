@@ -8,7 +8,7 @@ import numpy as np
 
 from circuits.errors import CircuitsError
 from models.architectures import ARCHITECTURES, Architecture
-from models.settings import parse
+from models.settings import parse, require_known
 from models.tasks import Task
 from models.tasks.custom import settings_of
 from models.training.recipe import Recipe
@@ -20,8 +20,7 @@ def default_architecture(task: Task) -> Architecture:
     """The architecture that the task asks for."""
     settings = dict(task.default_architecture())
     kind = settings.pop("kind", None)
-    if kind not in ARCHITECTURES:
-        raise CircuitsError(f"Unknown architecture {kind!r}; known are {', '.join(ARCHITECTURES)}.")
+    require_known("architecture", kind, ARCHITECTURES)
     return _made(ARCHITECTURES[kind], settings, "architecture")
 
 
