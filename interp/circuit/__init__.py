@@ -15,7 +15,7 @@ from circuits.model import Model
 from interp.circuit import inputs, sections, sentences
 from interp.circuit.attention import captions
 from interp.report import Report, fingerprint
-from interp.report.folder import RESULT
+from interp.report.folder import RESULT, check_unedited
 from interp.report.wording import caveats
 from models import Task
 
@@ -128,11 +128,4 @@ def subject(model: Model, pairs: Pairs, test: Pairs | None, settings: Settings) 
 
 def check_replaceable(folder: Path, overwrite: bool) -> None:
     """A rerun replaces its own circuit, but not one that was edited."""
-    if (path := folder / FILE).is_dir():
-        raise CircuitsError(f"Cannot write to {folder}: its {FILE} is a folder.")
-    if overwrite or not (path.exists() and (folder / RESULT).is_file()):
-        return
-    if files.read_json(path) != files.read_json(folder / RESULT).get("circuit"):
-        raise CircuitsError(
-            f"{path} has been edited. Choose another folder with --out, or pass --overwrite."
-        )
+    check_unedited(folder, {FILE: "circuit"}, overwrite)

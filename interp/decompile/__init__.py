@@ -15,7 +15,7 @@ from circuits.table import percent
 from interp.decompile import exact, sections, sentences
 from interp.decompile.circuit import diagram
 from interp.report import Report, fingerprint
-from interp.report.folder import RESULT, inputs_subject
+from interp.report.folder import RESULT, check_unedited, inputs_subject
 from interp.report.wording import caveats, model_name
 from models import Task
 from models.checkpoint import check_fit, describe
@@ -106,23 +106,11 @@ def subject(model: Model, task: Task, seed: int) -> dict[str, Any]:
 
 def check_replaceable(folder: Path, minutes: float | int, overwrite: bool) -> None:
     """A rerun replaces its own program, but not one that was edited or given more time."""
-    for path in (folder / SOURCE, folder / TREE):
-        if path.is_dir():
-            raise CircuitsError(f"Cannot write to {folder}: its {path.name} is a folder.")
+    check_unedited(folder, {SOURCE: "source", TREE: "program"}, overwrite)
     if overwrite or not (folder / RESULT).is_file():
         return
-    earlier = files.read_json(folder / RESULT)
-    if (before := earlier.get("minutes", 0)) > minutes > 0:
+    if (before := files.read_json(folder / RESULT).get("minutes", 0)) > minutes > 0:
         raise CircuitsError(
             f"The program in {folder} had {before:g} minutes, and may be the better one. Choose "
             "another folder with --out, or pass --overwrite."
         )
-    for file, key, read in (
-        (SOURCE, "source", files.read_text),
-        (TREE, "program", files.read_json),
-    ):
-        if (folder / file).exists() and read(folder / file) != earlier.get(key):
-            raise CircuitsError(
-                f"{folder / file} has been edited. Choose another folder with --out, or pass "
-                "--overwrite."
-            )

@@ -11,9 +11,9 @@ from circuits.program.sample import Sample
 from circuits.table import describe_method, percent
 from interp.decompile.circuit import diagram
 from interp.report import code, figure, section, table
+from interp.report.document import Block
 from interp.report.wording import listing
 
-Block = dict[str, Any]
 _TRACED, _LONGEST_TRACE, _WIDTH = 12, 40, 600  # positions; pixels
 
 

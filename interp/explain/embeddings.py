@@ -38,7 +38,6 @@ def explain_embedding(case: Experiment) -> Contribution:
                 blocks.append(_NO_WAVES)
     except CircuitsError as error:
         blocks.append(f"Not analysed. {error}")
-    case.found["embedding"] = result
     sections = [section("The embeddings", *blocks)] if blocks else []
     return Contribution({"embedding": result}, [], sections, mechanism)
 

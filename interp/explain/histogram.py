@@ -61,7 +61,7 @@ def mixtures(case: Experiment) -> Contribution:
     return Contribution({"ratio": found.ratio}, [f"{weight} {finding}"], sections)
 
 
-def figure_four(model: Model, task: Histogram, seed: int, **options: Any) -> dict[str, Any]:
+def figure_four(model: Model, task: Histogram, seed: int) -> dict[str, Any]:
     """A panel for each query letter, beside the mixing matrix. BOS, if any, is the third corner."""
     symbols, letters, words = task.vocab.symbols, figure_letters(task), figure_words(task, seed)
     probes = [
@@ -70,7 +70,7 @@ def figure_four(model: Model, task: Histogram, seed: int, **options: Any) -> dic
     ]
     word = [symbols[(1 + _PAPER_WORD[i % 10]) % len(symbols)] for i in range(task.length)]
     (mixing,) = attention.patterns(model, task.parse(" ".join(word))).values()
-    return figure("simplex", [*probes, Table("mixing matrix", mixing.frame)], **options)
+    return figure("simplex", [*probes, Table("mixing matrix", mixing.frame)])
 
 
 COUNTING = Stage(counting, applies=on_mixer)

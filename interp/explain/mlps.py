@@ -44,8 +44,6 @@ def explain_mlps(case: Experiment) -> Contribution:
         except CircuitsError as error:
             blocks = [f"Its neurons were not ranked. {error}"]
         sections.append(section(f"The neurons of {name}", *blocks))
-    case.found["mlps"] = found
-
     writers = {name: its for name, its in found.items() if (its["lead"] or 0) >= _WRITES}
     others = {name: its for name, its in found.items() if name not in writers}
     sentences = [_sentence(group, group is writers) for group in (others, writers) if group]

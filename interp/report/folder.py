@@ -78,6 +78,20 @@ def check_folder(
         )
 
 
+def check_unedited(folder: Path, keys: Mapping[str, str], overwrite: bool) -> None:
+    """Refuse to replace a file beside a report that no longer equals its key in that report."""
+    for name, key in keys.items():
+        if (path := folder / name).is_dir():
+            raise CircuitsError(f"Cannot write to {folder}: its {name} is a folder.")
+        if overwrite or not (path.exists() and (folder / RESULT).is_file()):
+            continue
+        read = files.read_json if path.suffix == ".json" else files.read_text
+        if read(path) != files.read_json(folder / RESULT).get(key):
+            raise CircuitsError(
+                f"{path} has been edited. Choose another folder with --out, or pass --overwrite."
+            )
+
+
 def _subject_of(report: Mapping[str, Any], wanted: Mapping[str, Any]) -> Any:
     """A saved report's subject. Older ones lack the task, which most record among their results.
 

@@ -13,6 +13,7 @@ from circuits.files import staging
 from interp.sweep import record
 from interp.sweep.cell import Cell, Files
 from interp.sweep.record import FORMAT_VERSION, RESULT, UNFINISHED
+from models.checkpoint import require_empty
 
 MANIFEST, TABLE = "sweep.json", "results.csv"
 
@@ -46,12 +47,10 @@ def _write_table(folder: Path) -> None:
 
 def check(folder: Path) -> None:
     """Refuse a folder that holds anything but a sweep."""
-    if MANIFEST in (found := files.contents(folder)):
+    if MANIFEST in files.contents(folder):
         _keys(folder)
-    elif found:
-        raise CircuitsError(
-            f"{folder} already holds other work ({', '.join(found[:3])}). Choose a new folder."
-        )
+    else:
+        require_empty(folder)
 
 
 def is_done(folder: Path, cell: Cell) -> bool:
