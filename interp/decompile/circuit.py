@@ -23,11 +23,11 @@ def diagram(program: Program) -> Diagram:
     """
     flows: list[Flow] = []
     captions: dict[str, list[str]] = {}
-    for each in program.variables:
-        flows += [Flow(sender, receiver) for sender, _, receiver in each.route]
-        for site in (s for s in each.sites if s != EMBED):
-            captions.setdefault(_box(site), []).append(each.name)
-            for port, expr in _inputs(each) if is_head(site) else [("", each.expr)]:
+    for variable in program.variables:
+        flows += [Flow(sender, receiver) for sender, _, receiver in variable.route]
+        for site in (s for s in variable.sites if s != EMBED):
+            captions.setdefault(_box(site), []).append(variable.name)
+            for port, expr in _inputs(variable) if is_head(site) else [("", variable.expr)]:
                 flows += _arrows(expr, f"{site}{port}")
     flows += _arrows(program.answer, "logits")
     named = {box: "\n".join(names) for box, names in captions.items()}
@@ -48,9 +48,9 @@ def _inputs(variable: Variable) -> Iterator[tuple[str, Expr]]:
             yield ".k", gather.keys.by
         for test in conjuncts(gather.keys.where):
             related = gather.how == "pick" or any(_reads(e) for e in _at_query(test))
-            for each in (e for e in _own(test) if isinstance(e, AtKey)):
-                yield ".k" if related else ".v", each.parts[0]
-            yield from ((".q", each) for each in _at_query(test))
+            for keyed in (e for e in _own(test) if isinstance(e, AtKey)):
+                yield ".k" if related else ".v", keyed.parts[0]
+            yield from ((".q", expr) for expr in _at_query(test))
     if not own:
         yield ".v", variable.expr
 
@@ -59,7 +59,7 @@ def _own(expr: Expr) -> list[Expr]:
     """Its parts, down to other variables and to the first gathers."""
     if isinstance(expr, Variable | Gather):
         return [expr]
-    return [expr, *(each for part in expr.parts for each in _own(part))]
+    return [expr, *(inner for part in expr.parts for inner in _own(part))]
 
 
 def _at_query(test: Expr) -> list[Expr]:
@@ -72,16 +72,17 @@ def _reads(expr: Expr) -> list[Expr]:
     """The variables that it reads directly, and the token and the position."""
     if isinstance(expr, Variable) or expr in (TOKEN, POSITION):
         return [expr]
-    return [each for part in expr.parts for each in _reads(part)]
+    return [source for part in expr.parts for source in _reads(part)]
 
 
 def _arrows(expr: Expr, receiver: str) -> Iterator[Flow]:
-    for each in _reads(expr):
-        if not isinstance(each, Variable):
+    for source in _reads(expr):
+        if not isinstance(source, Variable):
             yield Flow(EMBED, receiver)
-        for site in each.sites if isinstance(each, Variable) else ():
+            continue
+        for site in source.sites:
             if _box(site) != _box(receiver):
-                yield Flow(_box(site), receiver, getattr(each, "name", ""))
+                yield Flow(_box(site), receiver, source.name)
 
 
 def _box(site: str) -> str:

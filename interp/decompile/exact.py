@@ -35,19 +35,19 @@ def count(
             return "there are too many inputs to list, and bounds need answers that ignore order"
         if hurried:
             return "the time ran out"
-        found = verify.exhaustive(model, labelled, threads=threads, bounds=tokens > _FEW_TOKENS)
+        checked = verify.exhaustive(model, labelled, threads=threads, bounds=tokens > _FEW_TOKENS)
     except CircuitsError as error:
         return str(error).split(" A search can")[0].rstrip(".")
     examples = [
-        {"input": each["input"], "program": each["answer"], "model": each["prediction"]}
-        for each in found.counterexamples
+        {"input": wrong["input"], "program": wrong["answer"], "model": wrong["prediction"]}
+        for wrong in checked.counterexamples
     ]
     return {
-        "inputs": found.inputs,
-        "disagreements": found.wrong,
-        "borderline": found.borderline,
+        "inputs": checked.inputs,
+        "disagreements": checked.wrong,
+        "borderline": checked.borderline,
         "examples": examples,
-        "method": dict(found.method),
+        "method": dict(checked.method),
     }
 
 
@@ -81,9 +81,9 @@ class _Relabelled:
         said = [values.codes.decode(code) for code in distinct.tolist()]
         outputs = self.vocab.outputs
         if self.program.answer.type == SET:
-            each = torch.tensor([[name in its for name in outputs] for its in said])
+            members = torch.tensor([[name in answer for name in outputs] for answer in said])
             answers = torch.full((*codes.shape, len(outputs)), targets.NO_ANSWER, dtype=torch.int8)
-            answers[scored] = each.view(-1, len(outputs))[index].to(torch.int8)
+            answers[scored] = members.view(-1, len(outputs))[index].to(torch.int8)
             return replace(data, answers=answers)
         if strays := [name for name in said if name not in outputs]:
             raise CircuitsError(
@@ -98,10 +98,10 @@ class _Relabelled:
 
 def _ignores_order(answer: Expr) -> bool:
     """Whether it only counts tokens, from the answer's position."""
-    for each in answer.below():
-        if isinstance(each, Gather):
-            inside = [e for e in each.below()[:-1] if not isinstance(e, Const)]
+    for expr in answer.below():
+        if isinstance(expr, Gather):
+            inside = [e for e in expr.below()[:-1] if not isinstance(e, Const)]
             keyed = [e for e in inside if isinstance(e, AtKey)]
-            if each.value is not None or POSITION in inside or keyed not in ([], [key(TOKEN)]):
+            if expr.value is not None or POSITION in inside or keyed not in ([], [key(TOKEN)]):
                 return False
     return True

@@ -39,16 +39,16 @@ def _evidence(decompiled: Decompiled, sample: Sample) -> Iterator[str | Block]:
         f"It was fitted on {decompiled.fitted_on:,} inputs and tested on others "
         f"({describe_method(evidence.method)})."
     )
-    places = {each.name: site_comment(each) for each in program.variables}
+    places = {variable.name: site_comment(variable) for variable in program.variables}
     rows = [
         {
             "variable": name,
             "site": places.get(name, EMBED) or "none found",
-            "interchange": "untested" if each.score is None else percent(each.score),
-            "swaps": f"{each.swaps:,}",
-            "swapped with": each.source,
+            "interchange": "untested" if test.score is None else percent(test.score),
+            "swaps": f"{test.swaps:,}",
+            "swapped with": test.source,
         }
-        for name, each in evidence.interchange.items()
+        for name, test in evidence.interchange.items()
     ]
     if rows:
         yield table(rows, brief=True)
@@ -103,13 +103,15 @@ def _differences(decompiled: Decompiled) -> Iterator[str | Block]:
         [
             {
                 "input": " ".join(
-                    each["tokens"][: None if decompiled.program.ahead else each["position"] + 1]
+                    difference["tokens"][
+                        : None if decompiled.program.ahead else difference["position"] + 1
+                    ]
                 ),
-                "at position": str(each["position"]),
-                "the program": _text(each["program"]),
-                "the model": _text(each["model"]),
+                "at position": str(difference["position"]),
+                "the program": _text(difference["program"]),
+                "the model": _text(difference["model"]),
             }
-            for each in decompiled.evidence.differences
+            for difference in decompiled.evidence.differences
         ]
     )
 
