@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from circuits import CircuitsError, Pairs, files, graph
+from circuits import Pairs, files, graph
 from circuits.graph.judging import judged
 from circuits.graph.sizes import traced
 from circuits.graph.trials import Trials
@@ -15,7 +15,7 @@ from circuits.model import Model
 from interp.circuit import inputs, sections, sentences
 from interp.circuit.attention import captions
 from interp.report import Report, fingerprint
-from interp.report.folder import RESULT, check_unedited
+from interp.report.folder import check_unedited
 from interp.report.wording import caveats
 from models import Task
 

@@ -51,10 +51,7 @@ def circuit(
     graph = Graph.of(loaded)  # A model that has none is refused before its file is read.
     check = partial(check_lengths, Adapter(loaded), graph)
     read = partial(models.read_pairs, seed=seed, answers_at=answers_at, sets=sets, check=check)
-    if data is None:
-        pairs = interp.circuit.drawn(loaded, task, seed)
-    else:
-        pairs = read(data, loaded, task)
+    pairs = interp.circuit.drawn(loaded, task, seed) if data is None else read(data, loaded, task)
     held = None if test is None else read(test, loaded, task)
     settings = interp.circuit.Settings(edges, method, steps, seed)
     subject = interp.circuit.subject(loaded, pairs, held, settings)

@@ -151,10 +151,9 @@ def publish_model(
 def publish(report: Any, folder: Path, overwrite: bool, as_json: bool) -> None:
     """Save a report, and print it whether or not that succeeds."""
     with redirect_stdout(_RESULT_STREAM.get()):  # Its tables are drawn to suit stdout's encoding.
-        text = str(report)
-    try:
-        files.save_result(lambda place: report.save(place, overwrite), folder)
-    except files.NotSaved:
-        show(as_json, report.content, text)
-        raise
-    show(as_json, report.content, f"{text}\nReport: {folder / 'report.html'}")
+        try:
+            files.save_result(lambda place: report.save(place, overwrite), folder)
+        except files.NotSaved:
+            show(as_json, report.content, str(report))
+            raise
+        show(as_json, report.content, f"{report}\nReport: {folder / 'report.html'}")
