@@ -36,7 +36,12 @@ def compile(
         with nullcontext() if text is None else blaming(program):
             parsed = logic.parse(program if text is None else text)
         built = logic.compile(
-            parsed, alphabet, max_length, normalised=normalised, post_norm=post_norm, dtype=dtype
+            parsed,
+            alphabet,
+            max_length,
+            normalised=normalised,
+            post_norm=post_norm,
+            dtype=dtype,
         )
         cfg = built.model.cfg
         results = {

@@ -99,21 +99,18 @@ def _trace(program: Program, sample: Sample) -> Iterator[str | Block]:
 
 def _differences(decompiled: Decompiled) -> Iterator[str | Block]:
     yield "The shortest tested inputs with a difference, up to the first one."
-    yield table(
-        [
+    rows = []
+    for difference in decompiled.evidence.differences:
+        end = None if decompiled.program.ahead else difference["position"] + 1
+        rows.append(
             {
-                "input": " ".join(
-                    difference["tokens"][
-                        : None if decompiled.program.ahead else difference["position"] + 1
-                    ]
-                ),
+                "input": " ".join(difference["tokens"][:end]),
                 "at position": str(difference["position"]),
                 "the program": _text(difference["program"]),
                 "the model": _text(difference["model"]),
             }
-            for difference in decompiled.evidence.differences
-        ]
-    )
+        )
+    yield table(rows)
 
 
 def _text(value: Any) -> str:
