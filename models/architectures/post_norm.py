@@ -8,11 +8,11 @@ import torch
 from circuits.errors import CircuitsError
 from circuits.model import Model
 from models.architectures.base import since_version_2
-from models.architectures.variations import Variations
+from models.architectures.variations import SizedVariations
 
 
 @dataclass(frozen=True)
-class PostNorm(Variations):
+class PostNorm(SizedVariations):
     """Attention and MLPs, each as x ← norm(x + f(x)); by default causal, with no final norm.
 
     The sites `resid_mid` and `resid_post` follow their norms. Without `positions`, the position

@@ -13,7 +13,7 @@ from circuits.errors import CircuitsError
 from circuits.model import Model
 from circuits.runtime.threads import ONE_AT_A_TIME
 from models.architectures.base import since_version_2
-from models.architectures.variations import ACTIVATIONS, Variations
+from models.architectures.variations import ACTIVATIONS, SizedVariations
 
 # Settings that leave the computed function alone.
 _INCIDENTAL = frozenset(
@@ -58,7 +58,7 @@ def config_class() -> Any:
 
 
 @dataclass(frozen=True)
-class Transformer(Variations):
+class Transformer(SizedVariations):
     """By default attention-only, with no normalisation, and positions and biases frozen at zero.
 
     TransformerLens cannot omit positions or biases, hence the freezing.

@@ -25,7 +25,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 """By TransformerLens's names, where it has them."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Variations(Architecture):
     """`attn_scale` divides the scores, and is √d_head by default. A model with an `answer_at`
     answers at that position alone, counted from each input's end if it is negative.
@@ -35,6 +35,12 @@ class Variations(Architecture):
     causal: bool = since_version_2(True)
     attn_scale: float | None = since_version_2(None)
     answer_at: int | None = since_version_2(None)
+
+
+@dataclass(frozen=True)
+class SizedVariations(Variations):
+    """The sizes, which may be given by position, and the checks of all these settings."""
+
     d_vocab: int
     n_ctx: int
     n_layers: int = 2
