@@ -31,7 +31,7 @@ from circuits.engine.runs import run_each
 from circuits.errors import CircuitsError
 from circuits.model import Model
 from circuits.model.sites import Sites, parse_sites
-from circuits.table import Table
+from circuits.table import Table, Tabular
 from circuits.where import At, as_where
 
 __all__ = ["Effects", "mean", "resample", "table", "zero"]
@@ -184,17 +184,11 @@ class _Resample(Intervention):
 
 
 @dataclass(frozen=True, repr=False)
-class Effects:
+class Effects(Tabular):
     """Accuracy and, for ordered answers, the mean signed change of the answer."""
 
     accuracy: Table
     shift: Table | None
-
-    def __repr__(self) -> str:
-        return "\n\n".join(repr(t) for t in (self.accuracy, self.shift) if t)
-
-    def _repr_html_(self) -> str:
-        return "".join(t._repr_html_() for t in (self.accuracy, self.shift) if t)
 
 
 def table(

@@ -18,7 +18,7 @@ from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
 from circuits.model.checks import working
 from circuits.model.sites import Site, Sites, parse_sites
-from circuits.table import Table
+from circuits.table import Table, Tabular
 
 __all__ = ["Neurons", "lead", "neurons", "top_inputs"]
 
@@ -55,7 +55,7 @@ def lead(model: Model, data: Inputs) -> Table:
 
 
 @dataclass(frozen=True, repr=False)
-class Neurons:
+class Neurons(Tabular):
     """`sizes` ranks an MLP's neurons, and `kept` has the answers kept by the largest alone.
 
     `enough` is the smallest number tried that keeps 95% of them. Another choice might need fewer.
@@ -65,11 +65,8 @@ class Neurons:
     kept: Table
     enough: int
 
-    def __repr__(self) -> str:
-        return repr(self.kept)
-
-    def _repr_html_(self) -> str:
-        return self.kept._repr_html_()
+    def _tables(self) -> list[Table]:
+        return [self.kept]
 
 
 def neurons(model: Model, mlp: str, data: Inputs, other: Inputs) -> Neurons:

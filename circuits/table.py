@@ -89,6 +89,19 @@ class Table:
         )
 
 
+class Tabular:
+    """A result that prints, and shows in a notebook, as tables: by default, those that it holds."""
+
+    def _tables(self) -> list[Table]:
+        return [value for value in vars(self).values() if isinstance(value, Table)]
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(repr, self._tables()))
+
+    def _repr_html_(self) -> str:
+        return "".join(table._repr_html_() for table in self._tables())
+
+
 def _cell(value: float, digits: int, significant: bool) -> str:
     if math.isnan(value):
         return "–"

@@ -16,10 +16,10 @@ from circuits.model.affine import Affine
 from circuits.model.checks import working
 from circuits.model.sites import Site
 from circuits.patch.paths import EMBED
-from circuits.table import Table
+from circuits.table import Table, Tabular
 
 
-class Lens(Mapping[str, Result]):
+class Lens(Tabular, Mapping[str, Result]):
     """`lens["L0.resid_post"]` is a `Result`, so every metric applies. `table` has the usual ones.
 
     A middle layer was never trained to be unembedded, so a poor answer there need not mean that
@@ -73,14 +73,8 @@ class Lens(Mapping[str, Result]):
             named["accuracy"] = lambda out, _: data.target.right(out.logits, data.truth)
         return self.measure(**named)
 
-    def __repr__(self) -> str:
-        return repr(self._upright())
-
-    def _repr_html_(self) -> str:
-        return self._upright()._repr_html_()
-
-    def _upright(self) -> Table:
-        return replace(table := self.table, frame=table.frame.T)
+    def _tables(self) -> list[Table]:
+        return [replace(table := self.table, frame=table.frame.T)]
 
 
 def lens(model: Model, data: Inputs, *interventions: Interventions) -> Lens:

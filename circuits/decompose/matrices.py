@@ -12,14 +12,14 @@ from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
 from circuits.model.sites import Site, heads, parse_head
 from circuits.patch.paths import Writers
-from circuits.table import Table
+from circuits.table import Table, Tabular
 
 Axis = tuple[str, Sequence[str]]
 _MAX_CELLS = 10_000_000
 
 
 @dataclass(frozen=True, repr=False)
-class TokenCircuit:
+class TokenCircuit(Tabular):
     """A low-rank matrix between tokens. `factored` is TransformerLens's FactoredMatrix."""
 
     title: str
@@ -47,11 +47,8 @@ class TokenCircuit:
             Table.of(f"{self.title}: V", V, self.columns, rank, self.method),
         )
 
-    def __repr__(self) -> str:
-        return repr(self.table)
-
-    def _repr_html_(self) -> str:
-        return self.table._repr_html_()
+    def _tables(self) -> list[Table]:
+        return [self.table]
 
 
 def qk(

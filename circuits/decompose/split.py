@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from circuits.errors import CircuitsError
-from circuits.table import Table
+from circuits.table import Table, Tabular
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Split:
+class Split(Tabular):
     """`values` is [n, part, …], and `split["L0H2"]` one part of it. `axis` labels the last axis.
 
     Where inputs have answers by position, the first axis runs over the answers, input by input,
@@ -73,8 +73,5 @@ class Split:
             answer_values=(),
         )
 
-    def __repr__(self) -> str:
-        return repr(self.table)
-
-    def _repr_html_(self) -> str:
-        return self.table._repr_html_()
+    def _tables(self) -> list[Table]:
+        return [self.table]

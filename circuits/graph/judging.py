@@ -11,11 +11,11 @@ from circuits.graph.ranking import Ranking
 from circuits.graph.trials import Trials
 from circuits.model import Model
 from circuits.pairs import Pairs
-from circuits.table import Table
+from circuits.table import Table, Tabular
 
 
 @dataclass(frozen=True, repr=False)
-class Judgement:
+class Judgement(Tabular):
     """`table` has a row for the `circuit`, a `random` one of its size, the `empty` one and the
     `whole` model. `nodes` has the rise in KL when each head or MLP is taken out of the circuit.
 
@@ -35,9 +35,6 @@ class Judgement:
     def faithfulness(self) -> float:
         """The circuit's mean score, where the empty circuit's is 0 and the whole model's 1."""
         return self.table["circuit", "faithfulness"]
-
-    def __repr__(self) -> str:
-        return "\n\n".join(repr(each) for each in (self.table, self.nodes) if each)
 
     def _repr_html_(self) -> str:
         if self.nodes is None:

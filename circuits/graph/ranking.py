@@ -14,11 +14,11 @@ from circuits.errors import CircuitsError
 from circuits.graph.circuit import Circuit
 from circuits.graph.edges import Graph, Mask
 from circuits.language.edge import Edge
-from circuits.table import Table
+from circuits.table import Table, Tabular
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Ranking:
+class Ranking(Tabular):
     """Edges, the most important first. Those that were seen to have no effect are left out.
 
     `order` holds their places in `graph.edges`, and `scores` a number for each, which `method`
@@ -102,11 +102,8 @@ class Ranking:
         title = f"The first {len(rows[1]):,} of {len(self.order):,} ranked edges"
         return Table.of(title, self.scores[:n], rows, ("", ["score"]), self.method)
 
-    def __repr__(self) -> str:
-        return repr(self.table(10))
-
-    def _repr_html_(self) -> str:
-        return self.table(10)._repr_html_()
+    def _tables(self) -> list[Table]:
+        return [self.table(10)]
 
 
 def require_count(given: object, name: str, least: int = 1) -> int:

@@ -13,13 +13,13 @@ from circuits.graph.ranking import Ranking, require_count
 from circuits.graph.trials import Trials
 from circuits.model import Model
 from circuits.pairs import Pairs
-from circuits.table import Table
+from circuits.table import Table, Tabular
 
 MIB_SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 
 
 @dataclass(frozen=True, repr=False)
-class Curves:
+class Curves(Tabular):
     """`kl` and `faithfulness` have a row for each ranking and a column for each number of edges.
 
     `areas` has MIB's `CPR` and `CMD`: the areas under the faithfulness and under its distance from
@@ -29,12 +29,6 @@ class Curves:
     kl: Table
     faithfulness: Table
     areas: Table
-
-    def __repr__(self) -> str:
-        return "\n\n".join(map(repr, (self.kl, self.faithfulness, self.areas)))
-
-    def _repr_html_(self) -> str:
-        return "".join(each._repr_html_() for each in (self.kl, self.faithfulness, self.areas))
 
 
 def curves(

@@ -20,7 +20,7 @@ from circuits.model import Model
 from circuits.model.sites import heads
 from circuits.partition.head_sweep import HeadSweep
 from circuits.runtime import threads
-from circuits.table import Table
+from circuits.table import Table, Tabular
 from circuits.where import ANSWER
 
 __all__ = ["Confirmation", "Partition", "confirm", "discover"]
@@ -180,7 +180,7 @@ def _effects(
 
 
 @dataclass(frozen=True, repr=False)
-class Confirmation:
+class Confirmation(Tabular):
     """Mean ablation of each head, on inputs with and without its group.
 
     `by_size` is the answer shift by how many distinct symbols of the group an input holds.
@@ -189,12 +189,6 @@ class Confirmation:
     confirmed: Mapping[str, bool]
     ablation: Table
     by_size: Table
-
-    def __repr__(self) -> str:
-        return f"{self.ablation!r}\n\n{self.by_size!r}"
-
-    def _repr_html_(self) -> str:
-        return self.ablation._repr_html_() + self.by_size._repr_html_()
 
 
 def confirm(

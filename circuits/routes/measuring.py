@@ -16,7 +16,7 @@ from circuits.language.edge import Edge
 from circuits.model import Adapter, Model
 from circuits.model.checks import working
 from circuits.routes.twins import paired, patches
-from circuits.table import Table
+from circuits.table import Table, Tabular
 
 Queries = Float[Tensor, "answer d_head"]
 COSINE, WHOLE_COSINE, WHOLE_SIZE = "cosine", "whole change's cosine", "whole change's size"
@@ -24,7 +24,7 @@ AT_CHANGE, LATER, AT_ANSWER = "read at the change", "read later", "read at the a
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Effects:
+class Effects(Tabular):
     """What edges do, with each receiver's edges patched by themselves.
 
     In `receivers`, a query has the `cosine` between the edges' change and the query without it. Its
@@ -36,12 +36,6 @@ class Effects:
 
     receivers: Table
     attention: Table
-
-    def __repr__(self) -> str:
-        return "\n\n".join(map(repr, self._tables()))
-
-    def _repr_html_(self) -> str:
-        return "".join(table._repr_html_() for table in self._tables())
 
     def _tables(self) -> list[Table]:
         return [table for table in (self.receivers, self.attention) if not table.frame.empty]
