@@ -1,5 +1,7 @@
 """Hand out a model's `Network` only once it has given the model's own activations."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -9,9 +11,8 @@ from circuits.errors import CircuitsError
 from circuits.model import Adapter
 from circuits.model.arrangement import Arrangement, obstacle
 from circuits.model.checks import gap, tolerance, working
-from circuits.model.memory import Memory, version
+from circuits.model.memory import version
 from circuits.model.network import Network
-from circuits.model.probes import ActivationTrace
 
 _SLACK = 3  # Rounding errors add up over the layers of a whole pass.
 _UNCHECKED = "so its wiring cannot be checked"
@@ -34,10 +35,7 @@ def network_for_now(adapter: Adapter, length: int) -> Network | str:
         return network
     try:
         with adapter.evaluating():
-            arrangement = Arrangement(adapter)
-            short = arrangement.read(adapter, adapter.example_length)
-            _Comparison(short, adapter, adapter.weights.trace, zeros=True).check()
-            _check_length(adapter, arrangement, length, zeros=True)
+            arrangement = _checked(adapter, {}, length, zeros=True)
     except CircuitsError as error:
         return str(error)
     return arrangement.read(adapter, length)
@@ -56,34 +54,29 @@ def checked_arrangement(adapter: Adapter, length: int) -> Arrangement | str:
         return str(reason)
     try:
         with adapter.evaluating():
-            return _checked(adapter, memory, length)
+            return _checked(adapter, memory.notes, length)
     except CircuitsError as error:
         memory.notes["refusal"] = versions, str(error)
         return str(error)
 
 
-def _checked(adapter: Adapter, memory: Memory, length: int) -> Arrangement:
-    if "arrangement" not in memory.notes:
-        arrangement, trace = Arrangement(adapter), adapter.weights.trace
-        _Comparison(arrangement.read(adapter, adapter.example_length), adapter, trace).check()
-        memory.notes["arrangement"] = arrangement
-    if ("length", length) not in memory.notes:
-        _check_length(adapter, memory.notes["arrangement"], length)
-        memory.notes["length", length] = True
-    return memory.notes["arrangement"]
-
-
-def _check_length(
-    adapter: Adapter, arrangement: Arrangement, length: int, zeros: bool = False
-) -> None:
+def _checked(
+    adapter: Adapter, notes: dict[object, Any], length: int, zeros: bool = False
+) -> Arrangement:
+    """`notes` say which checks have passed already. With `zeros`, a part that is zero passes."""
+    if "arrangement" not in notes:
+        arrangement = Arrangement(adapter)
+        _Comparison(arrangement.read(adapter, adapter.example_length), adapter, zeros).check()
+        notes["arrangement"] = arrangement
     # A HookedTransformer states what depends on the length; other code may not.
-    if not adapter.is_hooked_transformer:
-        tokens, network = adapter.example(1, length), arrangement.read(adapter, length)
+    if not adapter.is_hooked_transformer and ("length", length) not in notes:
+        tokens, network = adapter.example(1, length), notes["arrangement"].read(adapter, length)
         forward = Pass(network, Frame(torch.arange(length, device=adapter.device)[None], None))
-        ours = forward.logits(
-            forward.layers(network.embed(tokens, forward.frame.positions))[:, -1:]
-        )
-        _compare(ours, working(adapter.call(tokens, {})[:, -1:]), "the logits", adapter, zeros)
+        stream = forward.layers(network.embed(tokens, forward.frame.positions))
+        theirs = working(adapter.call(tokens, {})[:, -1:])
+        _compare(forward.logits(stream[:, -1:]), theirs, "the logits", adapter, zeros)
+        notes["length", length] = True
+    return notes["arrangement"]
 
 
 def _compare(
@@ -96,12 +89,10 @@ def _compare(
 
 
 class _Comparison(Pass):
-    def __init__(
-        self, network: Network, adapter: Adapter, trace: ActivationTrace, zeros: bool = False
-    ) -> None:
-        positions = torch.arange(trace.tokens.shape[1], device=adapter.device)[None]
+    def __init__(self, network: Network, adapter: Adapter, zeros: bool) -> None:
+        self.adapter, self.trace, self.zeros = adapter, adapter.weights.trace, zeros
+        positions = torch.arange(self.trace.tokens.shape[1], device=adapter.device)[None]
         super().__init__(network, Frame(positions, None))
-        self.adapter, self.trace, self.zeros = adapter, trace, zeros
 
     def check(self) -> None:
         stream = self.layers(self.network.embed(self.trace.tokens, self.frame.positions))

@@ -5,7 +5,7 @@ the one that reproduces a small forward pass. If none does, it names the place t
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import product
 
 import torch
@@ -39,11 +39,10 @@ class Weights:
     def __init__(self, backend: Backend) -> None:
         self.backend, self.cfg, self.dtype = backend, backend.cfg, backend.dtype
         self.stored = StoredParts(backend, working, _MISSING)
-        self._projections: dict[tuple[int, str], Projection] = {}
-        self._writers: dict[int, Writer] = {}
-        self._mlps: dict[int, Mlp] = {}
-        self._junctions: dict[int, list[Junction]] = {}
-        self._measured_norms: dict[str, Norm | None] = {}
+        # Each is measured when it is first asked for, and once.
+        self.norm, self.junctions = cache(self._norm), cache(self._junctions)
+        self.projection, self.writer = cache(self._projection), cache(self._writer)
+        self.mlp = cache(self._mlp)
 
     @cached_property
     def trace(self) -> ActivationTrace:
@@ -53,11 +52,9 @@ class Weights:
     def _shaken(self) -> ActivationTrace:
         return ActivationTrace(self.backend, shake=True)
 
-    def norm(self, path: str) -> Norm | None:
+    def _norm(self, path: str) -> Norm | None:
         """The module at `path`, if it normalises vectors of the stream's width."""
-        if path not in self._measured_norms:
-            self._measured_norms[path] = measured_norm(self.backend, path, self.cfg.d_model)
-        return self._measured_norms[path]
+        return measured_norm(self.backend, path, self.cfg.d_model)
 
     def _norms(self, *paths: str) -> list[Norm]:
         return [NO_NORM, *filter(None, map(self.norm, paths))]
@@ -100,13 +97,8 @@ class Weights:
             multiplier * table, positional or gap(multiplier * ours, real) > tolerance(self.dtype)
         )
 
-    def projection(self, layer: int, part: str) -> Projection:
-        """How the layer makes its `q`, `k` or `v`."""
-        if (layer, part) not in self._projections:
-            self._projections[layer, part] = self._projection(layer, part)
-        return self._projections[layer, part]
-
     def _projection(self, layer: int, part: str) -> Projection:
+        """How the layer makes its `q`, `k` or `v`."""
         plain = self.stored.projection(layer, part, NO_NORM)
         stream, real = self.trace(layer, "resid_pre"), plain.by_head(self.trace(layer, part), 2)
         shortformer = getattr(self.cfg, "positional_embedding_type", None) == "shortformer"
@@ -137,29 +129,18 @@ class Weights:
         ]
         return best(fits, self.dtype, f"L{layer}.attn", "the sum of its heads' outputs")
 
-    def mlp(self, layer: int) -> Mlp:
+    def _mlp(self, layer: int) -> Mlp:
         """How the layer's MLP makes its neurons, and from them the site `L.mlp`."""
-        if layer not in self._mlps:
-            self._mlps[layer] = checked_mlp(self.stored, layer, self.trace, self._norms)
-        return self._mlps[layer]
+        return checked_mlp(self.stored, layer, self.trace, self._norms)
 
-    def junctions(self, layer: int) -> list[Junction]:
+    def _junctions(self, layer: int) -> list[Junction]:
         """Where the layer normalises the stream itself. `writer` checks that it does no more."""
-        if layer not in self._junctions:
-            paths = f"blocks.{layer}.ln1", f"blocks.{layer}.ln2"
-            norms = {path: norm for path in paths if (norm := self.norm(path))}
-            self._junctions[layer] = measured_junctions(
-                self.backend, layer, norms, self.trace, lambda: self._shaken
-            )
-        return self._junctions[layer]
-
-    def writer(self, layer: int) -> Writer:
-        """How the layer adds to the stream. Nothing else may change that, but its `junctions`."""
-        if layer not in self._writers:
-            self._writers[layer] = self._writer(layer)
-        return self._writers[layer]
+        paths = f"blocks.{layer}.ln1", f"blocks.{layer}.ln2"
+        norms = {path: norm for path in paths if (norm := self.norm(path))}
+        return measured_junctions(self.backend, layer, norms, self.trace, lambda: self._shaken)
 
     def _writer(self, layer: int) -> Writer:
+        """How the layer adds to the stream. Nothing else may change that, but its `junctions`."""
         shown, after = self.outputs(layer), self.trace(layer, "resid_post")
         # Differences between inputs, so that a hook which adds a constant does no harm.
         size = torch.maximum(after[1:].abs(), after[:-1].abs())

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from circuits.data import Data
 from circuits.data.alignment import Alignment
-from circuits.dense.checking import checked_arrangement
+from circuits.dense.checking import checked_arrangement, checked_network
 from circuits.dense.first_layer import FirstLayer
 from circuits.dense.forward import AFTER_ATTENTION, narrowing_point
 from circuits.dense.window import Frame, Window, answer_columns
@@ -63,11 +63,9 @@ class Dense(Evaluator):
 
     def network(self, length: int) -> Network:
         if length not in self._networks:
-            if isinstance(arrangement := checked_arrangement(self.adapter, length), str):
-                raise CircuitsError(
-                    f"On inputs of {length} positions, {arrangement}. Pass fast=False."
-                )
-            self._networks[length] = arrangement.read(self.adapter, length)
+            if isinstance(network := checked_network(self.adapter, length), str):
+                raise CircuitsError(f"On inputs of {length} positions, {network}. Pass fast=False.")
+            self._networks[length] = network
         return self._networks[length]
 
     def first_layer(self, batch: Batch) -> FirstLayer | None:
