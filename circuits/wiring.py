@@ -7,8 +7,8 @@ import torch
 from circuits import ablate, patch, where
 from circuits.data import Data, Inputs
 from circuits.engine.intervention import Intervention
-from circuits.engine.result import MAX_ELEMENTS
-from circuits.engine.runs import run, run_each
+from circuits.engine.result import Result
+from circuits.engine.runs import measure
 from circuits.errors import CircuitsError
 from circuits.graph.nodes import edges_between, parts, receivers_of
 from circuits.language.edge import EMBED, LOGITS, Edge
@@ -126,12 +126,7 @@ def same_lengths(data: Data, other: Data) -> tuple[Data, Data]:
 
 
 def _changed(model: Model, data: Data, variants: Mapping[str, Intervention]) -> dict[str, float]:
-    clean, names, shares = run(model, data), list(variants), {}
     if not (scored := int(data.scored.sum())):
         raise CircuitsError("None of these inputs has an answer.")
-    together = max(1, MAX_ELEMENTS // 16 // clean.logits.numel())
-    for start in range(0, len(names), together):
-        group = {name: variants[name] for name in names[start : start + together]}
-        for name, out in run_each(model, data, group).items():
-            shares[name] = int(out.changed(clean).sum()) / scored
-    return shares
+    changes = measure(model, data, variants, Result.changed)
+    return {name: int(changed.sum()) / scored for name, changed in changes.items()}

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import torch
 
@@ -15,6 +14,8 @@ from circuits.patch.paths import EMBED, Receiver, check_path, path_sites, preced
 from circuits.where import At, Where
 
 Columns = Mapping[str, Where]
+Cells = Mapping[tuple[str, str], tuple[Site, Where]]
+"""The site and the positions of each cell, by its row and its column."""
 
 
 def listed(adapter: Adapter, over: Sites, into: Site | None) -> list[Site]:
@@ -90,27 +91,18 @@ def named_positions(at: Mapping[str, At]) -> Columns:
     return {str(name): where.as_where(each) for name, each in at.items()}
 
 
-@dataclass(frozen=True)
-class Grid:
-    """The site and the positions of each cell, by its row and its column."""
+def by_position(sites: Sequence[Site], columns: Columns, embed: str) -> Cells:
+    return {
+        (embed if site == EMBED else str(site), name): (site, at)
+        for site in sites
+        for name, at in columns.items()
+    }
 
-    axes: tuple[str, str]
-    cells: Mapping[tuple[str, str], tuple[Site, Where]]
 
-    @classmethod
-    def by_position(cls, sites: Sequence[Site], columns: Columns, embed: str) -> "Grid":
-        cells = {
-            (embed if site == EMBED else str(site), name): (site, at)
-            for site in sites
-            for name, at in columns.items()
-        }
-        return cls(("site", "position"), cells)
+def by_layer(sites: Sequence[Site], at: Where) -> Cells:
+    def cell(site: Site) -> tuple[str, str]:
+        if site == EMBED:
+            return "embed", "embed"
+        return f"L{site.layer}", "mlp" if site.head is None else f"H{site.head}"
 
-    @classmethod
-    def by_layer(cls, sites: Sequence[Site], at: Where) -> "Grid":
-        def cell(site: Site) -> tuple[str, str]:
-            if site == EMBED:
-                return "embed", "embed"
-            return f"L{site.layer}", "mlp" if site.head is None else f"H{site.head}"
-
-        return cls(("layer", "part"), {cell(site): (site, at) for site in sites})
+    return {cell(site): (site, at) for site in sites}

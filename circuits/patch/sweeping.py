@@ -62,20 +62,20 @@ def sweep(
     name = "metric" if name == "<lambda>" else name
     embed = "L0.resid_pre" if kind == "stream" else "embed"
 
+    down, across = "site", "position"
     if isinstance(at, Mapping):
-        grid = grids.Grid.by_position(sites, grids.named_positions(at), embed)
+        cells = grids.by_position(sites, grids.named_positions(at), embed)
     elif by_position or (by_position is None and at is None and kind == "stream"):
         if at is not None:
             raise CircuitsError("Give `at` or `by_position`, not both. A dict names positions.")
         columns, method["positions"] = grids.each_position(pairs)
-        grid = grids.Grid.by_position(sites, columns, embed)
+        cells = grids.by_position(sites, columns, embed)
     else:
         method["at"] = str(as_where(at))
         if kind.startswith("heads") or kind == "senders":
-            grid = grids.Grid.by_layer(sites, as_where(at))
+            cells, down, across = grids.by_layer(sites, as_where(at)), "layer", "part"
         else:
-            grid = grids.Grid.by_position(sites, {name: as_where(at)}, embed)
-            grid = replace(grid, axes=("site", ""))
+            cells, across = grids.by_position(sites, {name: as_where(at)}, embed), ""
 
     source = pairs.clean if denoise else pairs.corrupt
 
@@ -85,7 +85,7 @@ def sweep(
         return path(site, receiver, source, at)
 
     variants: dict[object, list[Intervention]] = {"none": [], "all": [activation(EMBED, source)]}
-    variants |= {cell: [patch(*place)] for cell, place in grid.cells.items()}
+    variants |= {cell: [patch(*place)] for cell, place in cells.items()}
     by_input = _measured(model, pairs, variants, metric, denoise)
     means = {key: float(values.mean()) for key, values in by_input.items()}
     start, end = means.pop("none"), means.pop("all")
@@ -104,10 +104,9 @@ def sweep(
     if relative and len(gaps) > 1 and abs(gaps.mean()) < 2 * gaps.std() / len(gaps) ** 0.5:
         what += ", which may be chance: use relative=False"
     title = f"{'Denoising' if denoise else 'Noising'} {kind}{f' into {receiver}' if into else ''}"
-    rows, columns_ = (list(dict.fromkeys(labels)) for labels in zip(*grid.cells, strict=True))
+    rows, columns_ = (list(dict.fromkeys(labels)) for labels in zip(*cells, strict=True))
     values = [[means.get((row, column), math.nan) for column in columns_] for row in rows]
-    axes = zip(grid.axes, (rows, columns_), strict=True)
-    return Table.of(f"{title}: {what}", values, next(axes), next(axes), method)
+    return Table.of(f"{title}: {what}", values, (down, rows), (across, columns_), method)
 
 
 def _measured(
