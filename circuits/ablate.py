@@ -76,15 +76,11 @@ def resample(sites: Sites, over: Inputs, at: At = None, seed: SupportsIndex = 0)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Zero(Intervention):
-    any_rows = blind = True
+    any_rows = blind = pointwise = True
 
     @property
     def on_lattice(self) -> bool:
         return all(site.part == "z" for site in self.sites)
-
-    @property
-    def pointwise(self) -> bool:
-        return True
 
     def plans(self, data: Data, reader: Reader) -> list[Plan]:
         return [Plan(site, lambda x, context: x.new_zeros(())) for site in self.sites]
@@ -142,14 +138,10 @@ class _Mean(Averaging):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Resample(Intervention):
-    any_rows = blind = True
+    any_rows = blind = tied_to_rows = True
 
     over: Data
     seed: int
-
-    @property
-    def tied_to_rows(self) -> bool:
-        return True
 
     @property
     def pointwise(self) -> bool:

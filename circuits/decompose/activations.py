@@ -86,10 +86,8 @@ def sources(
     names = [f"token {name}" if name == "rest" else name for name in names]
 
     def parts() -> Iterable[tuple[str, Tensor]]:
-        weights, total = (
-            stream.at_answers(stream.read(pattern)),
-            stream.total(layer, stream.at_answers),
-        )
+        weights = stream.at_answers(stream.read(pattern))
+        total = stream.total(layer, stream.at_answers)
         mixed = stream.adapter.clipped(stream.read(values))[rows]
         onward = stream.onward(Site(layer, index), stream.at_answers)
         for name, token in zip(names, present, strict=True):

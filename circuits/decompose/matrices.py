@@ -72,10 +72,8 @@ def qk(
         ignored.append("the cap on its scores")
     # Nothing is rotated at position 0, but YaRN's factor on the rotation applies there too.
     start = torch.zeros(1, len(queries), dtype=torch.long)
-    queries, keys = (
-        scorer.ready("q", queries[None], start)[0],
-        scorer.ready("k", keys[None], start)[0],
-    )
+    queries = scorer.ready("q", queries[None], start)[0]
+    keys = scorer.ready("k", keys[None], start)[0]
     return TokenCircuit(
         title=f"{head} QK",
         factored=_factored(queries / scorer.divisor, keys.T),

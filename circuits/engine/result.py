@@ -66,7 +66,7 @@ class Result:
     @property
     def correct_inputs(self) -> Bool[Tensor, " inputs"]:
         """For each input that has answers, whether all of them are right."""
-        return ~_by_input(self._wrong)[_by_input(self.data.answered)]
+        return ~in_any_place(self._wrong)[in_any_place(self.data.answered)]
 
     @property
     def accuracy(self) -> float:
@@ -138,7 +138,7 @@ class Result:
 
     def mistakes(self) -> Data:
         """The inputs that were answered wrongly. Raises if there are none."""
-        return self.data.where(_by_input(self._wrong), "answered wrongly")
+        return self.data.where(in_any_place(self._wrong), "answered wrongly")
 
     def __repr__(self) -> str:
         lines = [f"logits {list(self.logits.shape)}"]
@@ -158,7 +158,8 @@ class Result:
         return f"<b>{first}</b><br><small>{'<br>'.join(rest)}</small>"
 
 
-def _by_input(marks: Bool[Tensor, " n *pos"]) -> Bool[Tensor, " n"]:
+def in_any_place(marks: Bool[Tensor, " n *pos"]) -> Bool[Tensor, " n"]:
+    """The inputs that are marked at one or more of their positions."""
     return marks.reshape(len(marks), -1).any(1)
 
 

@@ -28,10 +28,8 @@ class ActivationTrace:
 
     def __init__(self, backend: Backend, stir: bool = False, shake: bool = False) -> None:
         refuse_autocast(backend.device)
-        self.tokens, self._seen = (
-            backend.example(_ROWS, backend.example_length),
-            dict[str, Tensor](),
-        )
+        self.tokens = backend.example(_ROWS, backend.example_length)
+        self._seen = dict[str, Tensor]()
         generator = torch.Generator().manual_seed(0)
         random = ("hook_q", "hook_k") * stir + ("hook_attn_out", "hook_mlp_out") * shake
 

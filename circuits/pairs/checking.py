@@ -12,6 +12,7 @@ from circuits import targets
 from circuits.data import Data, Inputs
 from circuits.data.convert import Array, as_answers
 from circuits.data.encoder import TextEncoder
+from circuits.engine.result import in_any_place
 from circuits.engine.runs import run
 from circuits.errors import CircuitsError
 from circuits.model import Adapter
@@ -52,7 +53,7 @@ def with_answers(adapter: Adapter, data: Data) -> Data:
     if data.real_valued:
         raise CircuitsError("Pairs are compared by KL, which real-valued answers do not have.")
     data.target.check(data.truth, adapter.n_outputs)
-    if (row := first_row(~data.answer_positions.any(1) | ~_any(data.answered))) is not None:
+    if (row := first_row(~data.answer_positions.any(1) | ~in_any_place(data.answered))) is not None:
         raise BadPair(row, "It has no answer.")
     return data
 
@@ -97,19 +98,15 @@ def wrong_answers(
     if data.target != targets.CLASS or ids.shape != data.truth.shape:
         raise CircuitsError("Wrong answers are single outputs, one for each single right answer.")
     targets.CLASS.check(ids, adapter.n_outputs)
-    if (row := first_row(_any(data.answered & (ids < 0)))) is not None:
+    if (row := first_row(in_any_place(data.answered & (ids < 0)))) is not None:
         raise BadPair(row, "It has a right answer but no wrong one.")
-    if (row := first_row(_any(data.answered & (ids == data.truth)))) is not None:
+    if (row := first_row(in_any_place(data.answered & (ids == data.truth)))) is not None:
         raise BadPair(row, "The right and the wrong answer are the same token.")
     return ids
 
 
 def as_corrupt(data: Data, tokens: Tensor) -> Data:
     return replace(data, tokens=tokens, subset=(*data.subset, "corrupt"))
-
-
-def _any(marks: Bool[Tensor, " n *pos"]) -> Bool[Tensor, " n"]:
-    return marks.reshape(len(marks), -1).any(1)
 
 
 def first_row(marks: Bool[Tensor, " n"]) -> int | None:

@@ -46,10 +46,8 @@ class HeadSweep:
             return runs | {"twin": run(self.model, twins)}
         tables = self.tables if n_tokens <= self.tables.n_tokens else self._tables(twins)
         (outputs, twin), index = self._pass(tables, twins), rows.nonzero()[:, 0]
-        clean, change = (
-            self.logits.index_select(0, index),
-            outputs - self.outputs.index_select(0, index),
-        )
+        clean = self.logits.index_select(0, index)
+        change = outputs - self.outputs.index_select(0, index)
         to_logits = (
             (self.tables.from_heads @ self.tables.W_U).detach().cpu().unflatten(0, change.shape[1:])
         )

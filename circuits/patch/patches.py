@@ -101,13 +101,9 @@ def twins(task: Task, data: Data, symbol: str, seed: int = 0) -> tuple[Data, Dat
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _FromTwins(Intervention):
-    any_rows = True
+    any_rows = tied_to_rows = True
 
     source: Data
-
-    @property
-    def tied_to_rows(self) -> bool:
-        return True
 
     def paired(self, data: Data, reader: Reader) -> tuple[Data, Alignment]:
         source = reader.adapter.prepare(self.source)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from circuits import partition, patch
 from circuits.data import Data, Inputs, Task
+from circuits.engine.result import in_any_place
 from circuits.engine.runs import run
 from circuits.errors import CircuitsError
 from circuits.language.edge import Edge
@@ -82,7 +83,7 @@ def _find(
 
     ours, theirs = (run(adapter.model, rows).logits for rows in (data, twins))
     changed = ~data.target.same(ours, theirs) & data.scored.cpu()
-    differing = changed.reshape(len(data), -1).any(1)
+    differing = in_any_place(changed)
     searched = _half(data, twins, differing, seed)
     fresh = differing & ~searched
     if not searched.any():

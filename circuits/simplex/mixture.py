@@ -76,10 +76,8 @@ class Mixture:
                 middle = (steps[changes] + steps[changes + 1]) / 2
                 steps, order = torch.cat([steps, middle]).sort()
                 answers = torch.cat([answers, answer(middle)])[order]
-        changes, names = (
-            (answers[1:] != answers[:-1]).nonzero()[:, 0],
-            self.example.require_vocab().outputs,
-        )
+        changes = (answers[1:] != answers[:-1]).nonzero()[:, 0]
+        names = self.example.require_vocab().outputs
         rows = ("change", [f"{names[answers[i]]}→{names[answers[i + 1]]}" for i in changes])
         places = (steps[changes] + steps[changes + 1]) / 2
         return Table.of("Boundaries along a line", places, rows, ("", ["at"]), self.method)

@@ -93,10 +93,8 @@ def exhaustive(
             inputs = lattice.count(model, space, interventions, sample, tally, threads)
     if not inputs:
         raise CircuitsError("The task answers none of these inputs.")
-    hardest, names = (
-        space.data(torch.tensor([word for _, word in tally.hardest])),
-        task.vocab.outputs,
-    )
+    hardest = space.data(torch.tensor([word for _, word in tally.hardest]))
+    names = task.vocab.outputs
     method = {
         "kind": "exhaustive",
         "by": "enumeration on the model" if obstacle else "bounds and enumeration, in float64",

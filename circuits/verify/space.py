@@ -78,12 +78,8 @@ class Space:
     @property
     def size(self) -> int:
         """How many of them are included, valid or not."""
-        unneeded = 0 if self.needed.all() else sum(self._unneeded**n for n in self.lengths)
-        return self.n_words - unneeded
-
-    @property
-    def _unneeded(self) -> int:
-        return int((~self.needed).sum())
+        unneeded = int((~self.needed).sum())
+        return self.n_words - (sum(unneeded**n for n in self.lengths) if unneeded else 0)
 
     def between(self, start: int, stop: int) -> Int[Tensor, "n length"]:
         """Some of all `n_words` words, the shortest first and then in alphabetical order."""

@@ -46,10 +46,8 @@ def tabulate(model: Model, space: Space, interventions: Sequence[Intervention]) 
     """The tables of a model that `lattice.obstacle` accepts, with the interventions applied."""
     size, length, before = len(space.symbols), space.length, int(space.places[0])
     levels, step = _lattice(size, length)
-    words, n_tokens = (
-        torch.from_numpy(levels[-1]),
-        int(max(space.frame.max(), space.symbols.max())) + 1,
-    )
+    words = torch.from_numpy(levels[-1])
+    n_tokens = int(max(space.frame.max(), space.symbols.max())) + 1
     exact: Any = copy.deepcopy(model)
     form = TokenTables(torch.nn.Module.to(exact, "cpu", torch.float64), n_tokens)
 
@@ -134,10 +132,8 @@ def _intervene(
             tables.to_logits[site.head] = 0
         return
     slots = torch.cat([space.symbols, space.frame[: tables.before], space.frame[-1:]])
-    heads, open_ = (
-        [site.head or 0 for site in each.sites],
-        space.includes(torch.from_numpy(tables.words)).numpy(),
-    )
+    heads = [site.head or 0 for site in each.sites]
+    open_ = space.includes(torch.from_numpy(tables.words)).numpy()
     for pick, keys in each.choices:  # type: ignore[attr-defined]
         wanted = keys.mask(Data(slots[None], vocab=space.task.vocab))[0].numpy()
         found = open_ & (present & wanted).any(1)
