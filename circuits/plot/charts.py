@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import plotly.graph_objects as go
+
 from circuits.errors import CircuitsError
 from circuits.plot.style import Figure, finish, text, texts
 from circuits.table import Table
@@ -18,8 +20,6 @@ def bars(table: Table, columns: Sequence[str] | None = None, y_title: str = "") 
     >>> figure.data[0].type
     'bar'
     """
-    import plotly.graph_objects as go
-
     frame = table.frame if columns is None else table.frame[list(columns)]
     # The values of many bars would be too small to read.
     labels = {
@@ -43,8 +43,6 @@ def lines(table: Table, y_title: str = "", log_y: bool = False, log_x: bool = Fa
     >>> lines(table, y_title="loss").data[0].y
     (3.0, 2.0)
     """
-    import plotly.graph_objects as go
-
     frame = table.frame
     figure = go.Figure(
         [
@@ -81,8 +79,6 @@ def scatter(table: Table) -> Figure:
     >>> scatter(circuits.embeddings.directions(model, task.vocab)).data[0].text[:2]
     ('a', 'b')
     """
-    import plotly.graph_objects as go
-
     if table.frame.shape[1] < 2:
         raise CircuitsError(f"A scatter plot needs two columns; '{table.title}' has fewer.")
     x, y = table.frame.iloc[:, 0], table.frame.iloc[:, 1]

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
 
 from circuits.plot.style import Figure, finish, text, texts
 from circuits.table import Table
@@ -18,8 +20,6 @@ def heatmap(table: Table) -> Figure:
     >>> heatmap(decompose.composition(model, "v")).data[0].type
     'heatmap'
     """
-    import plotly.graph_objects as go
-
     frame = table.frame
     figure = go.Figure(trace(table))
     if frame.size <= _MAX_LABELLED_CELLS:
@@ -45,8 +45,6 @@ def attention(
     >>> len(figure.data)  # one for each head
     8
     """
-    from plotly.subplots import make_subplots
-
     tables = list(patterns.values() if isinstance(patterns, Mapping) else patterns)
     columns = min(columns, len(tables))
     rows = math.ceil(len(tables) / columns)
@@ -73,8 +71,6 @@ def attention(
 
 
 def trace(table: Table) -> Any:
-    import plotly.graph_objects as go
-
     frame = table.frame
     down, across = (text(axis.name) for axis in frame.axes)
     return go.Heatmap(

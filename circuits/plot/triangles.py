@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from plotly.colors import sample_colorscale
+from plotly.subplots import make_subplots
 
 from circuits.plot.grids import colour_axis, trace
 from circuits.plot.style import Figure, finish, text, texts
@@ -33,8 +35,6 @@ def simplex(
     >>> simplex(panel, ternary=True).layout.title.text
     'The answer over the α-simplex'
     """
-    from plotly.subplots import make_subplots
-
     panels = [panels] if isinstance(panels, Probe) else panels
     probes = [panel for panel in panels if isinstance(panel, Probe)]
     titles = [(p.answer if isinstance(p, Probe) else p).title for p in panels]
@@ -116,8 +116,6 @@ def _draw(figure: Figure, probe: Probe, grid: Any, ternary: bool, place: dict[st
 
 def _bands(names: Sequence[str], bar: dict[str, Any]) -> dict[str, Any]:
     """One flat colour for each answer, with its name in the middle of its band."""
-    from plotly.colors import sample_colorscale
-
     n = len(names)
     colours = sample_colorscale("Viridis", [i / max(1, n - 1) for i in range(n)])
     return {
