@@ -14,7 +14,7 @@ from circuits.data.convert import Array, as_integer, as_integers, as_tensor
 from circuits.errors import CircuitsError
 from circuits.language import conditions, places
 from circuits.language.conditions import Where
-from circuits.language.expr import Expr
+from circuits.language.expr import Expr, require_expr
 from circuits.language.inputs import Marked
 from circuits.language.tree import Constant
 
@@ -89,8 +89,8 @@ def as_where(at: At) -> Where:
     """None is everywhere, integers are positions, strings are tokens, and a mask marks places."""
     if at is None or isinstance(at, Where):
         return at or ANYWHERE
-    if isinstance(at, Expr):
-        return Where.of(at)
+    if isinstance(at, Expr | bool):
+        return Where.of(require_expr(at, "The condition"))
     if isinstance(at, Tensor | np.ndarray) and at.ndim and not isinstance(next(iter(at), ""), str):
         marks = as_tensor(at, "Positions")
         if marks.dtype == torch.bool:

@@ -31,13 +31,13 @@ def open_circuit(folder):
 
 
 def open_program(folder):
-    loaded = program.Program.load(folder / "program.json")
-    assert program.Program.from_json(loaded.to_json()) == loaded
+    loaded = [program.Program.load(file) for file in folder.iterdir()]
+    assert loaded and [program.Program.from_json(tree.to_json()) for tree in loaded] == loaded
 
 
 def open_rule(folder):
-    loaded = force.Rule.from_json(json.loads((folder / "rule.json").read_text()))
-    assert force.Rule.from_json(loaded.to_json()) == loaded
+    loaded = [force.Rule.from_json(json.loads(file.read_text())) for file in folder.iterdir()]
+    assert loaded and [force.Rule.from_json(tree.to_json()) for tree in loaded] == loaded
 
 
 def open_report(folder):

@@ -5,10 +5,16 @@ from circuits.errors import CircuitsError
 from circuits.force.rule import Rule, as_rule
 from circuits.language import patterns
 from circuits.language.attention import NATURAL, Given, Keys, Priority, Within
+from circuits.language.expr import Expr
 from circuits.language.inputs import SIZES
 from circuits.language.tree import Constant
 from circuits.model.sites import Site, parse_head
 from circuits.where import At, as_where, symbol
+
+
+def _condition(keys: At) -> Expr:
+    """On the key's position, or on the query and the key together."""
+    return keys if isinstance(keys, Expr) and keys.reads_key else as_where(keys).expr
 
 
 def to(keys: At) -> Rule:
@@ -17,7 +23,7 @@ def to(keys: At) -> Rule:
     >>> force.to(["a", "b"])
     <a or b>
     """
-    return Rule.of(patterns.to(as_where(keys).expr))
+    return Rule.of(patterns.to(_condition(keys)))
 
 
 def uniform(keys: At = None) -> Rule:
@@ -26,7 +32,7 @@ def uniform(keys: At = None) -> Rule:
     >>> force.uniform(where.symbol())
     <symbols, evenly>
     """
-    return Rule.of(patterns.evenly(as_where(keys).expr))
+    return Rule.of(patterns.evenly(_condition(keys)))
 
 
 def first(keys: At) -> Rule:
@@ -35,7 +41,7 @@ def first(keys: At) -> Rule:
     >>> force.first("a")
     <the first of a>
     """
-    return Rule.of(patterns.to(as_where(keys).expr, "first"))
+    return Rule.of(patterns.to(_condition(keys), "first"))
 
 
 def last(keys: At) -> Rule:
@@ -44,7 +50,7 @@ def last(keys: At) -> Rule:
     >>> force.last(where.symbol(but="b"))
     <the last of symbols other than b>
     """
-    return Rule.of(patterns.to(as_where(keys).expr, "last"))
+    return Rule.of(patterns.to(_condition(keys), "last"))
 
 
 def offset(back: int) -> Rule:

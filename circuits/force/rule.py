@@ -11,7 +11,7 @@ from circuits.errors import CircuitsError
 from circuits.language import patterns
 from circuits.language.attention import NATURAL, Attention, Given, Keys, OwnRule, Priority
 from circuits.language.expr import Expr
-from circuits.language.interpreter import AttentionBatch, Cells, Interpreter, looks_ahead
+from circuits.language.interpreter import AttentionBatch, Cells, Interpreter
 from circuits.language.phrase import Phrase
 from circuits.where import ANYWHERE, At, Where, as_where
 
@@ -65,7 +65,7 @@ class Rule(Phrase):
         """The weights, with a row of zeros where the rule finds no key."""
         rule: Any = self._for(batch.data)
         visible = batch.visible.cpu().expand(batch.natural.shape)
-        values = Interpreter(batch.data, ahead=looks_ahead(visible), head=batch)
+        values = Interpreter(batch.data, head=batch)
         return rule.weights(values, Cells.every(batch.data), visible).to(batch.natural)
 
     def otherwise(self, other: "Rule | At") -> "Rule":

@@ -49,7 +49,7 @@ class Keys(Attention, kind="keys"):
     ties: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "where", require_expr(self.where, "A condition on keys"))
+        object.__setattr__(self, "where", on_keys(self.where))
         if self.where.type != TRUTH:
             raise CircuitsError(f"Keys are chosen by a condition, not by a {self.where.type}.")
         if self.order not in ORDERS:
@@ -146,7 +146,7 @@ class Priority(Attention, kind="priority"):
         return Priority.of(reachable)
 
 
-class _OfHead(Attention):
+class OfHead(Attention):
     """A whole pattern, which exists only while a head runs on a batch."""
 
     def pattern(self, head: AttentionBatch, values: Interpreter) -> Tensor:
@@ -160,7 +160,7 @@ class _OfHead(Attention):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Natural(_OfHead, kind="natural"):
+class Natural(OfHead, kind="natural"):
     _always_applies = True
 
     def pattern(self, head: AttentionBatch, values: Interpreter) -> Tensor:
@@ -171,7 +171,7 @@ class Natural(_OfHead, kind="natural"):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Within(_OfHead, kind="within"):
+class Within(OfHead, kind="within"):
     """The head's own attention, as if it could see these keys alone."""
 
     keys: Keys
@@ -185,7 +185,7 @@ class Within(_OfHead, kind="within"):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Given(_OfHead, kind="given"):
+class Given(OfHead, kind="given"):
     stored: Constant
 
     @property
@@ -203,7 +203,7 @@ class Given(_OfHead, kind="given"):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class OwnRule(_OfHead):
+class OwnRule(OfHead):
     """A user's function of an `AttentionBatch`."""
 
     description: str
@@ -219,6 +219,12 @@ class OwnRule(_OfHead):
 
 
 EVENLY, NATURAL = Const(1), Natural()
+
+
+def on_keys(condition: Any) -> Expr:
+    """A `Where` says which positions the keys are. An expression says itself what it reads."""
+    expr = require_expr(condition, "A condition on keys")
+    return key(expr) if expr is not condition and expr.type == TRUTH and expr != TRUE else expr
 
 
 def _shares(weights: Tensor, values: Interpreter) -> Weights:

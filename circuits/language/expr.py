@@ -18,7 +18,20 @@ from circuits.language.values import NAME, TRUTH, Codes, Value, as_value, names_
 class Expr(Node):
     """Combine with `+ - * // %`, `< <= > >=`, `.eq`, `.ne`, `.among`, and `& | ~` for logic.
 
-    A new kind is a frozen dataclass that names its `kind`, and has `type`, `combine` and `python`.
+    A new kind is a frozen dataclass. Its fields that are expressions are its `parts`, and it is at
+    once a condition, a rule and a program's line:
+
+    >>> from dataclasses import dataclass
+    >>> @dataclass(frozen=True, repr=False, eq=False)
+    ... class IsUpper(program.Expr, kind="is upper"):
+    ...     name: program.Expr
+    ...     type = "truth"
+    ...     def combine(self, parts, codes):
+    ...         return codes.map(lambda name: str(name).isupper(), parts[0]) > 0
+    ...     def python(self, printer):
+    ...         return f"str({printer.operand(self.name)}).isupper()"
+    >>> force.last(IsUpper(program.TOKEN))
+    <the last of positions p where str(tokens[p]).isupper()>
     """
 
     @property
@@ -27,11 +40,14 @@ class Expr(Node):
         raise NotImplementedError
 
     def combine(self, parts: Sequence[Tensor], codes: Codes) -> Tensor:
-        """Its values from those of its parts, which broadcast together."""
+        """Its values from those of its parts, which broadcast together.
+
+        A truth is a boolean tensor, and the others are float64. A name is its number in `codes`.
+        """
         raise NotImplementedError
 
     def python(self, printer: Printer) -> Code:
-        """The Python that gives its value."""
+        """The Python that gives its value. Each part's text must come from `printer.operand`."""
         raise NotImplementedError
 
     def _long_python(self, printer: Printer) -> str:
@@ -58,6 +74,10 @@ class Expr(Node):
     @cached_property
     def parts(self) -> tuple["Expr", ...]:
         """What its value is computed from."""
+        if any(hasattr(value, "expr") and not isinstance(value, Node) for value in self._values):
+            raise CircuitsError(
+                f"A part of {type(self).__name__} is a Where or a Rule. Give its `.expr`."
+            )
         return tuple(child for child in self._children() if isinstance(child, Expr))
 
     @cached_property
@@ -189,7 +209,7 @@ class Const(Expr, kind="constant"):
         return torch.tensor(codes.encode(self.value, self.type), dtype=torch.float64)
 
     def python(self, printer: Printer) -> Code:
-        return literal(self.value)
+        return literal(self.value), Binding.ATOM
 
 
 @dataclass(frozen=True, repr=False, eq=False)

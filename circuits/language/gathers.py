@@ -8,8 +8,8 @@ from torch import Tensor
 
 from circuits.errors import CircuitsError
 from circuits.language import loops
-from circuits.language.attention import Attention, Keys
-from circuits.language.expr import TRUE, Expr, all_of, conjuncts, key, require_plain
+from circuits.language.attention import Attention, Keys, on_keys
+from circuits.language.expr import TRUE, Expr, HoldsExpr, all_of, conjuncts, key, require_plain
 from circuits.language.inputs import POSITION, TOKEN
 from circuits.language.interpreter import Cells, Computed, Interpreter, reads_only_key
 from circuits.language.printer import Binding, Code, Printer
@@ -103,8 +103,9 @@ class Heaviest(Computed, kind="heaviest"):
     type, reads_key, _stands_alone = NAME, False, False
 
     def compute(self, values: Interpreter) -> Float[Tensor, "n pos"]:
-        cells = Cells.every(values.data)
-        weight, column = self.attention.weights(values, cells, values.visible(cells)).max(-1)
+        cells, head = Cells.every(values.data), values.head
+        visible = head.visible.cpu().expand(head.natural.shape) if head else values.visible(cells)
+        weight, column = self.attention.weights(values, cells, visible).max(-1)
         return values(TOKEN).gather(1, column).where(weight > 0, NONE)
 
     def python(self, printer: Printer) -> Code:
@@ -142,7 +143,9 @@ def _by_frequency(
     return chosen & (torch.arange(chosen.shape[1]) == best)
 
 
-def pick(value: Expr, where: Expr = TRUE, order: str = "all", by: Expr | None = None) -> Expr:
+def pick(
+    value: Expr, where: Expr | HoldsExpr = TRUE, order: str = "all", by: Expr | None = None
+) -> Expr:
     """`value` at the `first` or `last` key, or at the `smallest` or `largest` by a number.
 
     With the order `all`, it is the value on which the keys agree. Where there is none, a name is
@@ -152,58 +155,58 @@ def pick(value: Expr, where: Expr = TRUE, order: str = "all", by: Expr | None = 
     >>> print(pick(TOKEN, key(TOKEN).ne("2"), "last"))
     last([tokens[j] for j in range(i + 1) if tokens[j] != '2'])
     """
-    return Gather("pick", Keys(where, order, by), value)
+    return Gather("pick", Keys(on_keys(where), order, by), value)
 
 
-def count(where: Expr = TRUE) -> Expr:
+def count(where: Expr | HoldsExpr = TRUE) -> Expr:
     """How many keys meet the condition.
 
     >>> print(count(program.key(program.TOKEN).eq("a")))
     tokens[:i + 1].count('a')
     """
-    return Gather("count", Keys(where))
+    return Gather("count", Keys(on_keys(where)))
 
 
-def seen(where: Expr) -> Expr:
+def seen(where: Expr | HoldsExpr) -> Expr:
     """Whether any key meets the condition.
 
     >>> print(seen(program.key(program.TOKEN).eq("a")))
     'a' in tokens[:i + 1]
     """
-    return Gather("seen", Keys(where))
+    return Gather("seen", Keys(on_keys(where)))
 
 
-def total(value: Expr, where: Expr = TRUE) -> Expr:
+def total(value: Expr, where: Expr | HoldsExpr = TRUE) -> Expr:
     """The sum of a number over the keys. It is NaN if one of them has no number.
 
     >>> print(total(program.number(program.TOKEN), program.key(program.POSITION) > 0))
     sum([number(tokens[j]) for j in range(i + 1) if j > 0])
     """
-    return Gather("total", Keys(where), value)
+    return Gather("total", Keys(on_keys(where)), value)
 
 
-def average(value: Expr, where: Expr = TRUE) -> Expr:
+def average(value: Expr, where: Expr | HoldsExpr = TRUE) -> Expr:
     """The mean of a number over the keys, which is what even attention gives; NaN without a key.
 
     >>> print(average(program.TOKEN.eq("a")))
     average_of([tokens[j] == 'a' for j in range(i + 1)])
     """
-    return Gather("average", Keys(where), value)
+    return Gather("average", Keys(on_keys(where)), value)
 
 
-def commonest(value: Expr, where: Expr = TRUE) -> Expr:
+def commonest(value: Expr, where: Expr | HoldsExpr = TRUE) -> Expr:
     """The name that most keys hold; of several, the earliest.
 
     >>> print(commonest(program.TOKEN))
     commonest(tokens[:i + 1])
     """
-    return Gather("commonest", Keys(where), value)
+    return Gather("commonest", Keys(on_keys(where)), value)
 
 
-def rarest(value: Expr, where: Expr = TRUE) -> Expr:
+def rarest(value: Expr, where: Expr | HoldsExpr = TRUE) -> Expr:
     """Of the names that the keys hold, the one that fewest hold; of several, the earliest.
 
     >>> print(rarest(program.TOKEN))
     rarest(tokens[:i + 1])
     """
-    return Gather("rarest", Keys(where), value)
+    return Gather("rarest", Keys(on_keys(where)), value)

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from circuits.data import Data
 from circuits.data.rows import Index
+from circuits.errors import CircuitsError
 from circuits.language.expr import AtKey, Const, Expr
-from circuits.language.values import Codes
+from circuits.language.values import TRUTH, Codes
 
 _CHUNK = 1_000_000  # pairs of a query and a key
 
@@ -151,7 +152,10 @@ class Interpreter:
             part.combine((), self.codes) if isinstance(part, Const) else evaluate(part)
             for part in expr.parts
         ]
-        return expr.combine(parts, self.codes)
+        value = expr.combine(parts, self.codes)
+        if (value.dtype == torch.bool) != (expr.type == TRUTH):
+            raise CircuitsError(f"{expr!r} is a {expr.type}, but its `combine` gave {value.dtype}.")
+        return value
 
 
 def reads_only_key(expr: Expr) -> bool:
@@ -159,7 +163,3 @@ def reads_only_key(expr: Expr) -> bool:
     if isinstance(expr, AtKey):
         return True
     return expr.reads_key and all(isinstance(p, Const) or reads_only_key(p) for p in expr.parts)
-
-
-def looks_ahead(visible: Bool[Tensor, "n query key"]) -> bool:
-    return bool(visible.any(0).triu(1).any())

@@ -13,7 +13,6 @@ from circuits.language.functions import Rank
 from circuits.language.gathers import UP_TO, Gather, Heaviest, pick
 from circuits.language.inputs import IS_SYMBOL, POSITION, SIZES, TOKEN
 from circuits.language.interpreter import reads_only_key
-from circuits.language.loops import equal_to
 from circuits.language.tree import with_children
 from circuits.language.values import NAME, TRUTH
 from circuits.language.variables import Variable
@@ -23,7 +22,7 @@ PICKS = {"all": "{}", "evenly": "{}, evenly", "first": "the first of {}", "last"
 
 
 def to(condition: Expr, order: str = "all") -> Keys:
-    return Keys(_at_key(condition), order)
+    return Keys(condition if condition.reads_key else _at_key(condition), order)
 
 
 def evenly(condition: Expr = TRUE) -> Attention:
@@ -51,8 +50,8 @@ def preference(names: Sequence[str]) -> Keys:
 
 def fetched(attention: Attention) -> Expr:
     """The token that a head brings to each position, if it attends like this."""
-    if isinstance(attention, Keys) and equal_to(attention.where, POSITION) is not None:
-        return Gather("pick", attention, TOKEN)
+    if attention == (previous := offset(1)):
+        return Gather("pick", previous, TOKEN)
     return Heaviest(attention)
 
 
@@ -127,7 +126,7 @@ def words(attention: Expr) -> str:
     if isinstance(attention, Within):
         return f"{NATURAL}, within {words(attention.keys)}"
     if isinstance(attention, Keys):
-        return _FIXED.get(attention) or _named(attention) or str(attention)
+        return _FIXED.get(attention) or _named(attention) or f"{attention}, for a query at i"
     return str(attention)
 
 

@@ -114,4 +114,4 @@ def _compared(test: Expr) -> tuple[Expr | None, tuple[Any, ...]]:
 def _gives(expr: Expr) -> str:
     if expr.type == ATTENTION:
         return "attention"
-    return f"a {expr.type}{' for each key' if expr.reads_key else ''}"
+    return f"a {expr.type}{' for each key, as a rule does' if expr.reads_key else ''}"

@@ -91,7 +91,7 @@ def words(condition: Expr) -> str:
         return "every position" if condition == TRUE else "the answer position"
     if names := listed(condition, TOKEN, TOKEN_ID):
         return " or ".join(f"token {n}" if isinstance(n, int) else str(n) for n in names)
-    if indices := listed(condition, POSITION, FROM_END):
+    if (indices := listed(condition, POSITION, FROM_END)) and not _before_the_start(condition):
         return "position " + ", ".join(map(str, indices))
     if (but := left_out(condition)) is not None:
         return f"symbols other than {', '.join(map(str, but))}" if but else "symbols"
@@ -104,10 +104,17 @@ def words(condition: Expr) -> str:
     if is_op(condition, "or"):
         return f"({' or '.join(map(words, condition.parts))})"
     if is_op(condition, "not") or listed(~condition, *_LISTED) or _side(~condition):
-        return f"anything but {words(~condition)}"
+        inner = words(~condition)
+        return f"anything but ({inner})" if is_op(~condition, "if") else f"anything but {inner}"
     if isinstance(condition, Marked | OwnCondition):
         return str(condition)
     return f"positions p where {Printer().moved('p', 'j').text(condition)}"
+
+
+def _before_the_start(condition: Expr) -> bool:
+    """In words, a negative position counts from the end, and `POSITION` never does."""
+    tests = operands("or", condition)
+    return any(float(index) < 0 for test in tests for index in listed(test, POSITION) or ())
 
 
 def _bracketed(condition: Expr) -> str:

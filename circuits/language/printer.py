@@ -3,6 +3,7 @@
 Names of tokens and outputs appear only through `repr`, so no name can become code or a comment.
 """
 
+import ast
 import copy
 from collections.abc import Sequence
 from enum import IntEnum
@@ -11,10 +12,11 @@ from typing import Any, Protocol, runtime_checkable
 from circuits.language.values import NUMBER, TRUTH
 
 _WIDTH, _LONGEST_LITERAL = 96, 44
+_OPERATIONS = ast.BoolOp, ast.BinOp, ast.Compare, ast.IfExp, ast.Lambda, ast.NamedExpr, ast.UnaryOp
 
 Binding = IntEnum("Binding", "CHOICE OR AND NOT COMPARISON SUM PRODUCT ATOM")
 Code = str | tuple[str, int]
-"""A text that never needs brackets; or one with its `Binding`, which says how tightly it holds."""
+"""A text; or one with its `Binding`, which says how tightly it holds and so saves brackets."""
 
 HELPERS: dict[str, str] = {}
 """The source of each function that a printed program may call, and that is copied into its file."""
@@ -54,8 +56,13 @@ class Printer:
     def text(self, expr: Printable, least: int = Binding.CHOICE) -> str:
         """`least` is how tightly the text must bind to need no brackets."""
         code = expr.python(self)
-        text, binding = (code, Binding.ATOM) if isinstance(code, str) else code
-        return f"({text})" if binding < least else text
+        if isinstance(code, str):
+            return code if least == Binding.CHOICE or _is_atom(code) else f"({code})"
+        return f"({code[0]})" if code[1] < least else code[0]
+
+    def operand(self, expr: Printable) -> str:
+        """Its text, in brackets wherever an operator beside it could need them."""
+        return self.text(expr, Binding.ATOM)
 
     def call(self, function: str, *arguments: str) -> str:
         self.called.add(function)
@@ -83,6 +90,14 @@ class Printer:
                 lines[-1] += f" {item},"
             self.constants[name] = "\n".join([f"{name} = {brackets[0]}", *lines, brackets[1]])
         return self._names[text]
+
+
+def _is_atom(text: str) -> bool:
+    try:
+        node = ast.parse(text.replace("…", "..."), mode="eval").body
+    except SyntaxError:  # A phrase, which no program can hold.
+        return True
+    return not isinstance(node, _OPERATIONS)
 
 
 def literal(value: Any) -> str:

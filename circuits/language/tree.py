@@ -37,9 +37,9 @@ class Node:
     kind: ClassVar[str | None] = None
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
-        cls.kind = kind
-        if kind:
-            BUILDERS[FORMAT_VERSION][kind] = cls
+        cls.kind = kind or vars(cls).get("kind")
+        if cls.kind:
+            BUILDERS[FORMAT_VERSION][cls.kind] = cls
 
     def __repr__(self) -> str:
         return f"<{self}>"
@@ -120,7 +120,9 @@ def read(saved: Mapping[str, Any], what: str) -> Any:
 def _encode(value: Any) -> Any:
     if isinstance(value, Node):
         if value.kind is None:
-            raise CircuitsError(f"{value!r} is a Python function, so it cannot be saved.")
+            raise CircuitsError(
+                f"{value!r} is a Python function or has no kind, so it cannot be saved."
+            )
         return {"kind": value.kind, **{k: _encode(v) for k, v in value._fields().items()}}
     if isinstance(value, Constant):
         dtype = str(value.tensor.dtype).removeprefix("torch.")

@@ -11,7 +11,7 @@ from jaxtyping import Shaped
 from torch import Tensor
 
 from circuits.errors import CircuitsError
-from circuits.language.attention import Attention, Keys
+from circuits.language.attention import Attention, Keys, on_keys
 from circuits.language.edge import EMBED, Edge
 from circuits.language.expr import TRUE, Expr, HoldsExpr, require_expr, require_plain
 from circuits.language.gathers import Gather
@@ -112,7 +112,7 @@ def variable(
         attends = expr.keys
     if attends is None:
         return Variable(name, expr, sites, where=where)
-    rule = require_expr(attends, "A condition on keys")
+    rule = on_keys(attends)
     rule = rule if isinstance(rule, Attention) else Keys(rule)
     stated = require_expr(queries, "`queries`") & where
     claims = tuple(Attends(site, rule, stated) for site in sites if is_head(site))

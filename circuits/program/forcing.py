@@ -7,7 +7,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from circuits.engine.intervention import Intervention
-from circuits.language.attention import Within
+from circuits.language.attention import OfHead
 from circuits.language.expr import Expr
 from circuits.language.inputs import POSITION, TOKEN
 from circuits.language.program import Program
@@ -115,7 +115,7 @@ def pattern(
     """
     values, (n, width) = sample.values, sample.scored.shape
     forced = torch.zeros(n, width, width)
-    if any(isinstance(node, Within) for claim in claims for node in claim.walk()):
+    if any(isinstance(node, OfHead) for claim in claims for node in claim.walk()):
         values = sample.with_head(claims[0].head)
     for claim in claims:
         for cells in values.chunks(sample.live(claim.head) & values(claim.queries)):

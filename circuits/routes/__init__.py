@@ -1,4 +1,7 @@
-"""Find the few edges by which a difference between inputs and twins reaches a head."""
+"""Find the few edges by which a difference between inputs and twins reaches a head.
+
+`routes.Edge` is `graph.Edge`, with a place.
+"""
 
 from circuits.language.edge import Edge
 from circuits.routes.measuring import Effects, effects

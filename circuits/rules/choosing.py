@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
 from operator import or_
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from circuits import ablate, force
+from circuits import ablate, force, where
 from circuits.data import Data
 from circuits.engine.runs import run
 from circuits.language import patterns
@@ -90,14 +90,28 @@ class Choice:
             by_clauses += explained
             left = [symbol for symbol in left if symbol not in group]
         if not clauses and whole.rule is None:
-            return [self._best(queries, [*fits, *self.description.keys])[0]]
+            return [self._best(queries, [*fits, *self._composed])[0]]
         if not clauses and whole.soft:
-            return [self._best(queries, [*simple, *self.description.keys])[0]]
+            return [self._best(queries, [*simple, *self._composed])[0]]
         if not clauses or by_clauses < by_whole - _TIE * len(self.cells.rows):
             return [whole]
         if left:
-            clauses.append(self._best(self.kind.holding(left, self.symbols), [])[0])
+            clauses.append(
+                self._best(self.kind.holding(left, self.symbols), [*simple, *self._composed])[0]
+            )
         return clauses
+
+    @cached_property
+    def _composed(self) -> list[Fit]:
+        """Keys that are at the same positions for every query are named by those."""
+        fits, first = [], self.head.data.first[self.cells.rows]
+        for fit in self.description.keys:
+            chosen = self.observed.weights(fit.rule) > 0
+            if chosen.any() and (chosen == chosen[0]).all() and (first == first[0]).all():
+                places = where.position(*(chosen[0].nonzero()[:, 0] - first[0]).tolist())
+                fit = self.observed.fit(replace(fit.candidate, rule=force.to(places)))
+            fits.append(fit)
+        return fits
 
     def _best(self, queries: Where, fits: Sequence[Fit]) -> tuple[Finding, float]:
         """The rule that explains the most attention, or among near ties the simplest; and that

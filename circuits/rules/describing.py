@@ -15,7 +15,7 @@ from circuits.language.attention import Keys, Seen
 from circuits.language.expr import Expr
 from circuits.language.gathers import Gather
 from circuits.language.inputs import TOKEN
-from circuits.language.interpreter import Cells, Interpreter, looks_ahead
+from circuits.language.interpreter import AttentionBatch, Cells, Interpreter
 from circuits.language.measures import size
 from circuits.model import Adapter
 from circuits.rules.alphabet import Alphabet
@@ -54,8 +54,11 @@ class Describer:
         """On the alphabet's inputs, with the keys that this layer really sees."""
         data, cells = alphabet.data, Cells.of(queries)
         visible = adapter.visible(layer, data, data.longest).cpu()
-        values = Interpreter(data, ahead=looks_ahead(visible))
-        return cls(alphabet, values, cells, visible.expand(*queries.shape, -1)[cells])
+        visible = visible.expand(*queries.shape, -1)
+        head = AttentionBatch(
+            data, slice(None), visible.float(), visible
+        )  # Only its sight is read.
+        return cls(alphabet, Interpreter(data, head=head), cells, visible[cells])
 
     def describe(
         self,

@@ -75,9 +75,13 @@ def _queries(pairs: Pairs) -> dict[str, Bool[Tensor, "n pos"]]:
 
 def _usual_keys(pairs: Pairs) -> dict[Rule, str]:
     data = pairs.clean
-    keys = {rule: str(rule) for rule in (force.SELF, force.PREVIOUS, force.AFTER_SAME_TOKEN)}
-    keys[force.to(0)] = "the first token"
-    keys[as_rule(patterns.SAME_TOKEN.where & _ELSEWHERE)] = "other copies of its token"
+    keys = {
+        force.to(0): "the first token",
+        force.SELF: "itself",
+        force.PREVIOUS: "the previous token",
+        as_rule(patterns.SAME_TOKEN.where & _ELSEWHERE): "other copies of its token",
+        force.AFTER_SAME_TOKEN: "what follows other copies of its token",
+    }
     if _differ_in_few(pairs):
         keys[as_rule(key(Marked(Constant(pairs.differing))) & _ELSEWHERE)] = (
             "where the pair differs"

@@ -26,7 +26,7 @@ class IsVowel(Expr, kind="is vowel"):
         return codes.map(lambda letter: letter in ("a", "e"), parts[0]) > 0
 
     def python(self, printer):
-        return f"({printer.text(self.letter)} in ('a', 'e'))"
+        return f"{printer.operand(self.letter)} in ('a', 'e')"
 
 
 VOWEL = IsVowel(TOKEN)
@@ -54,7 +54,7 @@ def test_a_new_kind_is_a_rule(counter):
     rule = force.last(VOWEL)
     assert pattern(rule).equal(pattern(force.last(["a", "e"])))
     assert pattern(key(VOWEL)).equal(pattern(["a", "e"]))
-    assert str(rule) == "the last of positions p where (tokens[p] in ('a', 'e'))"
+    assert str(rule) == "the last of positions p where tokens[p] in ('a', 'e')"
     assert force.Rule.from_json(rule.to_json()) == rule
 
 
@@ -63,6 +63,9 @@ def test_a_new_kind_is_a_programs_line(tmp_path):
     scope = {}
     exec(written.source(), scope)
     assert written.answers("bae") == scope["answers"]("bae") == ["0", "1", "2"]
+    unlike = Program(program.choose(VOWEL.eq(POSITION > 0), "y", "n"))  # It needs brackets here.
+    exec(unlike.source(), scope)
+    assert unlike.answers("bab") == scope["answers"]("bab") == ["y", "y", "n"]
     written.save(tmp_path / "program.json")
     assert Program.load(tmp_path / "program.json") == written
 
@@ -95,6 +98,31 @@ def test_a_program_refuses_what_its_file_could_not_know(unknown):
 def test_an_expression_that_is_no_condition_here_is_refused(counter, at, cause):
     with pytest.raises(CircuitsError, match=cause):
         run(*counter, ablate.zero("L0H0", at=at))
+
+
+def test_a_where_among_keys_says_which_positions_the_keys_are():
+    assert Program(name(count(where.token("a")))).answers("baba") == ["0", "1", "1", "2"]
+    claim = variable("v", count(), at="L0H0", attends=where.token("a")).attention[0]
+    assert claim.rule == force.to("a").expr
+    assert force.last(key(TOKEN).eq(TOKEN)).expr == program.Keys(
+        force.SAME_TOKEN.expr.where, "last"
+    )
+
+
+def test_a_condition_picks_the_same_positions_in_a_rule_of_a_head_that_sees_ahead():
+    data, visible = Data([[0, 1, 0, 2]], vocab=Vocab.of("abc")), torch.ones(1, 4, 4) > 0
+    batch = force.AttentionBatch(data, slice(None), visible / 4, visible)
+    new = where.as_where(count(key(TOKEN).eq(TOKEN)).eq(1))
+    assert new.mask(data).tolist() == [[True, True, False, True]]
+    assert (force.to(new).pattern(batch)[:, 0] > 0).equal(new.mask(data))
+    following = force.match("L0H0", force.offset(-1)).pattern(batch)
+    assert following[0, 0].tolist() == [0, 1, 0, 0]
+
+
+def test_different_conditions_have_different_words():
+    alike = [~where.before("SEP", "a"), where.before("SEP", ~where.token("a"))]
+    alike += [where.position(-1), where.as_where(POSITION.eq(-1))]
+    assert len(set(map(str, alike))) == 4
 
 
 def test_a_variable_has_no_value_outside_its_positions():
