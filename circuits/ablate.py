@@ -31,7 +31,7 @@ from circuits.engine.runs import run_each
 from circuits.errors import CircuitsError
 from circuits.model import Model
 from circuits.model.sites import Sites, parse_sites
-from circuits.table import Table
+from circuits.table import Table, Tabular
 from circuits.where import At, as_where
 
 __all__ = ["Effects", "mean", "resample", "table", "zero"]
@@ -76,15 +76,11 @@ def resample(sites: Sites, over: Inputs, at: At = None, seed: SupportsIndex = 0)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Zero(Intervention):
-    any_rows = blind = True
+    any_rows = blind = pointwise = True
 
     @property
     def on_lattice(self) -> bool:
         return all(site.part == "z" for site in self.sites)
-
-    @property
-    def pointwise(self) -> bool:
-        return True
 
     def plans(self, data: Data, reader: Reader) -> list[Plan]:
         return [Plan(site, lambda x, context: x.new_zeros(())) for site in self.sites]
@@ -142,14 +138,10 @@ class _Mean(Averaging):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Resample(Intervention):
-    any_rows = blind = True
+    any_rows = blind = tied_to_rows = True
 
     over: Data
     seed: int
-
-    @property
-    def tied_to_rows(self) -> bool:
-        return True
 
     @property
     def pointwise(self) -> bool:
@@ -184,17 +176,11 @@ class _Resample(Intervention):
 
 
 @dataclass(frozen=True, repr=False)
-class Effects:
+class Effects(Tabular):
     """Accuracy and, for ordered answers, the mean signed change of the answer."""
 
     accuracy: Table
     shift: Table | None
-
-    def __repr__(self) -> str:
-        return "\n\n".join(repr(t) for t in (self.accuracy, self.shift) if t)
-
-    def _repr_html_(self) -> str:
-        return "".join(t._repr_html_() for t in (self.accuracy, self.shift) if t)
 
 
 def table(

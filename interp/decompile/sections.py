@@ -11,9 +11,9 @@ from circuits.program.sample import Sample
 from circuits.table import describe_method, percent
 from interp.decompile.circuit import diagram
 from interp.report import code, figure, section, table
+from interp.report.document import Block
 from interp.report.wording import listing
 
-Block = dict[str, Any]
 _TRACED, _LONGEST_TRACE, _WIDTH = 12, 40, 600  # positions; pixels
 
 
@@ -39,16 +39,16 @@ def _evidence(decompiled: Decompiled, sample: Sample) -> Iterator[str | Block]:
         f"It was fitted on {decompiled.fitted_on:,} inputs and tested on others "
         f"({describe_method(evidence.method)})."
     )
-    places = {each.name: site_comment(each) for each in program.variables}
+    places = {variable.name: site_comment(variable) for variable in program.variables}
     rows = [
         {
             "variable": name,
             "site": places.get(name, EMBED) or "none found",
-            "interchange": "untested" if each.score is None else percent(each.score),
-            "swaps": f"{each.swaps:,}",
-            "swapped with": each.source,
+            "interchange": "untested" if test.score is None else percent(test.score),
+            "swaps": f"{test.swaps:,}",
+            "swapped with": test.source,
         }
-        for name, each in evidence.interchange.items()
+        for name, test in evidence.interchange.items()
     ]
     if rows:
         yield table(rows, brief=True)
@@ -99,19 +99,18 @@ def _trace(program: Program, sample: Sample) -> Iterator[str | Block]:
 
 def _differences(decompiled: Decompiled) -> Iterator[str | Block]:
     yield "The shortest tested inputs with a difference, up to the first one."
-    yield table(
-        [
+    rows = []
+    for difference in decompiled.evidence.differences:
+        end = None if decompiled.program.ahead else difference["position"] + 1
+        rows.append(
             {
-                "input": " ".join(
-                    each["tokens"][: None if decompiled.program.ahead else each["position"] + 1]
-                ),
-                "at position": str(each["position"]),
-                "the program": _text(each["program"]),
-                "the model": _text(each["model"]),
+                "input": " ".join(difference["tokens"][:end]),
+                "at position": str(difference["position"]),
+                "the program": _text(difference["program"]),
+                "the model": _text(difference["model"]),
             }
-            for each in decompiled.evidence.differences
-        ]
-    )
+        )
+    yield table(rows)
 
 
 def _text(value: Any) -> str:
