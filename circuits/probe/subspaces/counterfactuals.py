@@ -89,7 +89,8 @@ class Hypothesis:
                 f"Swapping {self.variable.name} at {self.at} changes the program's answer for "
                 f"{changed} of a set of {len(rows):,} inputs, and each of three sets needs "
                 f"{FEWEST}. Give more inputs of each length, or positions at which the variable "
-                "varies and the program reads it."
+                "varies and the program reads it. To try other positions, first confine the "
+                "variable to those by its where=."
             )
         return self._of(torch.cat([torch.cat(changing)[:size], torch.cat(still)[:size]]))
 

@@ -1,7 +1,7 @@
 """How far the model's answers under some interventions are those of the program."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from circuits.engine.result import Result
-from circuits.engine.runs import Interventions, Key, measure
+from circuits.engine.runs import Interventions, measure
 from circuits.model import Model
 from circuits.probe.subspaces.counterfactuals import Answers, Counterfactuals
 from circuits.shares import wilson
@@ -52,17 +52,18 @@ class Outcomes:
         self,
         model: Model,
         pairs: Counterfactuals,
-        variants: Mapping[Key, Interventions],
+        variants: Mapping[Hashable, Interventions],
         batch_size: int | None,
     ) -> None:
         def predicted(out: Result, clean: Result) -> Tensor:
             return out.predicted if out.data.per_position else out.predicted[:, None]
 
-        self.pairs, every = pairs, {None: [], **variants}
+        self.pairs = pairs
+        every: dict[Hashable, Interventions] = {None: [], **variants}
         self.answers = measure(model, pairs.inputs, every, predicted, batch_size=batch_size)
         self.unedited = self.answers[None]
 
-    def score(self, variant: object) -> SwapScore:
+    def score(self, variant: Hashable) -> SwapScore:
         answers, stay = self.answers[variant], self.pairs.stay
         right = _same(answers, self.pairs.after)
         kept = (right | _same(answers, self.unedited) | ~stay).all(1, keepdim=True)
@@ -72,7 +73,7 @@ class Outcomes:
         """Of the answers that should change, those that are the program's without any swap."""
         return self._of_changing(_same(self.unedited, self.pairs.before))
 
-    def moved(self, variant: object, baseline: object = None) -> Proportion:
+    def moved(self, variant: Hashable, baseline: Hashable = None) -> Proportion:
         """Of the answers that should change, those that differ in any way from the baseline's."""
         return self._of_changing(~_same(self.answers[variant], self.answers[baseline]))
 

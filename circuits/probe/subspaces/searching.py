@@ -1,6 +1,6 @@
 """Train subspaces, choose a rank, and score them beside their controls."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 
 import torch
 from jaxtyping import Int
@@ -10,8 +10,7 @@ from circuits import patch
 from circuits.data import Data, Inputs
 from circuits.data.convert import as_integer
 from circuits.data.splitting import distinct, split
-from circuits.engine.intervention import Intervention
-from circuits.engine.runs import run
+from circuits.engine.runs import Interventions, run
 from circuits.errors import CircuitsError
 from circuits.language.edge import EMBED
 from circuits.language.program import Program
@@ -83,7 +82,7 @@ def subspace(
 
     def swaps(
         kind: str, bases: Mapping[int, Basis], pairs: Counterfactuals = scoring
-    ) -> dict[object, Intervention]:
+    ) -> dict[Hashable, Interventions]:
         return {(kind, rank): swap(site, bases[rank], pairs.sources, pairs.cells) for rank in ranks}
 
     bases = learn(model)
@@ -93,7 +92,8 @@ def subspace(
 
     whole = patch.activation(site, scoring.sources, scoring.cells)
     rest = [whole, swap(site, bases[best], scoring.inputs, scoring.cells)]
-    variants = {**swaps("learned", bases), **swaps("random", random), "whole": whole, "rest": rest}
+    variants = swaps("learned", bases) | swaps("random", random)
+    variants |= {"whole": whole, "rest": rest}
     ours = Outcomes(model, scoring, variants, batch_size)
     twin = untrained_twin(model, seed)
     theirs = Outcomes(twin, scoring, swaps("learned", learn(twin)), batch_size)
