@@ -8,6 +8,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from circuits import geometry
 from circuits.data import Data
 from circuits.data.vocab import Names, Vocab
 from circuits.engine.intervention import Intervention, edit
@@ -15,12 +16,12 @@ from circuits.engine.runs import run
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
 from circuits.patch.paths import EMBED
-from circuits.table import Table, percent
+from circuits.table import Table
 
 __all__ = ["Waves", "directions", "spectrum", "waves", "without_frequencies"]
 
 _FEWEST_ORDERED = 8
-_STANDS_OUT, _ABOVE_EVEN, _NEARLY_ALL = 3.0, 1.5, 0.9
+_ABOVE_EVEN, _NEARLY_ALL = 1.5, 0.9
 _KEPT, _DESTROYED = 0.95, 0.6
 
 
@@ -34,13 +35,8 @@ def directions(model: Model, vocab: Vocab, symbols: Names | None = None, n: int 
     vectors = _centred(model, vocab, names)
     if not 1 <= n <= (most := min(len(names) - 1, vectors.shape[1])):
         raise CircuitsError(f"These symbols' embeddings have {most} directions at most, not {n}.")
-    left, sizes, _ = torch.linalg.svd(vectors, full_matrices=False)
-    places = left[:, :n] * sizes[:n]
-    places *= places.gather(0, places.abs().argmax(0, keepdim=True)).sign()  # A repeatable sign.
-    shares = (sizes.square() / sizes.square().sum())[:n].tolist()
-    columns = [f"direction {i} ({percent(s, 0)} of variance)" for i, s in enumerate(shares, 1)]
-    axes = ("symbol", names), ("", columns)
-    return Table.of("Main directions of the embeddings", places, *axes, {"kind": "weights"})
+    title, rows = "Main directions of the embeddings", ("symbol", names)
+    return geometry.directions(title, vectors, n, rows, {"kind": "weights"})
 
 
 def ordered(vocab: Vocab) -> list[str]:
@@ -61,10 +57,9 @@ def spectrum(model: Model, vocab: Vocab) -> Table:
     ['1', '2', '3', '4', '5']
     """
     names = _require_order(vocab)
-    shares = _power(_centred(model, vocab, names))
-    axes = ("frequency", [str(k + 1) for k in range(len(shares))]), ("", ["share of variance"])
     method = {"kind": "weights", "symbols": f"{names[0]} to {names[-1]}"}
-    return Table.of("Fourier spectrum of the embeddings", shares, *axes, method)
+    vectors = _centred(model, vocab, names)
+    return geometry.spectrum("Fourier spectrum of the embeddings", vectors, method)
 
 
 def without_frequencies(model: Model, vocab: Vocab, frequencies: Sequence[int]) -> Intervention:
@@ -77,10 +72,8 @@ def without_frequencies(model: Model, vocab: Vocab, frequencies: Sequence[int]) 
     vectors, highest = _centred(model, vocab, names), len(names) // 2
     if strays := [k for k in frequencies if k not in range(1, highest + 1)]:
         raise CircuitsError(f"The frequencies are 1 to {highest}, not {strays[0]}.")
-    chosen = torch.tensor([k in frequencies for k in range(highest + 1)])
-    removed = torch.fft.irfft(torch.fft.rfft(vectors, dim=0) * chosen[:, None], len(names), dim=0)
     table = torch.zeros(model.cfg.d_vocab, vectors.shape[1], dtype=vectors.dtype)
-    table[vocab.ids(names)] = removed
+    table[vocab.ids(names)] = geometry.waves(vectors, frequencies)
     name = f"embeddings without the frequencies {list(frequencies)}"
     return edit(EMBED, lambda x, ctx: x - table[ctx.data.tokens.cpu()].to(x), name=name)
 
@@ -110,11 +103,9 @@ def waves(model: Model, data: Data) -> Waves | None:
     """
     vocab = data.require_vocab()
     vectors = _centred(model, vocab, _require_order(vocab))
-    shares, order = _power(vectors).sort(descending=True)
+    shares, order = geometry.power(vectors).sort(descending=True)
     ranked = (order + 1).tolist()
-    # Waves come round again: the step from the last symbol to the first is like any other.
-    steps = (vectors - vectors.roll(1, 0)).norm(dim=1)
-    if steps[0] > 2 * steps[1:].median():
+    if not geometry.comes_round(vectors):
         return None
 
     def staying(removed: list[int]) -> float:
@@ -124,7 +115,7 @@ def waves(model: Model, data: Data) -> Waves | None:
     for count in range(1, len(ranked) // 2 + 1):
         chosen, share = ranked[:count], float(shares[:count].sum())
         least = _NEARLY_ALL if max(chosen) == count else _ABOVE_EVEN * count / len(ranked)
-        if shares[count - 1] <= _STANDS_OUT * shares[count:].median() + 1e-6 or share < least:
+        if not geometry.stand_out(shares, count) or share < least:
             continue
         alone = staying(ranked[count:])
         if alone >= _KEPT and (without := staying(chosen)) <= _DESTROYED:
@@ -151,10 +142,3 @@ def _centred(model: Model, vocab: Vocab, names: list[str]) -> Float[Tensor, "sym
     if (vectors == vectors[0]).all():
         raise CircuitsError("These symbols all have the same embedding.")
     return vectors - vectors.mean(0)
-
-
-def _power(vectors: Float[Tensor, "symbol d_model"]) -> Float[Tensor, " frequency"]:
-    power = torch.fft.rfft(vectors, dim=0).abs().square().sum(1)[1:]
-    if len(vectors) % 2 == 0:
-        power[-1] /= 2  # The highest frequency then has a cosine but no sine.
-    return power / power.sum()

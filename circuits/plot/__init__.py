@@ -11,10 +11,13 @@ __all__ = [
     "attention",
     "bars",
     "circuit",
+    "code",
     "diagram",
     "heatmap",
     "layers",
     "lines",
+    "scan",
     "scatter",
+    "shape",
     "simplex",
 ]

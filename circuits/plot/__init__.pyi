@@ -9,3 +9,6 @@ from .grids import attention as attention
 from .grids import heatmap as heatmap
 from .layers import layers as layers
 from .triangles import simplex as simplex
+from .variables import code as code
+from .variables import scan as scan
+from .variables import shape as shape

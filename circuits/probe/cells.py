@@ -15,10 +15,11 @@ from circuits.data.vocab import Vocab
 from circuits.engine.runs import run
 from circuits.errors import CircuitsError
 from circuits.language.inputs import IS_ANSWERED, Marked
+from circuits.language.values import NUMBER
 from circuits.language.variables import Variable
 from circuits.model import Adapter, Model
 from circuits.model.sites import Site
-from circuits.probe.values import Values
+from circuits.probe.values import Values, is_expression
 from circuits.runtime.progress import progress
 from circuits.where import At, Where
 
@@ -37,17 +38,27 @@ def as_site(name: Any, adapter: Adapter) -> Site:
     return site
 
 
-def positions_of(at: At, given: Any, values: Values, data: Data) -> Where:
-    """`at`; by default, the answer position for one value an input, or else where it has values."""
-    if isinstance(given, Variable):
-        return where.as_where(at) & given.where if at is not None else Where.of(given.where)
+def locate(given: Any, values: Values, at: At, data: Data) -> tuple[Values, Where]:
+    """The values, and where to look for them: `at`; or by default at the answer position if an
+    input has one value, and otherwise wherever there are values.
+
+    An expression with one value for an input can also be sought where it has none.
+    """
+    own = Where.of(given.where) if isinstance(given, Variable) else where.ANYWHERE
     if at is not None:
-        return where.as_where(at)
+        condition = where.as_where(at)
+        if is_expression(given) and values.steady:
+            return values.spread().only(data.unpadded), condition
+        return values, condition & own
     if values.per_input:
-        return where.ANSWER
-    common = _common_positions(values.known, data)
-    everywhere = values.known.equal(data.unpadded.cpu())
-    return where.ANYWHERE if everywhere or common is None else common
+        return values, where.ANSWER
+    if values.known.equal(own.mask(data)):
+        return values, own
+    if not is_expression(given):
+        return values, _common_positions(values.known, data) or own
+    # NaN is unequal to itself.
+    valued = own & (given.eq(given) if given.type == NUMBER else given.ne(None))
+    return values, valued if values.known.equal(valued.mask(data)) else own
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ from circuits.probe.cells import Positions, activations
 from circuits.probe.decoder import Decoder
 from circuits.probe.scores import Reading
 from circuits.probe.setting import SetVariable, require_width
-from circuits.probe.values import NO_CLASS, Values, as_lists, require_seen
+from circuits.probe.values import NO_CLASS, Values, as_plain, require_seen
 from circuits.table import Table, describe_method, number
 from circuits.where import At, as_where
 
@@ -79,18 +79,11 @@ class Code:
         It adds the new value's vector, and takes away that of the old value, which is read from
         the site as the run reaches it. It acts where the code was fitted, unless `at` says where.
         """
-        positions = self._at(at)
-        if isinstance(values, Tensor | np.ndarray) and values.ndim > 1:
-            values = values.detach().cpu().clone() if isinstance(values, Tensor) else values.copy()
-        else:
-            values = as_lists(values)
-        shared = isinstance(values, int | float | str)
-        if self.classes is None and len(self.vectors) > 1 and isinstance(values, list):
-            shared = all(isinstance(entry, int | float) for entry in values)  # One vector.
-        if shared and self.classes is not None:
+        positions, values = self._at(at), as_plain(values)
+        if self.classes is not None and isinstance(values, int | float | str):
             require_seen(values, self.classes)
         parts = self.name, self.vectors, self.classes, self.decoder, positions
-        return SetVariable((self.site,), positions.condition, *parts, values, shared)
+        return SetVariable((self.site,), positions.condition, *parts, values)
 
     def read(
         self, model: Model, inputs: Inputs, at: At = None, batch_size: int | None = None

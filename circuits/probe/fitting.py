@@ -10,9 +10,10 @@ from circuits.data import Data, Inputs
 from circuits.errors import CircuitsError
 from circuits.model import Adapter, Model
 from circuits.model.sites import Site
-from circuits.probe.cells import Positions, as_site, positions_of
+from circuits.probe.cells import Positions, as_site, locate
 from circuits.probe.code import Code
-from circuits.probe.regression import Design, regress
+from circuits.probe.design import Design
+from circuits.probe.regression import Place, regress
 from circuits.probe.splits import HeldOut
 from circuits.probe.twin import untrained_twin
 from circuits.probe.values import Kind, Values, as_values, is_expression, sees_ahead
@@ -86,12 +87,14 @@ def _fit(
     batch_size: int | None,
 ) -> list[Code]:
     adapter = Adapter(model)
-    data, site = adapter.prepare(inputs).to("cpu"), as_site(site, adapter)
+    named = any(is_expression(given) for _, given, _ in listed)
+    data = (adapter.named if named else adapter.prepare)(inputs).to("cpu")
+    site, ahead = as_site(site, adapter), named and sees_ahead(adapter, data)
     variables, conditions = [], []
     for name, given, kind in listed:
-        values = as_values(given, data, kind, is_expression(given) and sees_ahead(adapter, data))
+        values, condition = locate(given, as_values(given, data, kind, ahead), at, data)
         variables.append(replace(values, name=name or values.name))
-        conditions.append(positions_of(at, given, values, data))
+        conditions.append(condition)
     condition = reduce(and_, dict.fromkeys(conditions))
     if not (cells := condition.mask(data)).any():
         raise CircuitsError(f"There is nothing to fit: no input has {condition}.")
@@ -112,36 +115,32 @@ def fit_codes(
     designs: Mapping[Design, Where],
     seed: int,
     batch_size: int | None,
-) -> dict[tuple[Site, Design], list[Code]]:
+) -> dict[Place, list[Code]]:
     """For each site and design, the codes of its variables."""
-    trained = list(regress(model, data, sites, list(designs), batch_size))
-    untrained = regress(untrained_twin(model, seed), data, sites, list(designs), batch_size)
-    positions = {design: Positions.of(at, data) for design, at in designs.items()}
-    methods = {d: [_method(data, d, values, seed) for values in d.variables] for d in designs}
-    codes = {}
-    for (site, design, fits), (_, _, twins) in zip(trained, untrained, strict=True):
-        codes[site, design] = [
-            Code(
-                *(values.name, site, positions[design], values.classes),
-                *(own.vectors, own.decoder, own.reading, twin.reading, method),
-            )
-            for values, own, twin, method in zip(
-                design.variables, fits, twins, methods[design], strict=True
-            )
-        ]
+    places = [(site, design) for site in sites for design in designs]
+    trained = regress(model, data, places, batch_size)
+    untrained = regress(untrained_twin(model, seed), data, places, batch_size)
+    codes: dict[Place, list[Code]] = {place: [] for place in places}
+    for design, at in designs.items():
+        positions = Positions.of(at, data)
+        for term, (name, classes) in enumerate(zip(design.names, design.classes, strict=True)):
+            method = data.method | _method(design, term) | {"probe seed": seed}
+            for site in sites:
+                own, twin = trained[site, design][term], untrained[site, design][term]
+                fitted = own.vectors, own.decoder, own.reading, twin.reading
+                codes[site, design].append(Code(name, site, positions, classes, *fitted, method))
     return codes
 
 
-def _method(data: Data, design: Design, values: Values, seed: int) -> dict[str, Any]:
-    numbers = "a number" if values.size == 1 else f"a vector of {values.size} numbers"
-    held, having = design.held, design.cells.any(1)
-    others = [other.name for other in design.variables if other is not values]
-    return data.method | {
-        "variable": f"{values.size} classes" if values.classes else numbers,
-        "fitted beside": [*others, *(f"the {name}" for name in design.background)],
-        "distinct inputs fitted": held.count(having & ~held.rows),
-        "held out": held.count(having & held.rows),
-        "probe seed": seed,
+def _method(design: Design, term: int) -> dict[str, Any]:
+    classes, size = design.classes[term], design.held_values[term].shape[-1]
+    numbers = "a number" if size == 1 else f"a vector of {size} numbers"
+    held = int(design.held_inputs.max()) + 1
+    return {
+        "variable": f"{len(classes)} classes" if classes else numbers,
+        "fitted beside": [*design.names[:term], *design.names[term + 1 :], *design.background],
+        "distinct inputs fitted": len(design.held.inputs[design.rows].unique()) - held,
+        "held out": held,
     }
 
 

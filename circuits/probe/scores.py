@@ -4,12 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import torch
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.engine.result import wilson
-from circuits.probe.splits import HeldOut
-from circuits.probe.values import Values
 
 _RESAMPLES = 400
 
@@ -21,39 +19,37 @@ class Reading:
     true: Tensor
     read: Tensor
     inputs: Int[Tensor, " cell"]
-    n_classes: int | None
+    size: int
+    """How many classes or numbers there are."""
 
-    @classmethod
-    def of(cls, values: Values, held: HeldOut, read: Shaped[Tensor, "cell ..."]) -> "Reading":
-        cells = values.known & held.rows[:, None]
-        inputs = held.inputs[:, None].expand_as(cells)[cells].unique(return_inverse=True)[1]
-        return cls(values.grid[cells], read, inputs, values.size if values.classes else None)
+    @property
+    def of_classes(self) -> bool:
+        return not self.true.is_floating_point()
 
     @property
     def recalls(self) -> Float[Tensor, " size"]:
         """The share of each class that is read rightly; NaN for one that no cell has."""
-        size = self.n_classes or 0
-        right = self.true[self.read == self.true].bincount(minlength=size)
-        return right.double() / self.true.bincount(minlength=size)
+        right = self.true[self.read == self.true].bincount(minlength=self.size)
+        return right.double() / self.true.bincount(minlength=self.size)
 
     @cached_property
     def score(self) -> float:
         """Balanced accuracy; or R², averaged over a vector's numbers."""
-        if self.n_classes:
+        if self.of_classes:
             return float(self.recalls.nanmean())
         return 1 - float(self._errors.sum(0).div(self._spreads.sum(0)).mean())
 
     @property
     def chance(self) -> float:
         """The score of a site that holds nothing."""
-        return 1 / len(self.true.unique()) if self.n_classes else 0.0
+        return 1 / len(self.true.unique()) if self.of_classes else 0.0
 
     @cached_property
     def interval(self) -> tuple[float, float]:
         """95%, counting each distinct input once: Wilson's, or for R² the bootstrap's."""
-        if self.n_classes:
-            pairs = (self.inputs * self.n_classes + self.true).unique()
-            counts = (pairs % self.n_classes).unique(return_counts=True)[1]
+        if self.of_classes:
+            pairs = (self.inputs * self.size + self.true).unique()
+            counts = (pairs % self.size).unique(return_counts=True)[1]
             # As many inputs in equal classes would give a mean with the same variance.
             n = min(round(len(counts) ** 2 / float((1 / counts).sum())), int(self.inputs.max()) + 1)
             return wilson(self.score, n)

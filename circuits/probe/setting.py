@@ -11,14 +11,14 @@ from circuits.engine.intervention import Context, Intervention, Plan, Reader
 from circuits.errors import CircuitsError
 from circuits.probe.cells import Positions
 from circuits.probe.decoder import Decoder
-from circuits.probe.values import Values, as_values, is_expression, sees_ahead
+from circuits.probe.values import Values, as_new_values, is_expression, is_one_value, sees_ahead
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SetVariable(Intervention):
     """Adds the new value's vector, and takes away that of the value which the decoder reads.
 
-    `new` is `Values`, or whatever they are made from; or, if it is `shared`, one value for all.
+    `new` is `Values`, or whatever they are made from, or one value for all.
     """
 
     name: str
@@ -27,7 +27,6 @@ class SetVariable(Intervention):
     decoder: Decoder
     positions: Positions
     new: Any
-    shared: bool
 
     overwrites = False
 
@@ -51,22 +50,17 @@ class SetVariable(Intervention):
         return [Plan(self.sites[0], replace)]
 
     def _values(self, data: Data, reader: Reader) -> Values:
-        values, size = self.new, len(self.vectors)
-        if not isinstance(values, Values):
-            given = [self.new] * len(data) if self.shared else self.new
-            ahead = is_expression(given) and sees_ahead(reader.adapter, data)
-            kind: Any = "number" if self.classes is None else "class"
-            values = as_values(given, self.positions.named(data), kind, ahead, vector=size > 1)
-        values = values.only(self.at.mask(data).cpu())
+        ahead = is_expression(self.new) and sees_ahead(reader.adapter, data)
+        named, cells = self.positions.named(data), self.at.mask(data).cpu()
+        values = as_new_values(self.new, named, cells, self.classes, len(self.vectors), ahead)
         if not values.known.any():
             raise CircuitsError(f"[{self}] never fired: no input has a new value at {self.at}.")
-        if self.classes is not None:
-            return values.among(self.classes)
-        if values.size != size:
-            raise CircuitsError(
-                f"A value of {self.name} has {size} number(s), but the new ones have {values.size}."
-            )
         return values
+
+    @property
+    def shared(self) -> bool:
+        """Whether all inputs get one value."""
+        return is_one_value(self.new, self.classes, len(self.vectors))
 
     def describe(self) -> str:
         to = repr(self.new) if self.shared else "the given values"

@@ -46,6 +46,15 @@ class HeldOut:
         """How many distinct inputs these rows have."""
         return len(self.inputs[rows].unique())
 
+    def once(self, rows: Bool[Tensor, " n"], seed: int) -> Int[Tensor, " distinct"]:
+        """One of these rows for each distinct input, in random order."""
+        chosen = rows.nonzero()[:, 0]
+        last = torch.full_like(self.inputs, -1).scatter_reduce(
+            0, self.inputs[chosen], chosen, "amax"
+        )
+        last = last[last >= 0]
+        return last[torch.randperm(len(last), generator=torch.Generator().manual_seed(seed))]
+
     def by_class(self, values: Values, rows: Bool[Tensor, " n"]) -> Int[Tensor, " size"]:
         """How many distinct inputs among the rows have each class."""
         _, classes = _occurrences(values, self.inputs.where(rows, -1))

@@ -53,7 +53,7 @@ def _initial(
         return weight.clone()
     if name.lstrip("_").partition("_")[0] in ("b", "beta") or "bias" in name:
         return torch.zeros(weight.shape)
-    if weight.ndim < 2 or "norm" in type(module).__name__.lower():
+    if weight.ndim < 2 or type(module).__name__.endswith("Norm"):
         return torch.ones(weight.shape)
     # Drawn even where it is not used, so that the other matrices do not depend on that.
     drawn = torch.randn(weight.shape, generator=generator) * deviation

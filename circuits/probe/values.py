@@ -60,11 +60,19 @@ class Values:
         indices = torch.tensor([*(places.get(value, NO_CLASS) for value in self.classes), NO_CLASS])
         return replace(self, grid=indices[self.grid], classes=classes)
 
+    def spread(self) -> "Values":
+        """Each input's first value, at all of its positions and in its padding."""
+        first = self.grid[torch.arange(len(self.grid)), self.known.byte().argmax(1)]
+        return replace(self, grid=first[:, None].expand_as(self.grid), per_input=True)
+
+    @property
+    def steady(self) -> bool:
+        """Whether no input has two different values."""
+        return self.spread().grid[self.known].equal(self.grid[self.known])
+
     def array(self) -> np.ndarray:
         """As a user would give them: [n] or [n, pos], and then a vector's numbers."""
-        grid = self.grid
-        if self.per_input:
-            grid = grid[torch.arange(len(grid)), self.known.byte().argmax(1)]
+        grid = self.spread().grid[:, 0] if self.per_input else self.grid
         if self.classes is None:
             return grid.squeeze(-1).clone().numpy()
         array = np.fromiter([*self.classes, None], dtype=object)[grid.numpy()]
@@ -125,6 +133,33 @@ def as_values(
         raise CircuitsError("The values hold an infinity. Where there is no value, write NaN.")
     per_input = grid.shape[1] == 1
     return Values(name, grid.expand(n, width, *grid.shape[2:]), classes, per_input).only(real)
+
+
+def as_new_values(
+    given: Any, data: Data, cells: Tensor, classes: tuple[Any, ...] | None, size: int, ahead: bool
+) -> Values:
+    """In these cells, other values for a variable that has these classes, or `size` numbers."""
+    if not isinstance(given, Values):
+        given = [given] * len(data) if is_one_value(given, classes, size) else given
+        given = as_values(given, data, "class" if classes else "number", ahead, vector=size > 1)
+    values = given.only(cells)
+    if classes is None and values.size != size:
+        raise CircuitsError(f"A value has {size} number(s), but the new ones have {values.size}.")
+    return values if classes is None else values.among(classes)
+
+
+def is_one_value(given: Any, classes: tuple[Any, ...] | None, size: int) -> bool:
+    """Whether it is a single value for all inputs. Arrays must have been through `as_plain`."""
+    if classes is None and size > 1 and isinstance(given, list):
+        return all(isinstance(entry, int | float) for entry in given)
+    return isinstance(given, int | float | str)
+
+
+def as_plain(given: Any) -> Any:
+    """A copy, in which whatever has fewer than two axes is plain Python."""
+    if not isinstance(given, Tensor | np.ndarray) or given.ndim < 2:
+        return as_lists(given)
+    return given.detach().cpu().clone() if isinstance(given, Tensor) else given.copy()
 
 
 _Parsed = tuple[Tensor, tuple[Any, ...] | None]
