@@ -80,8 +80,10 @@ class Code:
         the site as the run reaches it. It acts where the code was fitted, unless `at` says where.
         """
         positions, values = self._at(at), as_plain(values)
-        if self.classes is not None and isinstance(values, int | float | str):
-            require_seen(values, self.classes)
+        # Values by position are checked in the run, since only those at `at` count.
+        for value in values if isinstance(values, list) else [values]:
+            if self.classes is not None and isinstance(value, int | str):
+                require_seen(value, self.classes)
         parts = self.name, self.vectors, self.classes, self.decoder, positions
         return SetVariable((self.site,), positions.condition, *parts, values)
 

@@ -40,7 +40,7 @@ class Expected:
                 f"With a program, the values must be one of its variables (it has {names}), as "
                 "program.variables gives them."
             )
-        require_same_answers(program, data)
+        sets = answers_are_sets(program, data)
         interpreter = program.interpreter(data)
         codes, old = interpreter.codes, interpreter(variable)
 
@@ -55,7 +55,6 @@ class Expected:
                 new = torch.tensor(encoded, dtype=torch.float64)[changed.grid]
             return answered(new.to(old.dtype).where(own.known, old))
 
-        sets = program.answer.type == SET
         if not (before := answered(old)).answered.any():
             raise CircuitsError(
                 "Where these inputs are answered, the program names none of the model's outputs."
@@ -98,15 +97,15 @@ class Expected:
         return after.answered & unequal
 
 
-def require_same_answers(program: Program, data: Data) -> None:
-    if data.real_valued or (program.answer.type == SET) != (data.target in _WHOLE_SETS):
+def answers_are_sets(program: Program, data: Data) -> bool:
+    """Whether the program and the model answer with sets; an error if they differ in kind."""
+    sets = data.target in (targets.POSITIVE_SET, targets.LIKELY_SET)
+    if data.real_valued or sets != (program.answer.type == SET):
         raise CircuitsError(
             f"The program's answer is a {program.answer.type}, and the model's is "
             f"{data.target}. Give data whose answers are of the program's kind."
         )
-
-
-_WHOLE_SETS = targets.POSITIVE_SET, targets.LIKELY_SET
+    return sets
 
 
 def as_outputs(

@@ -16,7 +16,7 @@ from circuits.probe.design import Design
 from circuits.probe.regression import Place, regress
 from circuits.probe.splits import HeldOut
 from circuits.probe.twin import untrained_twin
-from circuits.probe.values import Kind, Values, as_values, is_expression, sees_ahead
+from circuits.probe.values import Kind, Values, as_values, is_expression
 from circuits.where import At, Where
 
 
@@ -89,7 +89,7 @@ def _fit(
     adapter = Adapter(model)
     named = any(is_expression(given) for _, given, _ in listed)
     data = (adapter.named if named else adapter.prepare)(inputs).to("cpu")
-    site, ahead = as_site(site, adapter), named and sees_ahead(adapter, data)
+    site, ahead = as_site(site, adapter), named and not adapter.causal
     variables, conditions = [], []
     for name, given, kind in listed:
         values, condition = locate(given, as_values(given, data, kind, ahead), at, data)

@@ -27,7 +27,6 @@ from circuits.probe.values import (
     as_plain,
     as_values,
     is_expression,
-    sees_ahead,
 )
 from circuits.runtime.progress import progress
 from circuits.table import Table, Tabular
@@ -93,7 +92,7 @@ def scan(
     listed = _every_site(adapter) if sites is None else parse_sites(sites)
     if not (places := [as_site(site, adapter) for site in listed]):
         raise CircuitsError("Name at least one site, such as L0.attn.")
-    ahead, columns = sees_ahead(adapter, data), _columns(at, data)
+    ahead, columns = not adapter.causal, _columns(at, data)
     own = as_values(values, data, kind, getattr(program, "ahead", ahead))
     variable = replace(locate(values, own, where.ANYWHERE, data)[0], name=name or own.name)
     sought = variable.only(reduce(or_, (condition.mask(data) for condition in columns.values())))
@@ -176,6 +175,7 @@ def _at(variable: Values, column: Where, data: Data, held: HeldOut) -> Values:
     if not here.classes:
         return here
     common = held.by_class(here, here.known.any(1)) >= FEWEST_OF_A_CLASS
+    common &= held.by_class(here, ~held.rows) > 0
     return here.only(here.known & common[here.grid])
 
 

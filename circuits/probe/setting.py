@@ -11,7 +11,7 @@ from circuits.engine.intervention import Context, Intervention, Plan, Reader
 from circuits.errors import CircuitsError
 from circuits.probe.cells import Positions
 from circuits.probe.decoder import Decoder
-from circuits.probe.values import Values, as_new_values, is_expression, is_one_value, sees_ahead
+from circuits.probe.values import Values, as_new_values, is_expression, is_one_value
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,7 +50,7 @@ class SetVariable(Intervention):
         return [Plan(self.sites[0], replace)]
 
     def _values(self, data: Data, reader: Reader) -> Values:
-        ahead = is_expression(self.new) and sees_ahead(reader.adapter, data)
+        ahead = is_expression(self.new) and not reader.adapter.causal
         named, cells = self.positions.named(data), self.at.mask(data).cpu()
         values = as_new_values(self.new, named, cells, self.classes, len(self.vectors), ahead)
         if not values.known.any():

@@ -73,12 +73,16 @@ class HeldOut:
             )
         if values.classes is not None:
             counts = self.by_class(values, having)
-            counts = counts.where(self.by_class(values, ~self.rows) > 0, counts.clamp(max=1))
             if (rare := int(counts.min())) < FEWEST_OF_A_CLASS:
                 raise CircuitsError(
                     f"Too few examples: {values.name} is {values.classes[int(counts.argmin())]!r} "
                     f"on {rare} of the distinct inputs, and a class needs {FEWEST_OF_A_CLASS}. "
                     "Use more inputs, write None for that value, or fit with kind='number'."
+                )
+            if not (fitted := self.by_class(values, ~self.rows)).all():
+                raise CircuitsError(
+                    f"Too few examples: all the inputs on which {values.name} is "
+                    f"{values.classes[int(fitted.argmin())]!r} are held out. Use more inputs."
                 )
         if (n := self.count(having)) < FEWEST_INPUTS:
             raise CircuitsError(

@@ -15,7 +15,6 @@ from circuits.language.expr import Expr, HoldsExpr, require_plain
 from circuits.language.interpreter import Interpreter
 from circuits.language.values import NUMBER
 from circuits.language.variables import Variable
-from circuits.model import Adapter
 
 Kind = Literal["class", "number"] | None
 """None takes floats as numbers, and all else as classes."""
@@ -92,12 +91,6 @@ def require_seen(value: Any, classes: tuple[Any, ...]) -> None:
 
 def is_expression(given: Any) -> bool:
     return isinstance(given, Expr | HoldsExpr)
-
-
-def sees_ahead(adapter: Adapter, data: Data) -> bool:
-    """Whether a position can attend to later ones, so that an expression's keys include them."""
-    layers = (adapter.attention(layer, data.longest) for layer in range(adapter.cfg.n_layers))
-    return any(bool(layer.mask.triu(1).any()) for layer in layers)
 
 
 def as_values(

@@ -258,6 +258,14 @@ def test_what_cannot_be_set_is_refused(model, data, code, new, message):
         run(model, data[:3], code.set(new))
 
 
+def test_an_unseen_value_is_refused_at_once_or_where_it_would_be_set(model, data, code):
+    with pytest.raises(CircuitsError, match="never seen"):
+        code.set(torch.full((600,), 7))
+    assert run(model, data[:1], code.set([[7, 7, 7, 7, 2]])).predictions == ["c"]
+    with pytest.raises(CircuitsError, match="never seen"):
+        run(model, data[:1], code.set([[2, 2, 2, 2, 7]]))
+
+
 def test_a_code_is_refused_on_a_site_of_another_width(data, code):
     with pytest.raises(CircuitsError, match="8 dimensions"):
         run(models.Transformer(18, 8, d_head=4).create(), data.tokens, code.set(0))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Bool, Float, Int, Shaped
+from jaxtyping import Bool, Int, Shaped
 from torch import Tensor
 
 from circuits import targets
@@ -12,8 +12,9 @@ from circuits.errors import CircuitsError
 from circuits.language.conditions import Where
 from circuits.language.interpreter import Interpreter
 from circuits.language.program import Program
-from circuits.language.values import NONE, SET, Codes, classes
+from circuits.language.values import Codes, classes
 from circuits.language.variables import Variable
+from circuits.probe.expected import answers_are_sets, as_outputs
 
 FEWEST = 20
 """Inputs whose answer the swap changes, in each set."""
@@ -54,12 +55,7 @@ class Hypothesis:
 
     def __init__(self, program: Program, variable: Variable, data: Data, at: Where) -> None:
         self.program, self.variable, self.data, self.at = program, variable, data, at
-        self.sets = data.target in (targets.POSITIVE_SET, targets.LIKELY_SET)
-        if self.sets != (program.answer.type == SET):
-            raise CircuitsError(
-                f"The program's answer is a {program.answer.type}, and the model's is "
-                f"{data.target}. Give data whose answers are of the program's kind."
-            )
+        self.sets = answers_are_sets(program, data)
         self.target = data.target if self.sets else targets.CLASS
         self.codes = Codes(data.require_vocab().token_ids)
         self.chosen = at.mask(data)
@@ -116,7 +112,9 @@ class Hypothesis:
         ]
         if not inputs.per_position:
             codes = [answers.gather(1, inputs.answer_column[:, None]) for answers in codes]
-        (before, given_before), (after, given_after) = map(self._answers, codes)
+        (before, given_before), (after, given_after) = (
+            as_outputs(answers, self.codes, inputs.require_vocab(), self.sets) for answers in codes
+        )
         scored = inputs.scored.view(len(pairs), -1) & given_before
         if not scored.any():
             raise CircuitsError(
@@ -130,16 +128,3 @@ class Hypothesis:
 
     def _values(self, data: Data) -> Interpreter:
         return Interpreter(data, self.program.ahead, self.codes)
-
-    def _answers(
-        self, codes: Float[Tensor, "pair answer"]
-    ) -> tuple[Answers, Bool[Tensor, "pair answer"]]:
-        """The program's answers as the model would give them, and whether it could."""
-        vocab = self.data.require_vocab()
-        distinct, index = codes.unique(return_inverse=True)
-        values = [self.codes.decode(code) for code in distinct.tolist()]
-        if not self.sets:
-            ids = torch.tensor([vocab.output_ids.get(name, NONE) for name in values])[index]
-            return ids, ids != NONE
-        masks = [[output in (names or ()) for output in vocab.outputs] for names in values]
-        return torch.tensor(masks)[index], codes != NONE
