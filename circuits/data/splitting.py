@@ -4,6 +4,7 @@ A causal model's input ends at its last answer, and whatever runs it has run all
 """
 
 from bisect import bisect_left
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -39,6 +40,16 @@ def split(
     rows = torch.from_numpy(rng.permutation(len(data)))
     held = torch.tensor([spelling in chosen for spelling in inputs])[rows]
     return rows[~held], rows[held]
+
+
+def halves(data: Data, seed: int, causal: bool) -> tuple[Data, Data]:
+    """Distinct inputs to fit on, and as many to test on, as `split` divides them."""
+    once = data[distinct(data, causal)]
+    fitted, held = split(once, 0.5, seed, causal)
+    return (
+        replace(once[fitted[: len(held)]], subset=(*data.subset, "the half for fitting")),
+        replace(once[held[: len(fitted)]], subset=(*data.subset, "the half for testing")),
+    )
 
 
 def seen(data: Data, fitted: Data, causal: bool) -> Bool[Tensor, " n"]:

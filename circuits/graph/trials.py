@@ -11,7 +11,8 @@ from torch import Tensor
 
 from circuits.dense.checking import network_for_now
 from circuits.engine.result import Result
-from circuits.engine.runs import measure
+from circuits.engine.retention import Retention
+from circuits.engine.runs import measure, run
 from circuits.errors import CircuitsError
 from circuits.graph.answers import Answers, Figures
 from circuits.graph.cost import PassCost
@@ -114,6 +115,25 @@ class Trials:
 
     def kl(self, masks: Sequence[Mask]) -> list[float]:
         return self.figures(masks).kl.mean(1).tolist()
+
+    def retention(self, mask: Mask) -> Retention:
+        """What these edges keep of the whole model's answers."""
+        data, target = self.pairs.clean, self.pairs.clean.target
+        if self.network is None:
+            cut = keep(self.graph, mask, self.cut)
+            return Retention.of(run(self.model, data, cut), run(self.model, data))
+
+        def compared(rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
+            batch = self.masked(rows)
+            logits, whole = next(batch.each([mask])), batch.whole
+            real = batch.answers.weights > 0
+            owners = rows[:, None].expand_as(real)[real]
+            return owners, target.predict(whole[real]), target.same(logits[real], whole[real])
+
+        parts = self.each(compared, self._whole_batches)
+        owners, before, same = map(torch.cat, zip(*parts, strict=True))
+        order = owners.argsort(stable=True)
+        return Retention(data, before[order], same[order])
 
     @cached_property
     def _whole_batches(self) -> list[Rows]:

@@ -8,12 +8,12 @@ from circuits import force, where
 from circuits.force import Rule
 from circuits.rules.alphabet import Alphabet
 from circuits.rules.finding import FITS
-from circuits.rules.fitting import ALL, Candidate, Observed, Some
+from circuits.rules.fitting import ALL, FEWEST_SEEN, Candidate, Observed, Some, is_favourite
 from circuits.rules.queries import layout
 from circuits.where import Where
 
 _SHORT_LIST, _LONGEST_ORDER, _LONGEST_SET = 3, 64, 16
-_FAVOURED, _STRICTLY, _FEWEST_SEEN = 0.5, 0.95, 8
+_FAVOURED, _STRICTLY = 0.5, 0.95
 _SHUNNED = 0.01  # of the attention, from the queries that see a symbol
 
 
@@ -21,10 +21,7 @@ def candidates(
     head: Observed, alphabet: Alphabet, subsets: Sequence[Some], matches: Sequence[Rule]
 ) -> list[Candidate]:
     lists = dict.fromkeys(names for some in (ALL, *subsets) for names in _short_lists(head, some))
-    tried = [
-        Candidate(force.priority(*names), names_tokens=True, must_always_apply=len(names) > 1)
-        for names in sorted(lists, key=len)
-    ]
+    tried = [_priority(names) for names in sorted(lists, key=len)]
     tried += map(Candidate, (force.SELF, force.PREVIOUS))
     order, complete = _favourites(head, ALL, _FAVOURED, _LONGEST_ORDER)
     tried += [Candidate(force.to(name), names_tokens=True) for name in order[:1]]
@@ -47,9 +44,16 @@ def candidates(
     return list(dict.fromkeys(tried))
 
 
+def _priority(names: tuple[str, ...]) -> Candidate:
+    rule, ranks = force.priority(*names), names if len(names) > 1 else ()
+    return Candidate(rule, names_tokens=True, must_always_apply=bool(ranks), ranks=ranks)
+
+
 def _preference(order: Sequence[str], last_resort: bool) -> Candidate:
-    rule = force.preference(*order)
-    return Candidate(rule, names_tokens=True, must_be_firm=True, last_resort=last_resort)
+    rule, ranks = force.preference(*order), tuple(order)
+    return Candidate(
+        rule, names_tokens=True, must_be_firm=True, last_resort=last_resort, ranks=ranks
+    )
 
 
 def _favourites(head: Observed, some: Some, least: float, most: int) -> tuple[list[str], bool]:
@@ -58,9 +62,9 @@ def _favourites(head: Observed, some: Some, least: float, most: int) -> tuple[li
     mass, seen, chain = mass[some], seen[some], list[str]()
     while len(mass) and len(chain) < most:
         # A token seen on few queries can look favoured by chance.
-        often = seen.sum(0) >= min(len(mass), _FEWEST_SEEN)
+        often = seen.sum(0) >= min(len(mass), FEWEST_SEEN)
         share, best = (often * mass.sum(0) / seen.sum(0).clamp(min=1)).max(0)
-        if share < least:
+        if share < least or (chain and not is_favourite(int(best), mass[seen[:, best]])):
             break
         chain.append(names[best])
         mass, seen = mass[~seen[:, best]], seen[~seen[:, best]]

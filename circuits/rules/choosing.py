@@ -135,7 +135,8 @@ class Choice:
                 soft = fit.top_share(some) >= _ON_TOP and coverage > 0.5
             # If the output fit is negative, the head's mean output is truer than the rule's.
             soft = soft and not fit.candidate.must_be_firm and not output_fit < 0
-            if (firm or soft) and self._follows_its_source(fit, some):
+            holds = (firm or soft) and self.observed.supports(fit, some)
+            if holds and self._follows_its_source(fit, some):
                 even = fit is self.even
                 finding = Finding(
                     name, queries, fit.rule, share, output_fit, even=even, soft=not firm

@@ -13,6 +13,7 @@ from torch import Tensor
 from circuits.force import Rule
 from circuits.language.attention import Keys, Seen
 from circuits.language.expr import Expr
+from circuits.language.functions import Rank
 from circuits.language.gathers import Gather
 from circuits.language.inputs import TOKEN
 from circuits.language.interpreter import AttentionBatch, Cells, Interpreter
@@ -115,8 +116,14 @@ class Description:
             # What adds a detail to a better description, without gaining by it, is noise.
             if len(best) < _BEST and all(_differ(chosen, other) for _, other in best):
                 best.append((keys, chosen))
-        rules = (Rule.of(keys) for keys, _ in best)
-        return [self.head.fit(Candidate(r, must_be_firm=True, last_resort=True)) for r in rules]
+        return [self.head.fit(self._composed(keys)) for keys, _ in best]
+
+    def _composed(self, keys: Keys) -> Candidate:
+        by, alphabet = keys.by, self.describer.alphabet
+        ranks: tuple[str, ...] = ()
+        if isinstance(by, Rank) and keys.order == "smallest" and by not in alphabet.sizes:
+            ranks = tuple(name for name in by.order if name in alphabet.counts)
+        return Candidate(Rule.of(keys), must_be_firm=True, last_resort=True, ranks=ranks)
 
     def favoured(self, rules: Sequence[Rule], least: float | int) -> list[Fit]:
         """Those whose keys get this much attention, and half as much again as if it were even."""

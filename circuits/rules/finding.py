@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from circuits import force
 from circuits.engine.intervention import Intervention
+from circuits.engine.retention import KEPT, name_lost
 from circuits.force import Rule
 from circuits.language import patterns, places
 from circuits.language.expr import TRUE
@@ -21,7 +22,9 @@ SOME_ATTENTION = 0.25
 """with at least this share of the attention."""
 HARMLESS = 0.02
 """The accuracy that forcing a rule may cost."""
-_KEPT, _INPUTS_HARMED = 0.9, 0.05
+IDLE = 0.02
+"""Removing an idle output changes the answers of less than this share of the inputs."""
+_INPUTS_HARMED = 0.05
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,7 +37,10 @@ class Finding:
 
     The rule is then forced on fresh inputs, leaving other queries unchanged. That gives
     `accuracy`, beside the unforced `baseline`; `kept`, the share of answers that stay as they
-    were; and `harmed`, the fall in the share of inputs with every answer right.
+    were, and `kept_low`, the lower end of its 95% interval; `lost`, the answers of which clearly
+    under 90% stay, each with its share, among `n_answers` different ones; and `harmed`, the fall in
+    the share of inputs with every answer right. A finding is `idle` if the answers were shown not
+    to depend on the head's output at these queries.
     """
 
     head: str
@@ -50,6 +56,10 @@ class Finding:
     soft: bool = False
     kept: float = 1.0
     harmed: float = 0.0
+    kept_low: float = 1.0
+    lost: Mapping[str, float] = field(default_factory=dict, hash=False)
+    n_answers: int = 1
+    idle: bool = False
 
     @property
     def coverage(self) -> float:
@@ -57,9 +67,36 @@ class Finding:
 
     @property
     def survives(self) -> bool:
-        """Whether the model works as before with the rule forced. Such a rule is *accepted*."""
-        accurate = self.accuracy >= self.baseline - HARMLESS
-        return accurate and self.kept >= _KEPT and self.harmed <= _INPUTS_HARMED
+        """Whether the model is shown to work as before with the rule forced."""
+        return not self.harm and self.kept_low >= KEPT
+
+    @property
+    def accepted(self) -> bool:
+        """Whether the rule survives, and is not idle. Only such a rule explains anything."""
+        return self.survives and not self.idle
+
+    @property
+    def harm(self) -> str:
+        """What forcing the rule does wrong, such as `loses accuracy`; empty if nothing."""
+        if 2 * len(self.lost) >= self.n_answers:
+            return f"loses {name_lost(self.lost)}"
+        if not self.accuracy >= self.baseline - HARMLESS:
+            return "loses accuracy"
+        if self.kept < KEPT:
+            return f"changes {percent(1 - self.kept)} of answers"
+        if self.harmed > _INPUTS_HARMED:
+            return f"adds a mistake to {percent(self.harmed)} of inputs"
+        return ""
+
+    @property
+    def too_few(self) -> bool:
+        """Whether forcing the rule did no harm, but on too few inputs to show that."""
+        return not self.harm and not self.survives
+
+    @property
+    def caveat(self) -> str:
+        """What must be said wherever the rule is stated: the answers that it loses, if any."""
+        return f", though forcing that loses {name_lost(self.lost)}" if self.lost else ""
 
     def forced(self) -> Intervention:
         """The intervention that tests the rule."""
@@ -75,22 +112,23 @@ class Finding:
         return f"attends {'most ' if self.soft else ''}to {target}"
 
     def __repr__(self) -> str:
+        idle = "; idle: the answers do not depend on its output there" if self.idle else ""
         if self.rule is None:
             even = "; attention is nearly even" if self.even else ""
-            return f"from {self.queries}: no rule fits{even}"
+            return f"from {self.queries}: no rule fits{even}{idle}"
         where = " where there is one" if self.fallback_rate > 0.01 else ""
         fit = f"fit {number(self.fit)}"
         if self.fit < FITS and not math.isnan(self.output_fit):
             fit += f", output fit {number(self.output_fit)}"
         test = f"forced, accuracy {number(self.accuracy)} (unforced {number(self.baseline)})"
-        if not self.survives:
-            if self.accuracy >= self.baseline - HARMLESS and self.kept < _KEPT:
-                test += f", but {percent(1 - self.kept)} of answers change"
-            elif self.accuracy >= self.baseline - HARMLESS:
-                test += f", but {percent(self.harmed)} more inputs have a mistake"
-            test += ", so the rest of its attention matters"
+        if self.harm:
+            test += f"; that {self.harm}, so the rest of its attention matters"
+        elif self.too_few:
+            test += f", but on too few inputs: as little as {percent(self.kept_low, 0)} may be kept"
+        else:
+            test += self.caveat
         coverage = f"covers {percent(self.coverage)} of these queries"
-        return f"from {self.queries}: {self.action}{where}; {coverage}; {fit}; {test}"
+        return f"from {self.queries}: {self.action}{where}; {coverage}; {fit}; {test}{idle}"
 
     def to_json(self) -> dict[str, Any]:
         """Plain values. `trees` holds the queries and the rule as `from_json` reads them."""
@@ -101,7 +139,10 @@ class Finding:
             "rule": self.rule and str(self.rule),
             **{name: None if math.isnan(value) else value for name, value in numbers.items()},
             "kept": self.rule and self.kept,
-            "accepted": self.survives,
+            "kept_low": self.rule and self.kept_low,
+            "lost": dict(self.lost),
+            "idle": self.idle,
+            "accepted": self.accepted,
             "sentence": repr(self),
             "method": self.method,
             "trees": {"queries": self.queries.to_json(), "rule": self.rule and self.rule.to_json()},

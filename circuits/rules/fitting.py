@@ -8,13 +8,15 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from circuits.force import Rule
-from circuits.language.attention import Seen, Weights
+from circuits.language.attention import Keys, Seen, Weights
 from circuits.language.interpreter import Cells, Interpreter
+from circuits.rules.finding import FITS
 
 Some = Bool[Tensor, " cell"] | slice
 """Which of the queries a measurement is over."""
 ALL = slice(None)
-_FEWEST_QUERIES = 20
+FEWEST_SEEN = 8  # queries; on fewer, a token can look favoured by chance
+_FEWEST_QUERIES, _MOSTLY = 20, 0.7
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Candidate:
     """Whether it is so flexible that pointing at the likeliest key shows nothing."""
     last_resort: bool = False
     """A rule with many free choices fits too easily to compete with the others."""
+    ranks: tuple[str, ...] = ()
+    """The tokens of a priority list or an order of preference, each of which is a claim."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,30 @@ class Observed:
 
     def fit(self, candidate: Candidate) -> "Fit":
         return Fit(self, candidate, self.weights(candidate.rule))
+
+    def supports(self, fit: "Fit", some: Some = ALL) -> bool:
+        """Whether an order holds beyond its first token, which may carry the whole fit."""
+        expr = fit.rule.expr
+        if fit.candidate.ranks:
+            return self._supports_each(fit.candidate.ranks, some)
+        if not isinstance(expr, Keys) or expr.by is None:
+            return True
+        # An order by size has no free choices, so its later ranks are judged as one.
+        keys = self.weights(fit.rule).argmax(-1)
+        picked = self.values.data.tokens[self.cells.rows, keys][some][fit.applies[some]]
+        later = fit.on_top[some][fit.applies[some]][picked != picked.mode().values]
+        return len(later) >= FEWEST_SEEN and float(later.double().mean()) >= _MOSTLY
+
+    def _supports_each(self, ranks: tuple[str, ...], some: Some) -> bool:
+        """Each token must be the favourite where those before it are absent."""
+        names, mass, seen = self.by_token
+        mass, seen = mass[some], seen[some]
+        for column in map(names.index, ranks):
+            decides = seen[:, column]
+            if not is_favourite(column, mass[decides]):
+                return False
+            mass, seen = mass[~decides], seen[~decides]
+        return True
 
     def some(self, most: int) -> "Observed":
         """From at most so many of the queries, always the same ones."""
@@ -66,6 +94,11 @@ class Observed:
         real = present >= 0
         names = [data.require_vocab().tokens[i] for i in present[real].tolist()]
         return names, mass[:, real], seen[:, real] > 0
+
+
+def is_favourite(column: int, mass: Float[Tensor, "cell name"]) -> bool:
+    """Whether a token gets most attention from nearly all of these queries, and they are enough."""
+    return len(mass) >= FEWEST_SEEN and float((mass.argmax(1) == column).double().mean()) >= FITS
 
 
 class Fit:

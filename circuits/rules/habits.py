@@ -51,7 +51,8 @@ def habits(model: Model, pairs: Pairs, heads: Sequence[str]) -> dict[str, list[s
             fits = description.favoured(list(usual), _WORTH_SAYING)
             if not any(fit.mass.mean() >= FITS for fit in fits):
                 best = description.keys[0]
-                fits += description.favoured([best.rule] * (best.overlap.mean() >= FITS), FITS)
+                if best.overlap.mean() >= FITS and description.head.supports(best):
+                    fits += description.favoured([best.rule], FITS)
             shares = [
                 (float(fit.mass.mean()), usual.get(fit.rule) or str(fit.rule)) for fit in fits
             ]

@@ -74,7 +74,8 @@ def circuit(
     described = captions(model, searched, found.circuit, seed)
 
     alone = trials.kl([found.start.top(len(found.circuit)).mask])[0] if found.start else None
-    said = sentences.findings(found, judgement, curves, held, settings.edges, alone)
+    retention = trials.retention(found.circuit.mask)
+    said = sentences.findings(found, judgement, retention, curves, held, settings.edges, alone)
     said += [*inputs.findings(model, searched, held), *caveats(about or {})]
     name = name.removeprefix("bundled:")
     results = {
@@ -86,6 +87,8 @@ def circuit(
             row: {column: _known(value) for column, value in values.items()}
             for row, values in judgement.table.frame.iterrows()
         },
+        "by_answer": retention.by_answer,
+        "commonest": retention.commonest,
         "cpr": _known(curves.areas.frame["CPR"].iloc[0]),
         "cmd": _known(curves.areas.frame["CMD"].iloc[0]),
         "search": found.method,
@@ -109,7 +112,7 @@ def drawn(model: Model, task: Task, seed: int) -> Pairs:
 def _held_out(model: Model, pairs: Pairs, seed: int) -> tuple[Pairs, Pairs]:
     affordable = _HELD_WORK / float(Trials(model, pairs).work.mean())
     count = min(max(affordable, _HELD_PAIRS[0]), _HELD_PAIRS[1])
-    return pairs.split(min(_HELD_SHARE, count / len(pairs)), seed)
+    return inputs.held_out(model, pairs, min(_HELD_SHARE, count / len(pairs)), seed)
 
 
 def _known(value: float) -> float | None:

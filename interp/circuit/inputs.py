@@ -1,11 +1,40 @@
 """How the pairs were read, and what about them a reader must know."""
 
+from jaxtyping import Bool
+from torch import Tensor
+
 from circuits import Data, Pairs, Result, run, targets
-from circuits.model import Model
+from circuits.data import splitting
+from circuits.model import Adapter, Model
 from circuits.pairs.grouping import inputs_of
 from circuits.table import percent
 
-_WORKS, _SHOWN = 0.9, 24
+_WORKS, _SHOWN, _ENOUGH = 0.9, 24, 20
+
+
+def held_out(model: Model, pairs: Pairs, share: float, seed: int) -> tuple[Pairs, Pairs]:
+    """Pairs to search on, and pairs of inputs that it will not see, if enough such are left."""
+    searched, held = pairs.split(share, seed)
+    unseen = ~_seen(model, searched, held)
+    if min(_ENOUGH, len(held) / 2) <= unseen.sum() < len(held):
+        held = held.where(unseen, "less those that the search saw")
+    return searched, held
+
+
+def overlap(model: Model, searched: Pairs, held: Pairs) -> list[str]:
+    if not (shared := int(_seen(model, searched, held).sum())):
+        return []
+    how = ", whole or as beginnings" if Adapter(model).causal else ""
+    return [
+        f"{shared:,} of the {len(held):,} test inputs are in the search's pairs too{how}, so these "
+        "figures may be better than on new inputs."
+    ]
+
+
+def _seen(model: Model, searched: Pairs, held: Pairs) -> Bool[Tensor, " n"]:
+    causal = Adapter(model).causal
+    as_clean = splitting.seen(held.clean, searched.clean, causal)
+    return as_clean | splitting.seen(held.clean, searched.corrupt, causal)
 
 
 def findings(model: Model, searched: Pairs, held: Pairs) -> list[str]:
@@ -22,13 +51,7 @@ def findings(model: Model, searched: Pairs, held: Pairs) -> list[str]:
                 "The right answers seem to lack a leading space, with which the model finds them "
                 "likelier. That changes the faithfulness, and not the circuit or its KL."
             )
-    seen = {*inputs_of(searched.clean), *inputs_of(searched.corrupt)}
-    if shared := sum(each in seen for each in inputs_of(held.clean)):
-        said.append(
-            f"{shared:,} of the {len(held):,} test inputs are in the search's pairs too, so these "
-            "figures may be better than on new inputs."
-        )
-    return said
+    return said + overlap(model, searched, held)
 
 
 def _example(pairs: Pairs) -> str:

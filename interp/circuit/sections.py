@@ -28,8 +28,9 @@ _SIZES = (
 )
 _NODES = (
     "Each node is taken out of the circuit alone, so nodes that back each other up can each look "
-    "unimportant. A rule that is marked as tested was forced, and left the model's answers as they "
-    "were. Attention that is marked as seen was only measured, on the clean inputs."
+    "unimportant. A rule that is marked as tested was forced and left the model's answers as they "
+    "were, at queries where the head's output matters. Attention that is marked as seen was only "
+    "measured, on the clean inputs."
 )
 
 

@@ -3,8 +3,10 @@
 import math
 
 from circuits import Pairs
+from circuits.engine.retention import Retention, name_lost
 from circuits.graph import Curves, Found, Judgement
 from circuits.graph.searching import ENOUGH
+from circuits.shares import wilson
 from circuits.table import Table, number, percent
 from interp.report.wording import listing
 
@@ -18,6 +20,7 @@ _BETTER = 0.8
 def findings(
     found: Found,
     judgement: Judgement,
+    retention: Retention,
     curves: Curves,
     test: Pairs,
     asked: int | None,
@@ -32,7 +35,7 @@ def findings(
             f"On {pairs}, the model answers the clean and the corrupt inputs all but alike, so "
             "there is nothing for a circuit to explain. Give pairs that change its answer.",
         ]
-    said.append(f"On {pairs}, {closeness(table)}")
+    said.append(f"On {pairs}, {closeness(table, retention, test)}")
     if judgement.kl > _POOR * table["empty", "KL"]:
         said.append("So these edges do not explain the difference. Try more of them.")
     curve = curves.kl.frame.iloc[0]
@@ -68,15 +71,17 @@ def size(found: Found, asked: int | None) -> str:
     return f"{said} It found no more, within {asked:,}, that join up and help."
 
 
-def closeness(table: Table) -> str:
-    kl, empty = table["circuit", "KL"], table["empty", "KL"]
+def closeness(table: Table, retention: Retention, test: Pairs) -> str:
+    kl, empty, same = table["circuit", "KL"], table["empty", "KL"], table["circuit", "same answer"]
+    low, high = (percent(end) for end in wilson(same, int(test.distinct.max()) + 1))
+    lost = f" It loses {name_lost(retention.lost)}." if retention.lost else ""
     return (
         f"its KL from the whole model is {number(kl)}{_interval(table, 'KL')}, which is "
         f"{percent(kl / empty)} of the empty circuit's {number(empty)}. It gives the whole model's "
-        f"answer {percent(table['circuit', 'same answer'])} of the time, and the empty circuit "
-        f"{percent(table['empty', 'same answer'])}. One circuit of its size, drawn at random, "
-        "has a KL of "
-        f"{number(table['random', 'KL'])}."
+        f"answer {percent(same)} of the time (95%: {low} to {high}), the empty circuit "
+        f"{percent(table['empty', 'same answer'])}, and always giving the commonest answer "
+        f"{percent(retention.commonest)}.{lost} One circuit of its size, drawn at random, has a KL "
+        f"of {number(table['random', 'KL'])}."
     )
 
 

@@ -1,6 +1,7 @@
 """What the model does, before any intervention: its accuracy, its mistakes, and its attention."""
 
 from circuits import CircuitsError, Data, Result, attention, run, verify
+from circuits.engine.retention import KEPT, Retention
 from circuits.table import percent
 from circuits.verify.space import Space
 from interp.explain.answers import by_answer
@@ -32,7 +33,20 @@ def accuracy(case: Experiment) -> Contribution:
             "Accuracy here means agreement with the unedited model, and not that it is right."
         )
         return Contribution(results, [finding])
-    return Contribution(results, [_accuracy_finding(task, out)], by_answer(out))
+    return Contribution(results, [_accuracy_finding(task, out) + _missed(out)], by_answer(out))
+
+
+def _missed(out: Result) -> str:
+    """A high accuracy can hide an answer that is rare, and mostly missed."""
+    truth = out.data.truth[out.data.answered]
+    right = Retention(out.data, truth, out.correct)
+    if out.accuracy < KEPT or not (missed := right.lost):
+        return ""
+    name, share = next(iter(missed.items()))
+    return (
+        f" Where the answer is “{name}”, it is right on only {percent(share, 0)}; always giving "
+        f"the commonest answer would score {percent(right.commonest)}."
+    )
 
 
 def _accuracy_finding(task: Task, out: Result) -> str:

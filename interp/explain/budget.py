@@ -61,8 +61,16 @@ def _within_room(n: int, outputs: int, positions: int) -> int:
 
 def samples(experiment: Experiment, n: int) -> tuple[Data, Data]:
     """Inputs to test, and others to take activations from, which have the longest of all."""
-    data, other = experiment.task.two_samples(n, experiment.seed)
+    data, other = with_sources(experiment, n)
     return (other, data) if data.longest > other.longest else (data, other)
+
+
+def with_sources(experiment: Experiment, n: int) -> tuple[Data, Data]:
+    """Two independent samples, which may share inputs; or the two halves of a file."""
+    task, seed = experiment.task, experiment.seed
+    if isinstance(task, FileTask):
+        return task.two_samples(n, seed)
+    return task.sample(n, seed), task.sample(n, seed + 1)
 
 
 def circuit_inputs(experiment: Experiment) -> int:

@@ -115,7 +115,7 @@ def _partners(case: Experiment, data: Data, other: Data) -> tuple[Data, Data] | 
     """As many inputs as `data` has, if possible, each with another of its length."""
     n = len(data)
     if data.padded or other.padded:  # A small sample would leave most lengths without a partner.
-        data, other = case.task.two_samples(max(n, _PARTNERS), case.seed)
+        data, other = budget.with_sources(case, max(n, _PARTNERS))
         if not set(data.lengths.tolist()) & set(other.lengths.tolist()):
             return None
         data, other = wiring.same_lengths(data, other)

@@ -26,17 +26,17 @@ def circuit_diagram(case: Experiment, evidence: Sequence[Contribution]) -> list[
     if len(shown) > _MOST_ARROWS and len({flow.strength for flow in shown}) > 1:
         shown = _reaching_logits(shown, _MOST_ARROWS)
         legend += f" These are {len(shown)} of the {len(drawn[-1])} paths that matter, by strength."
-    accepted = {
-        head: [each for each in findings if each.survives]
+    active = {
+        head: [finding for finding in findings if not finding.idle]
         for head, findings in case.found.get("rules", {}).items()
     }
     positional = Adapter(case.model).weights.position_codes is not None
     embedded = "token and position" if positional else "the token"
     flows = []
     for flow in shown:
-        label = flow.label or _carried(flow.sender, drawn[-1], accepted, embedded)
+        label = flow.label or _carried(flow.sender, drawn[-1], active, embedded)
         flows.append(Flow(flow.sender, flow.receiver, label, flow.strength))
-    captions = {head: _caption(findings) for head, findings in accepted.items()}
+    captions = {head: _caption(findings) for head, findings in active.items()}
     return [section("The circuit", figure("diagram", Diagram(flows, captions, {"kind": legend})))]
 
 
@@ -47,8 +47,10 @@ def _reaching_logits(flows: Sequence[Flow], most: int | None = None) -> list[Flo
 
 def _caption(findings: Sequence[Finding]) -> str:
     queries: dict[str, list[str]] = {}
-    for each in findings:
-        queries.setdefault(_briefly(each), []).append(str(each.queries))
+    for finding in findings:
+        if finding.accepted:
+            target = _briefly(finding) + (" (loses some answers)" if finding.lost else "")
+            queries.setdefault(target, []).append(str(finding.queries))
     caption = "\n".join(f"{listing(its)} → {target}" for target, its in queries.items())
     return caption if len(caption) <= _LONGEST_CAPTION else "several rules: see the details"
 
@@ -62,20 +64,25 @@ def _briefly(finding: Finding) -> str:
 
 
 def _carried(
-    sender: str, flows: Sequence[Flow], accepted: dict[str, list[Finding]], embedded: str
+    sender: str, flows: Sequence[Flow], active: dict[str, list[Finding]], embedded: str
 ) -> str:
-    """What a sender's output holds, as far as its accepted rules or its inputs say."""
+    """What a sender's output holds, as far as its accepted rules or its inputs say.
+
+    `active` has each head's findings that are not idle, with a rule or without.
+    """
     if sender == "embed":
         return embedded
     if sender.endswith(".mlp"):
         reads = list(dict.fromkeys(flow.sender for flow in flows if flow.target == sender))
         what = embedded if reads == ["embed"] else listing(reads or ["nothing"])
         return f"a function of {what}" if 0 < len(reads) <= 2 else ""
-    findings = accepted.get(sender, [])
+    findings = active.get(sender, [])
+    if not any(finding.accepted for finding in findings):
+        return ""
     # What a head does at one separator does not stand for its other queries.
-    wide = [each for each in findings if not places.names_tokens(each.queries.expr)]
-    if any(each.rule == force.PREVIOUS for each in wide or findings):
+    wide = [each for each in findings if not places.names_tokens(each.queries.expr)] or findings
+    if all(each.accepted for each in wide) and any(each.rule == force.PREVIOUS for each in wide):
         return "the previous token"
-    if findings and all(each.even for each in findings):
+    if all(each.accepted and each.even for each in findings):
         return "an average over the input"
-    return "what it attends to" if findings else ""
+    return "what it attends to"

@@ -1,8 +1,9 @@
 """Few edges that keep the model's answers, when all the others are cut at once."""
 
 from circuits import CircuitsError, Pairs, graph
+from circuits.graph.judging import judged
 from circuits.graph.trials import Trials
-from interp.circuit import attention, sections, sentences
+from interp.circuit import attention, inputs, sections, sentences
 from interp.explain.stage import Contribution, Experiment, Stage, on_transformer
 from interp.report import section, table
 
@@ -19,17 +20,20 @@ _HOW = (
 def edges(case: Experiment) -> Contribution:
     try:
         pairs = Pairs.resampled(case.model, case.task.sample(_inputs(case), case.seed), case.seed)
-        searched, held = pairs.split(0.4, case.seed)
+        searched, held = inputs.held_out(case.model, pairs, 0.4, case.seed)
         method = _method(case, Trials(case.model, searched))
         found = graph.search(case.model, searched, method=method, seed=case.seed)
-        judgement = graph.judge(case.model, found.circuit, held, nodes=False, seed=case.seed)
+        trials = Trials(case.model, held)
+        judgement = judged(trials, found.circuit, False, case.seed)
     except CircuitsError as error:
         return Contribution(sections=[section(_TITLE, f"Not searched. {error}")])
     if not found.circuit or judgement.table["empty", "KL"] == 0:
         return Contribution(sections=[section(_TITLE, "The paired inputs are answered alike.")])
 
     rules = {head: attention.accepted(its) for head, its in case.found.get("rules", {}).items()}
-    said = f"On {len(held):,} other pairs, {sentences.closeness(judgement.table)}"
+    closeness = sentences.closeness(judgement.table, trials.retention(found.circuit.mask), held)
+    overlap = inputs.overlap(case.model, searched, held)
+    said = " ".join([f"On {len(held):,} other pairs, {closeness}", *overlap])
     blocks = sections.drawing(found, rules), table(judgement.table)
     listed = [edge.to_json() for edge in found.edges]
     return Contribution(

@@ -19,7 +19,7 @@ _DISCOVERY = (
     "−1 means that this head alone carries the symbol's whole count."
 )
 _ABLATION = (
-    "Each group is tested on fresh inputs by replacing its head's output with the mean over "
+    "Each group is tested on a second sample by replacing its head's output with the mean over "
     "inputs without the group. If the head counts just that group, the model now fails when the "
     "group is present, is unharmed when it is absent, and counts one less for each of its symbols."
 )

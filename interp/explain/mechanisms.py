@@ -1,18 +1,25 @@
 """What each head attends to: its rules, forced one at a time and together, and its token tables."""
 
 from circuits import CircuitsError, Data, Table, decompose, rules, run
+from circuits.engine.retention import KEPT, Retention, name_lost
+from circuits.model import Adapter
 from circuits.model.sites import parse_head
+from circuits.rules.discovery import discover_on
+from circuits.rules.samples import Samples
 from circuits.table import number, percent
 from interp.explain import budget
 from interp.explain.overview import heads_that_matter
 from interp.explain.stage import Contribution, Experiment, Stage, on_transformer
 from interp.report import figure, section, table
 
-_LARGEST_TABLE, _MOST_TABLES = 40, 8
+_LARGEST_TABLE, _MOST_TABLES, _MOST_ANSWERS = 40, 8, 24
 _RULES = (
     "A rule covers the queries for which it finds a key. There, fit is the share of attention "
     "that goes where it says, and output fit the share of the head's output variance that it "
-    "explains. Each rule is then forced on fresh inputs, with all other attention left as it is. "
+    "explains. Each rule is then forced, with all other attention left as it is. It is accepted if "
+    "that keeps the answers, rare ones too, on enough inputs to show it, and if it is not idle. "
+    "Idle means that the head's output at those queries can be swapped or averaged without harm, "
+    "even along with that of heads that might stand in for it. "
     "The last layer is searched at the answers only, since its other queries reach none."
 )
 _TABLES = (
@@ -23,10 +30,10 @@ _TABLES = (
 
 def each_head(case: Experiment) -> Contribution:
     """Fit every head's rules, and force the accepted ones together."""
-    fitted, fresh = case.task.two_samples(budget.rule_inputs(case), case.seed)
-    found = case.found["rules"] = rules.discover(case.model, fitted, len(fitted), test=fresh)
+    samples = Samples.of(Adapter(case.model), case.task, None, budget.rule_inputs(case), case.seed)
+    found = case.found["rules"] = discover_on(case.model, samples)
     rows = [{"head": head, "attention": repr(each)} for head, its in found.items() for each in its]
-    method = "; ".join(f"{k} {v}" for k, v in (next(iter(found.values()))[0].method or {}).items())
+    method = "; ".join(f"{use} {inputs}" for use, inputs in samples.method.items())
     sections = [
         section("What each head attends to", f"{_RULES} Rules were {method}.", table(rows, True))
     ]
@@ -34,34 +41,75 @@ def each_head(case: Experiment) -> Contribution:
         sections.append(section("Token tables", _TABLES, *charts))
     results = {"rules": {head: [each.to_json() for each in its] for head, its in found.items()}}
 
-    if not (accepted := sum(each.survives for its in found.values() for each in its)):
-        return Contribution(results | {"rules_together": None}, [], sections)
-    clean, forced = run(case.model, fresh), rules.together(case.model, fresh, found)
-    changed = forced.changed(clean).reshape(len(fresh), -1).any(1)
-    kept = 1 - int(changed.sum()) / len(clean.correct_inputs)
+    together = _together(case, samples)
+    return Contribution(
+        results | together.results, together.findings, [*sections, *together.sections]
+    )
+
+
+def _together(case: Experiment, samples: Samples) -> Contribution:
+    found, data = case.found["rules"], samples.tested
+    if not (accepted := sum(each.accepted for its in found.values() for each in its)):
+        keys = ("rules_together", "rules_together_by_answer", "rules_together_commonest")
+        return Contribution(dict.fromkeys(keys))
+    clean, forced = run(case.model, data), rules.together(case.model, data, found)
+    retention = Retention.of(forced, clean)
+    kept = float(retention.inputs.double().mean())
+    low, high = samples.interval(kept)
+
     which = {1: "the one accepted attention rule forced", 2: "both accepted rules forced at once"}
     forcing = which.get(accepted, f"all {accepted} accepted attention rules forced at once")
-    accuracy = f" (accuracy {number(forced.accuracy)}; unforced {number(clean.accuracy)})"
-    finding = (
-        f"With {forcing}, {percent(kept)} of {len(clean.correct_inputs):,} fresh inputs are "
-        f"answered as before{'' if case.task.own_answers else accuracy}."
-    )
-    if (share := _share_forced(case, fresh)) < 0.995:
-        finding += (
-            f" The rules decide {percent(share, 0)} of the queries of the heads that matter; "
-            "the other queries attend as they like."
+    inputs, notes = f"{len(retention.inputs):,} fresh inputs", []
+    if samples.complete:
+        inputs = f"all the task's {len(retention.inputs):,} inputs"
+        notes.append("too few to hold any out")
+    else:
+        notes.append(f"95% interval {percent(low)} to {percent(high)}")
+    if not case.task.own_answers:
+        notes.append(f"accuracy {number(forced.accuracy)}; unforced {number(clean.accuracy)}")
+    said = [
+        f"With {forcing}, {percent(kept)} of {inputs} are answered as before ({'; '.join(notes)}).",
+        f"Always giving the commonest answer would keep {percent(retention.commonest, 0)} of "
+        f"answers, and the rules keep {percent(retention.share)}.",
+    ]
+    if retention.lost:
+        said.append(f"But together they lose {name_lost(retention.lost)}.")
+    elif low < KEPT:
+        said.append(f"That does not show that they keep {percent(KEPT, 0)} of inputs whole.")
+    if (share := _share_forced(case, data)) < 0.995:
+        said.append(
+            f"The rules decide {percent(share, 0)} of the queries of the heads that matter, idle "
+            "ones aside; the other queries attend as they like."
         )
-    together = {"rules_together": kept, "rules_together_method": forced.method}
-    return Contribution(results | together, [finding], sections)
+    results = {
+        "rules_together": kept,
+        "rules_together_method": {**forced.method, "interval": (low, high)},
+        "rules_together_by_answer": retention.by_answer,
+        "rules_together_commonest": retention.commonest,
+    }
+    return Contribution(results, [" ".join(said)], [_by_answer(retention)])
+
+
+def _by_answer(retention: Retention) -> dict[str, object]:
+    ranked = sorted(retention.by_answer.items(), key=lambda item: item[1]["kept"])
+    rows = [
+        {"answer": name, "times given": f"{row['n']:,}", "kept": percent(row["kept"])}
+        for name, row in ranked[:_MOST_ANSWERS]
+    ]
+    text = "The model's answers with all accepted rules forced at once, the least kept first."
+    if len(rows) < len(ranked):
+        text += f" These are {len(rows)} of {len(ranked):,}."
+    return section("What the rules keep of each answer", text, table(rows))
 
 
 def _share_forced(case: Experiment, data: Data) -> float:
-    findings = [each for head in heads_that_matter(case) for each in case.found["rules"][head]]
-    counts = [int(each.queries.mask(data).sum()) for each in findings]
-    pairs = zip(findings, counts, strict=True)
-    return (
-        sum(each.coverage * n for each, n in pairs if each.survives) / sum(counts) if counts else 1
-    )
+    forced = total = 0.0
+    for head in heads_that_matter(case):
+        for finding in case.found["rules"][head]:
+            queries = 0 if finding.idle else int(finding.queries.mask(data).sum())
+            forced += queries * finding.coverage if finding.accepted else 0
+            total += queries
+    return forced / total if total else 1.0
 
 
 def _token_tables(case: Experiment) -> list[dict[str, object]]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from circuits import ablate, force, heads, run, where
+from circuits.engine.retention import Retention, name_lost
 from circuits.language import places
 from circuits.rules import Finding
 from circuits.table import percent
@@ -16,11 +17,14 @@ _MOST_SENTENCES, _MOST_GAPS = 5, 3
 
 
 def heads_that_matter(case: Experiment) -> list[str]:
-    """Those that matter alone; or else all, if they back each other up."""
+    """Those that matter alone, or where a rule is accepted; or else all, if they do together."""
     if "heads" not in case.found:
         names, importance = heads(case.model), case.found.get("importance", {})
         alone = [name for name in names if importance.get(name, 0) >= _MATTERS]
-        case.found["heads"] = alone or (names if _matter_together(case, names) else [])
+        counted = alone or (names if _matter_together(case, names) else [])
+        rules = case.found.get("rules", {})
+        ruled = [name for name in rules if any(finding.accepted for finding in rules[name])]
+        case.found["heads"] = [name for name in names if name in counted or name in ruled]
     return case.found["heads"]
 
 
@@ -28,8 +32,8 @@ def _matter_together(case: Experiment, names: Sequence[str]) -> bool:
     data, other = budget.samples(case, budget.circuit_inputs(case))
     clean = run(case.model, data)
     cuts = ablate.resample(names, other), ablate.mean(names, other, where.ANSWER, pooled=True)
-    changed = max(int(run(case.model, data, cut).changed(clean).sum()) for cut in cuts)
-    return changed >= _MATTERS * int(data.scored.sum())
+    left = [Retention.of(run(case.model, data, cut), clean) for cut in cuts]
+    return any(1 - retention.share >= _MATTERS or retention.lost for retention in left)
 
 
 def attention_summary(case: Experiment) -> Contribution:
@@ -37,7 +41,7 @@ def attention_summary(case: Experiment) -> Contribution:
     found = {head: case.found["rules"][head] for head in heads_that_matter(case)}
     alike: dict[tuple[tuple[str, str], ...], list[str]] = {}
     for head, findings in found.items():
-        if clauses := tuple(_clauses(each for each in findings if each.survives)):
+        if clauses := tuple(_clauses(each for each in findings if each.accepted)):
             alike.setdefault(clauses, []).append(head)
     importance = case.found.get("importance", {})
     ranked = sorted(alike.values(), key=lambda names: -sum(importance.get(n, 0) for n in names))
@@ -46,7 +50,8 @@ def attention_summary(case: Experiment) -> Contribution:
     if rest := [name for names in alike.values() if names not in told for name in names]:
         sentences.append(f"The rules of {listing(rest)}, which matter less, are in the details.")
     ruled = {name for names in ranked for name in names}
-    sentences += _by_paths(case, [head for head in found if head not in ruled])
+    untested = {head for head, findings in found.items() if any(each.too_few for each in findings)}
+    sentences += _by_paths(case, [head for head in found if head not in ruled | untested])
     if any(case.found.get("routes", {}).values()):
         return Contribution()  # Routes say more than rules do, and have said how much they explain.
     return Contribution(mechanism=sentences, findings=_unexplained(case, found))
@@ -54,15 +59,15 @@ def attention_summary(case: Experiment) -> Contribution:
 
 def _clauses(findings: Iterable[Finding]) -> Iterator[tuple[str, str]]:
     """Some queries, and what the head does from them. Queries with one rule share a clause."""
-    by_action: dict[str, list[Finding]] = {}
+    by_action: dict[tuple[str, str], list[Finding]] = {}
     for finding in findings:
-        by_action.setdefault(finding.action, []).append(finding)
-    for action, group in by_action.items():
+        by_action.setdefault((finding.action, finding.caveat), []).append(finding)
+    for (action, caveat), group in by_action.items():
         if group[0].rule == force.PREVIOUS:
             action += ", fetching the previous token"
         if (least := min(each.coverage for each in group)) < 0.99:
             action += f", where there is one ({percent(least, 0)} of those queries)"
-        yield " and from ".join(map(_queries, group)), action
+        yield " and from ".join(map(_queries, group)), action + caveat
 
 
 def _by_paths(case: Experiment, names: Sequence[str]) -> list[str]:
@@ -110,11 +115,9 @@ def _unexplained(case: Experiment, found: dict[str, list[Finding]]) -> list[str]
         return ["No attention rule fits any head that matters."]
     gaps: dict[str, list[str]] = {}
     for head, findings in found.items():
-        for each in (each for each in findings if not each.survives):
-            gap = f"from {_queries(each)}, where no rule fits"
-            if each.rule:
-                gap = f"from {_queries(each)}, where “{each.action}” fits but forcing it does harm"
-            gaps.setdefault(gap, []).append(head)
+        for finding in findings:
+            if not (finding.survives or finding.idle):
+                gaps.setdefault(f"from {_queries(finding)}, where {_gap(finding)}", []).append(head)
     sentences = []
     if len(gaps) > _MOST_GAPS:
         names = [head for head in found if any(head in its for its in gaps.values())]
@@ -122,9 +125,16 @@ def _unexplained(case: Experiment, found: dict[str, list[Finding]]) -> list[str]
             f"Some or all of the attention of {listing(names)} is not explained; "
             "the table of rules says which."
         )
+        if any(finding.too_few for findings in found.values() for finding in findings):
+            sentences.append("Some rules fit, but there are too few inputs to test them.")
     elif gaps:
         listed = "; and for ".join(f"{listing(names)} {gap}" for gap, names in gaps.items())
         sentences.append(f"Attention is not explained for {listed}.")
+    if spare := [head for head in found if any(each.rule and each.idle for each in found[head])]:
+        sentences.append(
+            f"Some rules of {listing(spare)} hold but are idle, and so are left out: the answers "
+            "do not depend on the head's output at those queries."
+        )
     if idle := [name for name in heads(case.model) if name not in found]:
         sentences.append(
             f"Left out of this account: {listing(idle)}, whose removal changes under "
@@ -132,6 +142,15 @@ def _unexplained(case: Experiment, found: dict[str, list[Finding]]) -> list[str]
             f"{' each; together they may matter more' if len(idle) > 1 else ''}."
         )
     return sentences
+
+
+def _gap(finding: Finding) -> str:
+    if finding.rule is None:
+        return "no rule fits"
+    if finding.too_few:
+        return f"“{finding.action}” fits but there are too few inputs to test it"
+    lost = f", losing {name_lost(finding.lost)}" if finding.lost else ""
+    return f"“{finding.action}” fits but forcing it does harm{lost}"
 
 
 ATTENTION_SUMMARY = Stage(attention_summary, applies=on_transformer, passes=lambda case: 0)

@@ -85,13 +85,13 @@ def _findings(searched: Mapping[str, Route], skipped: Sequence[str]) -> list[str
         often = routes_text.span([percent(score) for score in sorted(good.values())])
         sentences.append(
             f"For {some(list(good))}, patching the symbol's route alone from a twin without it "
-            f"gives the twin's answer on {often} of fresh inputs. Other routes may do as well, and "
+            f"gives the twin's answer on {often} of fresh pairs. Other routes may do as well, and "
             "they do not show how the heads' outputs add up to a count."
         )
     if weak := [symbol for symbol in scores if symbol not in good]:
         sentences.append(
             f"The best routes found for {some(weak)} give the twin's answer on under "
-            f"{percent(EXPLAINS, 0)} of fresh inputs, so they explain little."
+            f"{percent(EXPLAINS, 0)} of fresh pairs, so they explain little."
         )
     lacking: dict[str, list[str]] = {}
     for symbol, route in searched.items():

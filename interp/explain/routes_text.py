@@ -166,7 +166,7 @@ def _move(each: Traced, receiver: str, whose: str) -> str:
 
 def _reading_rule(findings: Sequence[Finding]) -> str:
     """The one position that the head can be forced to read, if its accepted rule names one."""
-    if len(findings) != 1 or not (found := findings[0]).survives:
+    if len(findings) != 1 or not (found := findings[0]).accepted or found.lost:
         return ""
     picked = patterns.picked(found.rule.expr) if found.rule else None
     if picked is None or picked[0] not in ("first", "last"):

@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
-from circuits.data import Data
+from circuits.data import Data, splitting
 from circuits.data.vocab import Names
 from circuits.errors import CircuitsError
 from circuits.verify.words import BLANK
@@ -57,8 +57,9 @@ class Sampler(Labeller):
         return replace(data, distribution=distribution, seed=int(seed), subset=subset)
 
     def two_samples(self, n: int, seed: int = 0) -> tuple[Data, Data]:
-        """Up to `n` inputs to fit an explanation on, and as many others to test it on."""
-        return self.sample(n, seed), self.sample(n, seed + 1)
+        """Up to `n` distinct inputs to fit an explanation on, and as many others to test it on."""
+        require_range(1, MAX_SAMPLED_TOKENS // self.n_positions // 2, n=n)
+        return splitting.halves(self.sample(2 * n, seed), seed, causal=False)
 
     def batches(self, count: int, size: int, seed: int) -> list[Data]:
         """Training batches, drawn together because that is quicker."""

@@ -1,6 +1,7 @@
 """`explain` on models that others trained, and the sentences that it must not get wrong."""
 
 import json
+import re
 
 import pytest
 
@@ -87,11 +88,31 @@ def test_the_diagram_keeps_strong_arrows_that_reach_the_logits():
     assert diagram._reaching_logits([*chain, weak, stray], most=2) == chain
 
 
+def accepted(queries, rule, **more):
+    return Finding("L0H0", queries, rule, accuracy=1.0, baseline=1.0, **more)
+
+
 def test_an_arrow_is_not_labelled_by_the_rule_at_a_separator():
-    at_sep = Finding("L0H0", where.token("SEP"), force.PREVIOUS)
-    after = Finding("L0H0", where.after("SEP"), force.mirror("SEP"))
+    at_sep = accepted(where.token("SEP"), force.PREVIOUS)
+    after = accepted(where.after("SEP"), force.mirror("SEP"))
     assert diagram._carried("L0H0", [], {"L0H0": [at_sep]}, "") == "the previous token"
     assert diagram._carried("L0H0", [], {"L0H0": [at_sep, after]}, "") == "what it attends to"
+
+
+def test_an_arrow_is_an_average_only_if_the_head_is_even_wherever_it_matters():
+    even = accepted(where.before("SEP"), force.uniform(), even=True)
+    unknown = Finding("L0H0", where.after("SEP"), None)
+    assert diagram._carried("L0H0", [], {"L0H0": [even]}, "") == "an average over the input"
+    assert diagram._carried("L0H0", [], {"L0H0": [even, unknown]}, "") == "what it attends to"
+    assert diagram._carried("L0H0", [], {"L0H0": [unknown]}, "") == ""
+
+
+@pytest.mark.slow
+def test_an_adders_opening_leaves_out_the_positions_of_its_operands(external):
+    folder = external / "gym/add-digits"
+    report = explain(*models.load(folder, data=folder / "inputs.jsonl"), n=500)
+    assert not re.search(r"rom (position [1-7]\b|\+)", " ".join(report["mechanism"]))
+    assert any(each["idle"] and each["rule"] for each in report["rules"]["L0H0"])
 
 
 def test_a_page_puts_the_mechanism_first_and_links_each_section():
