@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.data import Data
-from circuits.probe.additive import BACKGROUND, DETAIL, Moments, Term
+from circuits.probe.additive import BACKGROUND, Moments, Term
 from circuits.probe.decoder import Decoder
 from circuits.probe.splits import HeldOut
 from circuits.probe.values import NO_CLASS, Values
@@ -55,8 +55,10 @@ class Design:
             index[kept] = torch.arange(len(kept))
             self.background.append(name)
             self.regressors.append(index[fact])
-            # With a small penalty, the few cells that are left out would decide the code alone.
-            self.terms.append(Term(len(kept), BACKGROUND if len(kept) == len(kinds) else DETAIL))
+            # A token that is left out pulls on the code by its count. The others must pull as
+            # hard, or it would decide the code alone.
+            left_out = counts.sort(descending=True).values[_MOST_BACKGROUND:]
+            self.terms.append(Term(len(kept), float(left_out[0]) if len(left_out) else BACKGROUND))
 
     def within(self, batch: Int[Tensor, " batch"]) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         """The cells of these rising rows, and their index into the batch's activations."""

@@ -80,14 +80,14 @@ class Expected:
             return answered(answers(data, changed.array()))
 
         if callable(answers):
-            return cls("the given function's", after, after(values))
+            return cls("the function's", after, after(values))
         if not values.per_input:
             raise CircuitsError(
                 "This variable has a value at each position, and each is set in turn, so one array "
                 "cannot hold the answers. Give a function or a program."
             )
         fixed = answered(answers)
-        return cls("the given", lambda _: fixed, None if data.answers is None else data)
+        return cls("the supplied", lambda _: fixed, None if data.answers is None else data)
 
     def differs(self, after: Data) -> Bool[Tensor, " n *pos"]:
         """Which of those answers are not known to be the ones from before."""

@@ -210,6 +210,15 @@ def test_a_wide_site_with_few_examples_is_still_read():
     assert probe.fit(model, torch.arange(160)[:, None], values * 1.0, "L0.resid_pre").score > 0.8
 
 
+def test_tokens_beyond_the_background_do_not_decide_the_code(monkeypatch):
+    monkeypatch.setattr(probe.design, "_MOST_BACKGROUND", 39)
+    model, tokens = models.Transformer(40, 2, 1, 1, 8, 4).create(), torch.arange(40)
+    model.W_E.data[:, 0] += tokens % 2
+    tokens, table = torch.cartesian_prod(tokens, tokens), model.W_E.data.double()
+    vectors = probe.fit(model, tokens, tokens[:, 1] % 2, "L0.resid_pre").vectors
+    assert torch.allclose(vectors.diff(dim=0), (table[1::2] - table[::2]).mean(0), atol=0.005)
+
+
 def test_activations_are_held_a_batch_at_a_time(model, data, code, spy, monkeypatch):
     runs = spy(probe.cells, "run")
     monkeypatch.setattr(regression, "_MOST_SUMS", 1)
