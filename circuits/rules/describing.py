@@ -122,7 +122,7 @@ class Description:
         by, alphabet = keys.by, self.describer.alphabet
         ranks: tuple[str, ...] = ()
         if isinstance(by, Rank) and keys.order == "smallest" and by not in alphabet.sizes:
-            ranks = tuple(name for name in by.order if name in alphabet.counts)
+            ranks = tuple(name for name in by.order if name and name in alphabet.counts)
         return Candidate(Rule.of(keys), must_be_firm=True, last_resort=True, ranks=ranks)
 
     def favoured(self, rules: Sequence[Rule], least: float | int) -> list[Fit]:

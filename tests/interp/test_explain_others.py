@@ -4,12 +4,13 @@ import json
 import re
 
 import pytest
+import torch
 
 import models
-from circuits import force, run, where
+from circuits import Data, Result, force, run, where
 from circuits.plot import Flow
 from circuits.rules import Finding
-from interp.explain import diagram, explain
+from interp.explain import behaviour, diagram, explain
 from interp.report import Report, render
 
 
@@ -57,6 +58,17 @@ def test_a_head_that_finds_the_maximum_is_not_said_to_look_for_nine(cli, externa
     assert (finding["rule"], finding["coverage"]) == ("the largest number", 1)
     assert "L0H3 attends to the largest number" in " ".join(report["mechanism"])
     assert report["search"]["method"]["kind"] == "exhaustive"
+    # That rule fails on the rare lists of small numbers.
+    assert "though forcing that loses the answer" in " ".join(report["mechanism"])
+    assert min(row["kept"] for row in report["rules_together_by_answer"].values()) < 0.5
+    assert any("But together they lose" in sentence for sentence in report["findings"])
+
+
+def test_a_high_accuracy_does_not_hide_a_rare_answer():
+    data = Data(torch.zeros(100, 1).long(), [0] * 96 + [1] * 4)
+    out = Result(torch.tensor([[1.0, 0.0]] * 100), data, data.method, {}, {})
+    said = behaviour._missed(out)
+    assert "“1”, it is right on only 0%" in said and "commonest answer would score 96.0%" in said
 
 
 @pytest.mark.slow
