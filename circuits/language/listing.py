@@ -16,6 +16,12 @@ from circuits.language.variables import Variable
 _WIDTH, _LONGEST_RETURN = 80, 88  # within a function's body
 _USED = {"answer", "answers", "tokens", "cache", "isnan", "nan", "each", "holds", "token"}
 _USED |= {"any", "dict", "int", "len", "list", "max", "min", "range", "set", "str", "sum"}
+_CHECK = """\
+    for token in tokens:
+        if token not in {}:
+            raise ValueError(f'This program never saw the token {{token!r}}.')
+
+"""
 
 
 def is_reserved(name: str) -> bool:
@@ -37,8 +43,16 @@ def site_comment(variable: Variable) -> str:
     return "; ".join(f"{start} -> {' '.join(group)}" for start, group in receivers.items())
 
 
-def source(answer: Expr, ahead: bool, otherwise: str | None, readers: Sequence[str]) -> str:
-    """A module with the function `answers(tokens)`. `readers` compute the answer."""
+def source(
+    answer: Expr,
+    ahead: bool,
+    otherwise: str | None,
+    readers: Sequence[str],
+    known: Sequence[str] | None,
+) -> str:
+    """A module with the function `answers(tokens)`. `readers` compute the answer, and
+    tokens that are not `known` are refused.
+    """
     printer, every = Printer(ahead, hoists=True), answer.below()
     uses = Counter(part for expr in every for part in expr.parts)
     variables = [expr for expr in every if isinstance(expr, Variable)]
@@ -54,7 +68,10 @@ def source(answer: Expr, ahead: bool, otherwise: str | None, readers: Sequence[s
     functions.append(_function(printer, Variable("answer", answer), set(), ", ".join(readers)))
     fallback = "" if otherwise is None else f" or {otherwise!r}"
     functions.append(f"return [answer(i){fallback} for i in range(len(tokens))]")
-    main = "def answers(tokens):\n    tokens = list(tokens)\n\n"
+    main = "def answers(tokens):\n    tokens = list(tokens)\n"
+    main += (
+        "\n" if known is None else _CHECK.format(printer.constant("TOKENS", _items(known), "{}"))
+    )
     main += textwrap.indent("\n\n".join(functions), "    ")
 
     helpers = [text for name, text in HELPERS.items() if name in printer.called]
@@ -91,6 +108,16 @@ def _function(printer: Printer, variable: Variable, listed: set[Any], comment: s
         lines.insert(1, f"    return {printer.nothing(variable.type)}")
     head = f"def {variable.name}(i):" + (f"  # {comment}" if comment else "")
     return "\n".join([head, textwrap.indent("\n".join(lines), "    ")])
+
+
+def _items(names: Sequence[str]) -> list[str]:
+    """A set's items, with a long run of numbers as a range."""
+    numbers = {int(name) for name in names if re.fullmatch("0|[1-9][0-9]{0,8}", name)}
+    run = range(min(numbers, default=0), max(numbers, default=0) + 1)
+    if len(numbers) < 10 or len(run) > len(numbers):
+        return [*map(repr, names)]
+    spelt = set(map(str, run))
+    return [f"*(str(k) for k in {run})", *(repr(name) for name in names if name not in spelt)]
 
 
 def _loops(expr: Expr) -> bool:

@@ -63,7 +63,7 @@ VERSION_1: Builders = {
     "by size": lambda which, among, by: patterns.by_size(which, among, SIZES[by]),
     "preference": patterns.preference,
     "match": patterns.match_with_head,
-    "program": Program,
+    "program": lambda answer, otherwise, ahead, mlps: Program(answer, otherwise, ahead, mlps),
     "program.constant": Const,
     "program.operation": _operation,
     "program.table": Lookup,

@@ -31,7 +31,8 @@ class Program(Node, kind="program"):
     """`answer` gives an output's name, or a set of them, at each position.
 
     Where it gives None, the program says `otherwise`. With `ahead`, for a model that is not causal,
-    keys include later positions. `mlps` are those that take part; by default, all.
+    keys include later positions. `mlps` are those that take part; by default, all. If `tokens`
+    lists those that it was made for, any other is refused.
 
     >>> from circuits.program import TOKEN, count, key, name
     >>> Program(name(count(key(TOKEN).eq(TOKEN)))).answers("abaa")
@@ -42,6 +43,7 @@ class Program(Node, kind="program"):
     otherwise: str | None = None
     ahead: bool = False
     mlps: tuple[str, ...] | None = None
+    tokens: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         if require_plain(self.answer, "An answer").type not in (NAME, SET):
@@ -63,6 +65,8 @@ class Program(Node, kind="program"):
                 raise CircuitsError(f"Two different variables are called {name}.")
             if listing.is_reserved(name):
                 raise CircuitsError(f"A printed program needs the name {name}. Choose another.")
+        if self.tokens is not None:
+            object.__setattr__(self, "tokens", tuple(map(str, self.tokens)))
         if self.mlps is not None:
             listed = [self.mlps] if isinstance(self.mlps, str) else self.mlps
             object.__setattr__(self, "mlps", tuple(str(Site.parse(mlp)) for mlp in listed))
@@ -76,7 +80,7 @@ class Program(Node, kind="program"):
 
     def source(self) -> str:
         """A Python module whose `answers(tokens)` gives what this program's does."""
-        return listing.source(self.answer, self.ahead, self.otherwise, self.mlps or ())
+        return listing.source(self.answer, self.ahead, self.otherwise, self.mlps or (), self.tokens)
 
     __str__ = __repr__ = source
 
@@ -137,6 +141,8 @@ class Program(Node, kind="program"):
             raise CircuitsError("A text is read letter by letter. Give a list of tokens' names.")
         if strays := [token for token in tokens if not isinstance(token, str)]:
             raise CircuitsError(f"A program takes the names of tokens, not {strays[0]!r}.")
+        if self.tokens is not None and (new := [t for t in tokens if t not in self.tokens]):
+            raise CircuitsError(f"This program never saw the token {new[0]!r}.")
         vocab = Vocab(tuple(dict.fromkeys(tokens)), ())
         ids = torch.tensor([[vocab.token_ids[token] for token in tokens]])
         return self.interpreter(Data(ids, vocab=vocab))

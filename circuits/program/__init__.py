@@ -8,8 +8,10 @@ from circuits.language.inputs import POSITION, TOKEN
 from circuits.language.program import Program
 from circuits.language.tables import members, table
 from circuits.language.variables import Variable, variable
+from circuits.program.checking import check, match
 from circuits.program.decompiler import Decompiled, decompile
-from circuits.program.evidence import Evidence, check, match
+from circuits.program.evidence import Evidence
+from circuits.program.outcome import Outcome
 from circuits.program.search.settings import SearchSettings
 
 __all__ = [
@@ -19,6 +21,7 @@ __all__ = [
     "Evidence",
     "Expr",
     "Keys",
+    "Outcome",
     "Program",
     "SearchSettings",
     "Variable",

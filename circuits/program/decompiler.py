@@ -1,21 +1,20 @@
 """From a model and some inputs to a program, tested on inputs that the search never saw."""
 
 import html
-from dataclasses import dataclass
-
-import torch
+from dataclasses import dataclass, replace
 
 from circuits.data import Data, Inputs
 from circuits.errors import CircuitsError
 from circuits.language.program import Program
 from circuits.model import Adapter, Model
 from circuits.model.sites import heads
-from circuits.program import evidence
+from circuits.program import checking
 from circuits.program.evidence import Evidence
 from circuits.program.sample import Sample
 from circuits.program.search.clock import Clock
 from circuits.program.search.searching import Search
 from circuits.program.search.settings import SearchSettings
+from circuits.rules.alphabet import Alphabet
 from circuits.runtime.choices import check_minutes
 from circuits.runtime.progress import progress
 
@@ -56,11 +55,13 @@ def decompile(
     minutes: float | int = 2,
     seed: int = 0,
     settings: SearchSettings = _DEFAULTS,
+    complete: bool = False,
 ) -> Decompiled:
     """Find the program that a model runs on such inputs. Labels only mark the positions that count.
 
     The search stops after about `minutes`, and what it has then is still tested. `settings`
-    steer the search, and leave the verdict's thresholds as they are.
+    steer the search, and leave the verdict's thresholds as they are. With `complete`, the inputs
+    are all that there are, and every one is tested; a full grid of symbols is recognised anyway.
 
     >>> model, task = models.planted({"L1H0": "a", "L1H1": "bc"}, models.UniqueCount(3, 5), 2)
     >>> result = decompile(model, task.sample(1000))
@@ -73,6 +74,7 @@ def decompile(
     check_size(model, Adapter(model).prepare(inputs))
     clock, sample = Clock(minutes), Sample.of(model, inputs)
     _check_limits(model, sample.data.longest)
+    sample.complete |= complete
     fitted, tested = _split(sample, settings, seed)
     with progress("decompile", 2 + settings.attempts, unit=" steps") as bar:
         search, attempts = Search(fitted, clock, seed, settings), []
@@ -81,7 +83,11 @@ def decompile(
             attempts.append(attempt)
             bar.update()
         program = max(attempts, key=lambda attempt: attempt.merit).program
-        measured = evidence.measure(program, tested, fitted, seed)
+        program = replace(
+            program, tokens=tuple(Alphabet(Adapter(model).named(inputs).to("cpu")).tokens)
+        )
+        pair = (sample, sample) if sample.complete else (tested, fitted)
+        measured = checking.measure(program, *pair, seed)
     return Decompiled(program, measured, tuple(search.needed), len(fitted), clock.ran_out, settings)
 
 
@@ -92,15 +98,13 @@ def _split(sample: Sample, settings: SearchSettings, seed: int) -> tuple[Sample,
             f"Too few distinct inputs: {len(sample)}. A program is fitted on some and tested on "
             f"others, which takes at least {FEWEST_INPUTS}; a few hundred are better."
         )
-    order = torch.randperm(len(sample), generator=torch.Generator().manual_seed(seed))
-    held = round(settings.tested_share * len(order))
-    if not 0 < held < len(order):
+    if not 0 < round(settings.tested_share * len(sample)) < len(sample):
         raise CircuitsError(
-            f"A tested_share of {settings.tested_share} leaves none of the {len(order):,} distinct "
-            f"inputs to {'fit' if held else 'test'}. Choose one nearer to a half."
+            f"A tested_share of {settings.tested_share} leaves none of the {len(sample):,} distinct "
+            f"inputs to {'fit' if settings.tested_share > 0.5 else 'test'}. Choose one nearer to a half."
         )
-    fitted = sample.take(order[held:]).first(settings.fitted_tokens)
-    return fitted, sample.take(order[:held]).first(settings.tested_tokens)
+    fitted, tested = sample.split(settings.tested_share, seed)
+    return fitted.first(settings.fitted_tokens), tested.first(settings.tested_tokens)
 
 
 def check_size(model: Model, data: Data) -> None:

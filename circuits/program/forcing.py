@@ -1,6 +1,7 @@
-"""Make a model work as a program says, and take away everything that the program leaves out."""
+"""The edits that make a part work only as the program's lines say."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 import torch
 from jaxtyping import Bool, Float
@@ -8,156 +9,152 @@ from torch import Tensor
 
 from circuits.engine.intervention import Intervention
 from circuits.language.attention import OfHead
+from circuits.language.edge import EMBED, PORTS
 from circuits.language.expr import Expr
-from circuits.language.inputs import POSITION, TOKEN
-from circuits.language.program import Program
-from circuits.language.values import classes
-from circuits.language.variables import Attends, Variable, is_head
-from circuits.model.sites import Site, heads, mlps
+from circuits.language.inputs import POSITION
+from circuits.language.variables import Attends
+from circuits.program.demand import visible_from
+from circuits.program.hypothesis import Hypothesis, Region
+from circuits.program.lines import Line, inputs, turn
 from circuits.program.sample import Sample, overwrite
+from circuits.rules.alphabet import Alphabet
 
-_ROUNDS = 4
-_CELLS_FOR_A_MEAN = 20
-_RESISTS = 0.05  # of the inputs
-
-
-def parts(sample: Sample) -> list[str]:
-    """The model's heads and MLPs, in the order that they run."""
-    model, found = sample.model, []
-    for layer in range(model.cfg.n_layers):
-        found += [*heads(model, layer), *mlps(model)[layer : layer + 1]]
-    return found
+Edits = list[Intervention]
+Pattern, Mask = Float[Tensor, "n pos pos"], Bool[Tensor, "n pos"]
 
 
-def unused(program: Program, sample: Sample) -> list[str]:
-    """The heads and MLPs to which the program gives no work."""
-    used = {*(mlps(sample.model) if program.mlps is None else program.mlps)}
-    for each in program.variables:
-        used |= {*each.sites, *(sender for sender, _, _ in each.route)}
-    return [part for part in parts(sample) if part not in used]
-
-
-def held(program: Program, part: str) -> list[Variable]:
-    """The variables that a head gives."""
-    return [each for each in program.variables if part in each.sites and is_head(part)]
-
-
-def stated(program: Program, head: str) -> list[Attends]:
-    """How the head attends, if the program says so for every variable that it gives."""
-    rules = [[r for r in each.attention if r.head == head] for each in held(program, head)]
-    return list(dict.fromkeys(rule for its in rules for rule in its)) if all(rules) else []
-
-
-def edits(
-    program: Program, sample: Sample, reference: Sample, only: Sequence[str] | None = None
-) -> dict[str, list[Intervention]]:
-    """What the test of forcing does to each part. Means come from the `reference`."""
-    found: dict[str, list[Intervention]] = {}
-    idle = unused(program, sample)
-    reference.read(*heads(sample.model))  # In one pass.
-    for part in (each for each in parts(sample) if only is None or each in only):
-        if rules := stated(program, part):
-            found[part] = attending(rules, sample, reference)
-        elif (here := held(program, part)) or part in idle:
-            found[part] = [reduced(part, here, sample, reference)]
-    return found
-
-
-def kept(program: Program, sample: Sample, made: Mapping[str, Sequence[Intervention]]) -> float:
-    """The share of inputs that keep their answers as the `edits` are made, layer by layer.
-
-    Forcing a head hides what its own attention depends on. So the first run only takes the unused
-    parts away, and each layer is forced while the later ones still attend by themselves.
+def head_inputs(hypothesis: Hypothesis, head: str) -> Edits:
+    """Its query, key and value keep only what its lines read there, the kind of token, and
+    the position.
     """
-    idle = unused(program, sample)
-    stage = {part: -1 if part in idle else Site.parse(part).layer for part in made}
-    lost = torch.zeros(len(sample), dtype=torch.bool)
-    for last in sorted(set(stage.values())):
-        so_far = [each for part, its in made.items() if stage[part] <= last for each in its]
-        lost |= sample.differs(sample.answer(so_far)).any(1)
-    return 1 - float(lost.double().mean())
+    lines = hypothesis.lines_at(head)
+    if any(line.routed for line in lines):
+        return _by_routes(hypothesis, head, lines)
+    reads = {port: inputs(*(read for line in lines for read in line.reads[port])) for port in PORTS}
+    return ports(hypothesis, head, reads, [hypothesis.kind_of_token, POSITION])
 
 
-def resisting(
-    program: Program, sample: Sample, made: Mapping[str, Sequence[Intervention]]
-) -> list[str]:
-    """The parts whose own edit loses inputs; if none does, those whose sparing wins most back."""
-    alone = {part: sample.agreement(sample.answer(its)) for part, its in made.items()}
-    if found := [part for part in made if alone[part] <= 1 - _RESISTS]:
-        return found
-    spared = {
-        part: kept(program, sample, {other: its for other, its in made.items() if other != part})
-        for part in made
-    }
-    return [part for part in made if spared[part] > max(spared.values()) - _RESISTS / 2]
-
-
-def attending(rules: Sequence[Attends], sample: Sample, reference: Sample) -> list[Intervention]:
-    """One head follows its rules, and is ablated where none gives the query a key."""
-    head = rules[0].head
-    forced, covered = pattern(rules, sample)
-    found = [overwrite(f"{head}.pattern", forced, covered)]
-    if (rest := sample.live(head) & ~covered).any():
-        theirs = reference.live(head) & ~pattern(rules, reference)[1]
-        values = _means(
-            head, [], sample, reference, theirs if theirs.any() else reference.live(head)
+def ports(
+    hypothesis: Hypothesis, head: str, reads: dict[str, list[Expr]], background: Sequence[Expr]
+) -> Edits:
+    queries = partial(hypothesis.cells, hypothesis.lines_at(head))
+    regions: dict[str, Region] = dict.fromkeys("kv", lambda one: visible_from(queries(one), one))
+    return [
+        edit
+        for port, exprs in reads.items()
+        for edit in hypothesis.keeping(
+            f"{head}.{port}", regions.get(port, queries), exprs, background
         )
-        found.append(overwrite(head, values, rest))
-    return found
-
-
-def pattern(
-    claims: Sequence[Attends], sample: Sample
-) -> tuple[Float[Tensor, "n pos pos"], Bool[Tensor, "n pos"]]:
-    """A head's attention under its rules, and the queries for which they find a key.
-
-    Rules for the same query share its attention equally, so that none goes untested.
-    """
-    values, (n, width) = sample.values, sample.scored.shape
-    forced = torch.zeros(n, width, width)
-    if any(isinstance(node, OfHead) for claim in claims for node in claim.walk()):
-        values = sample.with_head(claims[0].head)
-    for claim in claims:
-        for cells in values.chunks(sample.live(claim.head) & values(claim.queries)):
-            forced[cells] += claim.rule.weights(values, cells, values.visible(cells))
-    total = forced.sum(2, keepdim=True)
-    return forced.div_(total.clamp(min=1)), total[..., 0] > 0
-
-
-def reduced(part: str, holds: Sequence[Expr], sample: Sample, reference: Sample) -> Intervention:
-    """The part keeps only what the token, the position and the values that it `holds` predict."""
-    values = _means(part, holds, sample, reference, reference.live(part))
-    return overwrite(part, values, sample.live(part))
-
-
-def _means(
-    site: str,
-    holds: Sequence[Expr],
-    sample: Sample,
-    reference: Sample,
-    cells: Bool[Tensor, "rows width"],
-) -> Float[Tensor, "n pos d"]:
-    """The site's mean over the reference's `cells`, plus a mean effect of each input's value."""
-    left = reference.read(site)[0][cells]
-    total, known = left.mean(0), len(left)
-    left = left - total
-
-    inputs = [
-        torch.cat([reference.values(each)[cells], sample.values(each).flatten()])
-        for each in (*holds, TOKEN, POSITION)
     ]
-    groups = [classes(each) for each in inputs]
-    for other in inputs[-2:] if holds else ():  # Its effect may differ from value to value.
-        joint = classes(*inputs[:-2], other)
-        if len(joint[:known].unique()) * _CELLS_FOR_A_MEAN <= known:
-            groups.append(joint)
-    effects = [left.new_zeros(int(each.max()) + 1, left.shape[1]) for each in groups]
-    for _ in range(_ROUNDS):  # The inputs are correlated, so each is refitted to what is left.
-        for group, effect in zip(groups, effects, strict=True):
-            sizes = group[:known].bincount(minlength=len(effect)).clamp(min=1)
-            step = torch.zeros_like(effect).index_add_(0, group[:known], left) / sizes[:, None]
-            effect += step
-            left -= step[group[:known]]
-    for group, effect in zip(groups, effects, strict=True):
-        total = total + effect[group[known:].view(sample.scored.shape)]
-    return total
+
+
+def _by_routes(hypothesis: Hypothesis, head: str, lines: Sequence[Line]) -> Edits:
+    """Each port hears the embedding, its lines' variables and its routes' edges, and nothing else."""
+    sample, edits = hypothesis.sample, []
+    route = [edge for line in lines for step in line.routed for edge in step.route]
+    earlier = [part for part in hypothesis.parts if turn(part) < turn(f"{head}.q")]
+    for site in (f"{head}.{port}" for port in PORTS):
+        read = {variable for line in lines for variable in line.reads[site[-1]]}
+        silenced = []
+        for part in earlier:
+            places = {
+                edge.at_answer for edge in route if (edge.sender, edge.receiver) == (part, site)
+            }
+            if not any(line.variable in read for line in hypothesis.lines_at(part)):
+                silenced += hypothesis.keeping(part, partial(_elsewhere, places))
+        edits.append(overwrite(site, sample.under(silenced, site), sample.data.unpadded))
+    return edits
+
+
+def _elsewhere(at_answer: set[bool], sample: Sample) -> Mask:
+    kept = torch.where(sample.scored, True in at_answer, False in at_answer)
+    return sample.data.unpadded & ~kept
+
+
+def stated(lines: Sequence[Line], head: str) -> list[Attends]:
+    """How the head attends, if the program says so for every variable that it gives."""
+    claims = [[claim for claim in line.variable.attention if claim.head == head] for line in lines]
+    return list(dict.fromkeys(claim for own in claims for claim in own)) if all(claims) else []
+
+
+def attention(hypothesis: Hypothesis, head: str) -> Edits:
+    """The head attends as is stated, or else only within its lines' keys. Where that gives a query
+    no key, it is ablated. A head that counts needs the other keys too, and is left to attend.
+    """
+    if (ours := pattern(hypothesis, head, hypothesis.sample)) is None:
+        return []
+
+    def without_a_key(sample: Sample) -> Mask:
+        forced = ours if sample is hypothesis.sample else pattern(hypothesis, head, sample)
+        assert forced is not None
+        return hypothesis.cells(hypothesis.lines_at(head), sample) & ~forced.any(2)
+
+    return [
+        overwrite(f"{head}.pattern", ours, ours.any(2)),
+        *hypothesis.keeping(head, without_a_key),
+    ]
+
+
+def pattern(hypothesis: Hypothesis, head: str, sample: Sample) -> Pattern | None:
+    """Rules for the same query share its attention equally, so that none goes untested."""
+    lines = hypothesis.lines_at(head)
+    if claims := stated(lines, head):
+        confining = any(isinstance(node, OfHead) for claim in claims for node in claim.walk())
+        values = sample.with_head(head) if confining else sample.values
+        forced = torch.zeros(*sample.scored.shape, sample.scored.shape[1])
+        for claim in claims:
+            own = [line for line in lines if claim in line.variable.attention]
+            for cells in values.chunks(hypothesis.cells(own, sample) & values(claim.queries)):
+                forced[cells] += claim.rule.weights(values, cells, values.visible(cells))
+    elif all(line.carrying for line in lines):
+        allowed = torch.stack([keys_of(hypothesis, line, sample) for line in lines]).any(0)
+        if (
+            Alphabet(sample.data).start is not None
+        ):  # It holds nothing, so may take spare attention.
+            allowed[..., 0] |= allowed.any(2)
+        forced = sample.read(f"{head}.pattern")[0] * allowed
+    else:
+        return None
+    total = forced.sum(2, keepdim=True)
+    return forced / total.where(total > 0, 1)
+
+
+def keys_of(hypothesis: Hypothesis, line: Line, sample: Sample) -> Bool[Tensor, "n pos pos"]:
+    """For each query at which the line is needed and has a value, the keys whose values it takes."""
+    values, shape = sample.values, sample.scored.shape
+    keys = torch.zeros(*shape, shape[1], dtype=torch.bool)
+    queries = hypothesis.cells([line], sample) & values(line.has_value)
+    for gather in line.carrying:
+        for cells in values.chunks(hypothesis.needed(gather, sample) & queries):
+            keys[cells] |= gather.keys.select(values, cells, values.visible(cells))
+    return keys
+
+
+def mlp_inputs(hypothesis: Hypothesis, mlp: str) -> Edits:
+    """Where it holds a variable, the real MLP is given only what that line reads."""
+    lines, stream = hypothesis.lines_at(mlp), hypothesis.mlp_input(turn(mlp)[0])
+    region, reads = (
+        partial(hypothesis.cells, lines),
+        inputs(*(line.variable.expr for line in lines)),
+    )
+    return _output(hypothesis.sample, mlp, region, hypothesis.keeping(stream, region, reads))
+
+
+def helper_inputs(hypothesis: Hypothesis, mlp: str) -> Edits:
+    """Elsewhere, an MLP that takes part is given only the program's earlier variables."""
+    region, stream = partial(hypothesis.idle_cells, mlp), hypothesis.mlp_input(turn(mlp)[0])
+    given = hypothesis.keeping_earlier(stream, region, turn(mlp))
+    return _output(hypothesis.sample, mlp, region, given)
+
+
+def _output(sample: Sample, mlp: str, region: Region, given: Edits) -> Edits:
+    """Only the MLP sees its edited input; the stream goes on as it was."""
+    return [overwrite(mlp, sample.under(given, mlp), region(sample))] if given else []
+
+
+def other_site(hypothesis: Hypothesis, line: Line, site: str) -> Edits:
+    """A stream or a port computes nothing itself. It keeps only the variables that it may hold."""
+    if site == EMBED:
+        return []
+    layer, step = turn(site)
+    return hypothesis.keeping_earlier(site, partial(hypothesis.cells, [line]), (layer, step + 1))

@@ -1,26 +1,31 @@
 """A model on some inputs, with its own answers in a program's terms. It holds no labels."""
 
-from collections.abc import Sequence
+import copy
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from circuits import targets
-from circuits.data import Data, Inputs
+from circuits.data import Data, Inputs, splitting
 from circuits.engine.intervention import Context, Intervention, Plan, Reader
 from circuits.engine.runs import run
 from circuits.errors import CircuitsError
 from circuits.language.interpreter import AttentionBatch, Cells, Interpreter
 from circuits.language.values import NONE, Codes
 from circuits.model import Adapter, Model
+from circuits.model.checks import working
 from circuits.model.sites import Site
 from circuits.targets import Target
 from circuits.where import as_where
 
 _PAIRS, _FEWEST_ROWS = 20_000_000, 20
+MOST_FOR_ALL = 50_000  # tokens, for every input to be tested
 
 
 class Sample:
@@ -30,6 +35,10 @@ class Sample:
         self.model, self.data, self.target, self.codes = model, data, target, codes
         self.vocab, self.scored = data.require_vocab(), data.answer_positions & data.unpadded
         self.values = Interpreter(data, ahead, codes)
+        self.complete = False
+        """Whether these are all the inputs that there are, of their lengths."""
+        self.codings: dict[Any, Any] = {}
+        """What has been fitted with this sample as the reference."""
         self._read: dict[Site, Tensor] = {}
 
     @classmethod
@@ -67,7 +76,9 @@ class Sample:
             answer_at=scored.byte().argmax(1) if one_each else None,
             target=targets.CLASS,
         )
-        return cls(model, blind, data.target, Codes(blind.require_vocab().token_ids), ahead)
+        sample = cls(model, blind, data.target, Codes(blind.require_vocab().token_ids), ahead)
+        sample.complete = tokens.numel() <= MOST_FOR_ALL and _is_every_input(blind)
+        return sample
 
     def __len__(self) -> int:
         return len(self.data)
@@ -85,6 +96,11 @@ class Sample:
         )
         return self.on(data)
 
+    def split(self, share: float | int, seed: int) -> tuple["Sample", "Sample"]:
+        """Inputs to fit on, and a share of others that are not even their beginnings."""
+        fitted, held = splitting.split(self.data, float(share), seed, not self.values.ahead)
+        return self.take(fitted), self.take(held)
+
     def first(self, tokens: int) -> "Sample":
         """The first rows: as many as have this many tokens, and whose patterns fit in memory."""
         most = min(
@@ -95,6 +111,12 @@ class Sample:
     def on(self, data: Data) -> "Sample":
         return Sample(self.model, data, self.target, self.codes, self.values.ahead)
 
+    def given(self, values: Mapping[Any, Tensor]) -> "Sample":
+        """The same inputs and activations, with these values in place of some expressions' own."""
+        other = copy.copy(self)
+        other.values, other.codings = self.values.given(values), {}
+        return other
+
     def names(self, row: int) -> list[str]:
         ids = self.data.tokens[row][self.data.unpadded[row]]
         return [self.vocab.tokens[i] for i in ids.tolist()]
@@ -104,13 +126,21 @@ class Sample:
         """The codes of the unedited model's answers."""
         return self.answer([])
 
+    def logits(self, edits: Sequence[Intervention]) -> Float[Tensor, "answer output"]:
+        logits = run(self.model, self.data, edits).logits
+        return logits[self.scored] if self.data.per_position else logits
+
+    def under(self, edits: Sequence[Intervention], site: str) -> Float[Tensor, "n pos d"]:
+        """A site's activation in an edited run."""
+        return working(run(self.model, self.data, edits, read=site).activations[site])
+
     def answer(self, edits: Sequence[Intervention]) -> Float[Tensor, "n pos"]:
-        logits, outputs = run(self.model, self.data, edits).logits, self.vocab.outputs
+        logits, outputs = self.logits(edits), self.vocab.outputs
         if logits.shape[-1] != len(outputs):
             raise CircuitsError(
                 f"The model has {logits.shape[-1]} outputs, but {len(outputs)} have names."
             )
-        predicted = self.target.predict(logits[self.scored] if self.data.per_position else logits)
+        predicted = self.target.predict(logits)
         distinct, index = predicted.unique(dim=0, return_inverse=True)
         named = [self.target.name(each, outputs) for each in distinct]
         codes = [self.codes.of(n if isinstance(n, str) else tuple(sorted(n))) for n in named]
@@ -146,6 +176,25 @@ class Sample:
         final = parsed.layer == self.model.cfg.n_layers - 1
         read_on = parsed.part in ("k", "v", "resid_pre") or not final
         return self.data.unpadded if read_on else self.scored
+
+
+def _is_every_input(data: Data) -> bool:
+    """Whether, at each length, every symbol stands in every place but those of fixed tokens."""
+    vocab = data.require_vocab()
+    symbols = set(vocab.ids(vocab.symbols))
+    for length in data.lengths.unique().tolist():
+        rows = data.tokens[data.lengths == length, :length]
+        columns = [set(column.tolist()) for column in rows.T]
+        free = [column for column in columns if len(column) > 1]
+        every = symbols - {min(column) for column in columns if len(column) == 1}
+        lone = not free and len(symbols) > 1 and any(column & symbols for column in columns)
+        if (
+            lone
+            or any(column != every for column in free)
+            or len(rows) != math.prod(map(len, free))
+        ):
+            return False
+    return True
 
 
 def overwrite(

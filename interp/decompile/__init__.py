@@ -9,6 +9,7 @@ from typing import Any
 from circuits import CircuitsError, files, program, run
 from circuits.data import Inputs
 from circuits.model import Model
+from circuits.program import Evidence
 from circuits.program.decompiler import check_size
 from circuits.program.sample import Sample
 from circuits.table import percent
@@ -66,7 +67,10 @@ def decompile(
     check_fit(model, task, "Cannot decompile")
     drawn = min(_MOST_DRAWN, max(_FEWEST_DRAWN, _DRAWN_TOKENS // task.n_positions))
     data = task.rows if isinstance(task, FileTask) else task.sample(drawn, seed)
-    decompiled = program.decompile(model, data, minutes=minutes, seed=seed)
+    every = exact.every_input(task, len(data))
+    decompiled = program.decompile(
+        model, every or data, minutes=minutes, seed=seed, complete=every is not None
+    )
     counted = exact.count(
         model, task, decompiled.program, hurried=decompiled.out_of_time, threads=threads
     )
@@ -88,7 +92,7 @@ def decompile(
         "out_of_time": decompiled.out_of_time,
         "settings": asdict(decompiled.settings),
         "source": sentences.source(decompiled, sample, counted),
-        "program": decompiled.program.to_json(),
+        "program": decompiled.program.to_json() | {"evidence": summary(decompiled.evidence)},
     }
     return ProgramReport.of(
         f"Decompilation of {name}",
@@ -97,6 +101,12 @@ def decompile(
         [*notes, *sentences.findings(decompiled, counted)],
         sections.sections(decompiled, sample),
     )
+
+
+def summary(evidence: Evidence) -> dict[str, Any]:
+    """What `program.json` says of the tests, since it may travel without its report."""
+    said = {name: getattr(evidence, name) for name in ("verdict", "match", "failed", "failures")}
+    return said | {"inputs": evidence.method["n"], "lengths": list(evidence.lengths)}
 
 
 def subject(model: Model, task: Task, seed: int) -> dict[str, Any]:

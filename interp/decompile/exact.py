@@ -1,5 +1,6 @@
 """Count a program's disagreements with a model exactly, by verifying the model against it."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -49,6 +50,14 @@ def count(
         "examples": examples,
         "method": dict(checked.method),
     }
+
+
+def every_input(task: Task, drawn: int) -> Data | None:
+    """All the task's inputs, if they are no more than would be drawn."""
+    with suppress(CircuitsError):
+        if not isinstance(task, FileTask) and (space := Space.of(task)).n_words <= drawn:
+            return space.data(space.inputs(space.between(0, space.n_words)))
+    return None
 
 
 class _Relabelled:

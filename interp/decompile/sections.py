@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from circuits.language.edge import EMBED
 from circuits.language.listing import site_comment
 from circuits.program import Decompiled, Program, forcing
-from circuits.program.evidence import FORCING, INTERCHANGE, MATCH
+from circuits.program.hypothesis import Hypothesis
+from circuits.program.outcome import HELD, KEPT, USED
 from circuits.program.sample import Sample
 from circuits.table import describe_method, percent
 from interp.decompile.circuit import diagram
@@ -34,46 +34,41 @@ def sections(decompiled: Decompiled, sample: Sample) -> list[Block]:
 def _evidence(decompiled: Decompiled, sample: Sample) -> Iterator[str | Block]:
     evidence, program = decompiled.evidence, decompiled.program
     yield (
-        f"A faithful program needs a match of {percent(MATCH, 0)}, forcing at "
-        f"{percent(FORCING, 0)}, and {percent(INTERCHANGE, 0)} for every variable's interchange. "
-        f"It was fitted on {decompiled.fitted_on:,} inputs and tested on others "
-        f"({describe_method(evidence.method)})."
+        "Each line is a claim with four tests. It is possible if its sites could compute it; held if "
+        f"it can be read from them ({percent(HELD, 0)}); used if setting it changes the model's "
+        f"answers as it changes the program's ({percent(USED, 0)}); and made that way if the answers "
+        f"stay when its parts get only what it reads ({percent(KEPT, 0)}). A score is judged by "
+        f"the lower end of its 95% interval. The program was fitted on {decompiled.fitted_on:,} "
+        f"inputs ({describe_method(evidence.method)})."
     )
     places = {variable.name: site_comment(variable) for variable in program.variables}
     rows = [
-        {
-            "variable": name,
-            "site": places.get(name, EMBED) or "none found",
-            "interchange": "untested" if test.score is None else percent(test.score),
-            "swaps": f"{test.swaps:,}",
-            "swapped with": test.source,
-        }
-        for name, test in evidence.interchange.items()
+        {"line": row["line"], "site": places.get(row["line"], ""), **row} for row in evidence.table
     ]
     if rows:
         yield table(rows, brief=True)
     yield from evidence.caveats
-    yield (
-        "Only swaps that change an answer count. For forcing, an ablated part keeps only what the "
-        "token and the position predict."
-    )
-    idle = forcing.unused(program, sample)
-    rows = [
-        {"part": p, "under forcing": _forced(p, program)}
-        for p in forcing.parts(sample)
-        if p not in idle
-    ]
-    if idle:
-        rows.append({"part": listing(idle), "under forcing": "ablated"})
+    yield "For the fifth test, whole, a removed part keeps only what the token and the position predict."
+    hypothesis = Hypothesis(program, sample, sample)
+    working = [part for part in hypothesis.parts if part not in hypothesis.unused]
+    rows = [{"part": part, "in that test": _restricted(part, hypothesis)} for part in working]
+    if hypothesis.unused:
+        rows.append({"part": listing(hypothesis.unused), "in that test": "removed"})
     yield table(rows)
 
 
-def _forced(part: str, program: Program) -> str:
-    if not (here := forcing.held(program, part)):
-        return "left as it is"
-    if rules := forcing.stated(program, part):
-        return "; ".join(map(str, rules))
-    return f"its attention is not stated; it gives its mean for {listing(v.name for v in here)}"
+def _restricted(part: str, hypothesis: Hypothesis) -> str:
+    if not (lines := hypothesis.lines_at(part)):
+        if part in hypothesis.helpers:
+            return "gets only the program's earlier variables, the token and the position"
+        return "reaches only the edges of the routes"
+    given = f"gets only what is read by {listing([line.name for line in lines])}"
+    if part.endswith(".mlp"):
+        return given
+    if claims := forcing.stated(lines, part):
+        return "; ".join([given, *map(str, claims)])
+    confined = all(line.carrying for line in lines)
+    return f"{given}, and attends {'only within their keys' if confined else 'by itself'}"
 
 
 def _trace(program: Program, sample: Sample) -> Iterator[str | Block]:

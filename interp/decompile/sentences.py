@@ -1,17 +1,16 @@
 """What a decompilation found, in words that claim no more than was tested."""
 
 from collections.abc import Mapping
-from textwrap import shorten
+from textwrap import fill
 from typing import Any
 
-from circuits.language.variables import is_head
-from circuits.program import Decompiled, Evidence, Program, forcing
-from circuits.program.evidence import INTERCHANGE, MATCH
+from circuits.program import Decompiled, Evidence
+from circuits.program.outcome import MATCH
 from circuits.program.sample import Sample
 from circuits.table import percent
 from interp.report.wording import listing
 
-_LONGEST_FILE, _LONGEST_EXAMPLE = 4000, 300  # characters
+_LONGEST_FILE, _LONGEST_EXAMPLE = 5000, 300  # characters
 
 
 def source(decompiled: Decompiled, sample: Sample, exact: Mapping[str, Any] | str) -> str:
@@ -24,42 +23,36 @@ def source(decompiled: Decompiled, sample: Sample, exact: Mapping[str, Any] | st
 
 
 def _heading(decompiled: Decompiled, exact: Mapping[str, Any] | str) -> str:
-    evidence, doubts = decompiled.evidence, []
-    if not isinstance(exact, str) and exact["disagreements"]:  # The sample may have missed them.
-        doubts.append(f"It differs on {exact['disagreements']:,} of all inputs.")
-    if doubted := [n for n, x in evidence.interchange.items() if (x.score or 0) < INTERCHANGE]:
-        doubts.append(f"Swaps did not confirm {', '.join(doubted)}.")
-    doubt = shorten(" ".join(doubts), 90, placeholder=" and more.")
-    ending = f'{doubt}\n"""' if doubts else '"""'
-    return (
-        f'"""Decompiled from a transformer. Verdict: {evidence.verdict}.\n\n'
+    """Only lines' and tests' names and numbers go in, so that no token can end the docstring."""
+    evidence = decompiled.evidence
+    said = [
         f"It gives all the model's scored answers on {percent(evidence.match)} of "
-        f"{evidence.method['n']:,} unseen inputs.\n"
-        f"A comment names where the model is taken to compute that line.\n{ending}\n\n"
-    )
+        f"{evidence.tested_on}. It was not tested at other lengths."
+    ]
+    if not isinstance(exact, str) and exact["disagreements"]:  # The sample may have missed them.
+        said.append(f"It differs on {exact['disagreements']:,} of all inputs.")
+    if failed := [f"{line} ({', '.join(tests)})" for line, tests in evidence.failed.items()]:
+        said.append(f"Failed tests: {'; '.join(failed)}.")
+    said.append("A comment names where the model is taken to compute that line.")
+    text = "\n".join(fill(sentence, 96) for sentence in said)
+    return f'"""Decompiled from a transformer. Verdict: {evidence.verdict}.\n\n{text}\n"""\n\n'
 
 
 def findings(decompiled: Decompiled, exact: Mapping[str, Any] | str) -> list[str]:
     evidence, (low, high) = decompiled.evidence, decompiled.evidence.interval
-    unstated = _unstated(decompiled.program)
+    interval = "" if evidence.complete else f"95% interval {percent(low)} to {percent(high)}; "
     said = [
         f"Verdict: {evidence.verdict}. That is, {_meaning(evidence)}.",
-        f"Match: on {percent(evidence.match)} of {evidence.method['n']:,} inputs that the search "
-        f"never saw, every answer of the program is the model's own (95% interval {percent(low)} "
-        f"to {percent(high)}; {percent(evidence.answer_match)} of single answers).",
-        f"Forcing: made to work as the program says, with the other parts ablated, the model keeps "
-        f"its answers on {percent(evidence.forcing)} of those inputs.{unstated}",
+        f"Match: on {percent(evidence.match)} of {evidence.tested_on}, every answer of the program "
+        f"is the model's own ({interval}{percent(evidence.answer_match)} of single answers, where "
+        f"always giving the commonest would get {percent(evidence.commonest)}).",
+        f"Whole: with every part, position and edge that the program leaves out removed, the model "
+        f"keeps its answers on {percent(evidence.forcing)} of those inputs.",
     ]
-    scores = [swaps.score for swaps in evidence.interchange.values() if swaps.score is not None]
-    if scores:
-        whose = ", for the weakest variable" if len(set(scores)) > 1 else ""
-        said.append(
-            "Interchange: when a variable and its site get their values from another input, "
-            f"program and model change their answers alike in {percent(min(scores))} of "
-            f"changes{whose}."
-        )
-    if evidence.failures:
-        said.append(" ".join(["Not passed:", *evidence.failures]))
+    names = dict.fromkeys(row["line"] for row in evidence.table)
+    if passed := [name for name in names if name not in evidence.failed]:
+        said.append(f"The lines that pass all their own tests: {listing(passed)}.")
+    said += evidence.failures
     if evidence.resisting:
         said.append(f"The parts that resist: {listing(evidence.resisting)}.")
     if decompiled.out_of_time:
@@ -77,18 +70,9 @@ def findings(decompiled: Decompiled, exact: Mapping[str, Any] | str) -> list[str
 
 def _meaning(evidence: Evidence) -> str:
     if evidence.verdict == "faithful":
-        return "the program gives the model's answers, and passes both tests of how they arise"
+        return "the program gives the model's answers, and passes all five tests of how they arise"
     if evidence.verdict == "none":
         return "no program was found that gives the model's answers; below is the closest"
     if evidence.match < MATCH:
         return "the program gives the model's answers on only some inputs"
     return "the program gives the model's answers, but is not shown to be its algorithm"
-
-
-def _unstated(program: Program) -> str:
-    """A sentence naming the heads whose output was forced, a weaker test than their attention."""
-    sites = sorted({site for v in program.variables for site in v.sites if is_head(site)})
-    heads = [head for head in sites if not forcing.stated(program, head)]
-    if not heads:
-        return ""
-    return f" For {listing(heads)}, no attention is stated, so the output is what was forced."

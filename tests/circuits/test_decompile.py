@@ -10,7 +10,7 @@ import torch
 import models
 from circuits import CircuitsError, Data, Vocab, run
 from circuits.program import Program, decompile
-from circuits.program.interchange import seen_symbol
+from circuits.program.lines import seen_symbol
 from models import Transformer, logic
 from tests import copier
 

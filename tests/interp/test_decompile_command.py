@@ -24,7 +24,7 @@ from circuits.program import (
     seen,
     variable,
 )
-from circuits.program.interchange import seen_symbol
+from circuits.program.lines import seen_symbol
 from interp.decompile import diagram, exact
 from interp.report import Report
 from models import logic

@@ -10,10 +10,11 @@ from circuits.language.program import Program
 from circuits.language.tree import substitute
 from circuits.language.variables import Attends, Variable, is_head
 from circuits.model.sites import Site, heads, mlps
-from circuits.program import forcing, interchange
-from circuits.program.evidence import INTERCHANGE, PARTLY
+from circuits.program import forcing, used, whole
+from circuits.program.hypothesis import Hypothesis
+from circuits.program.outcome import PARTLY, USED
 from circuits.program.sample import Sample
-from circuits.program.search import naming, sums
+from circuits.program.search import naming, routing, sums
 from circuits.program.search.clock import Clock
 from circuits.program.search.pool import Pool
 from circuits.program.search.settings import SearchSettings
@@ -46,6 +47,9 @@ class Grounding:
             draft, self.trial, self.reference, self.needed, self.clock, self.seed, self.settings
         )
         program = naming.with_variables(draft, pool)
+        program = routing.completed(
+            program, self._hypothesis, self.needed, self.clock, self.settings
+        )
         offered = {v.name: pool.get(naming.bare(v)) for v in program.variables if not v.route}
         rules = {name: offer.attention for name, offer in offered.items() if offer}
         for name in self.clock.while_time(rules):
@@ -60,18 +64,22 @@ class Grounding:
     def _with_helpers(self, program: Program, rules: dict[str, dict[str, Attends]]) -> Program:
         """The program with the pruned heads that repeat a pick, since the model leans on them."""
         for name in self.clock.while_time(rules):
-            sites, idle = _named(program, name).sites, forcing.unused(program, self.trial)
+            sites, idle = _named(program, name).sites, self._hypothesis(program).unused
             layers = {Site.parse(site).layer for site in sites if site in rules[name]}
             more = [h for h in rules[name] if h in idle and Site.parse(h).layer in layers]
             if more and _picks(_named(program, name)):
                 program = _changed(program, name, sites=tuple(sorted({*sites, *more})))
         return program
 
+    def _hypothesis(self, program: Program) -> Hypothesis:
+        return Hypothesis(program, self.trial, self.reference, self.seed)
+
     def _kept(self, program: Program) -> float:
-        return forcing.kept(program, self.trial, forcing.edits(program, self.trial, self.reference))
+        return whole.kept(self._hypothesis(program))
 
     def _score(self, program: Program, name: str) -> float:
-        return interchange.score(program, self.trial, _named(program, name), self.seed).score or 0.0
+        hypothesis = self._hypothesis(program)
+        return used.setting(hypothesis, hypothesis.line(name)).score or 0.0
 
     def _located(self, program: Program, name: str) -> Program:
         """The program with a variable moved to the likely site whose swaps bear it out best."""
@@ -110,17 +118,17 @@ class Grounding:
                 for sites in options if layer else ():
                     new = Variable(naming.unused("condition", program), condition, sites)
                     moved = substitute(program, {condition: new})
-                    if self._score(moved, new.name) >= INTERCHANGE:
+                    if self._score(moved, new.name) >= USED:
                         program = moved
                         break
         return program
 
     def _with_attention(self, program: Program, rules: dict[str, dict[str, Attends]]) -> Program:
-        """State how a variable's heads attend, if forcing that is as good as forcing its value."""
+        """State how a variable's heads attend, if forcing that does as well as leaving it unsaid."""
         good, slack = self.settings.good_site, self.settings.site_slack
         done: set[str] = set()
         for name in self.clock.while_time(rules):
-            sites, group = interchange.sharing(program, _named(program, name))
+            sites, group = _sharing(program, _named(program, name))
             stated = {
                 v.name: [rule for head, rule in rules.get(v.name, {}).items() if head in v.sites]
                 for v in group
@@ -153,8 +161,19 @@ class Grounding:
         return replace(claim, rule=weighted_keys(claim.head, claim.rule, self.trial, self.alphabet))
 
     def _forced(self, program: Program, sites: Sequence[str]) -> float:
-        edits = forcing.edits(program, self.trial, self.reference, only=sites)
-        return self.trial.agreement(self.trial.answer([e for part in edits for e in edits[part]]))
+        hypothesis = self._hypothesis(program)
+        edits = [
+            edit for head in filter(is_head, sites) for edit in forcing.attention(hypothesis, head)
+        ]
+        return self.trial.agreement(self.trial.answer(edits))
+
+
+def _sharing(program: Program, variable: Variable) -> tuple[list[str], list[Variable]]:
+    """The sites and variables that are joined to this variable by a site that they share."""
+    sites, group = set(variable.sites), [variable]
+    while joining := [v for v in program.variables if v not in group and sites & set(v.sites)]:
+        sites, group = sites.union(*(v.sites for v in joining)), group + joining
+    return sorted(sites), group
 
 
 def _picks(variable: Variable) -> bool:

@@ -1,7 +1,9 @@
 """Find the heads and MLPs whose knowledge of other positions the answers need."""
 
+from functools import partial
+
 from circuits.engine.intervention import Intervention
-from circuits.program import forcing
+from circuits.program.hypothesis import keeping, parts_of
 from circuits.program.sample import Sample
 from circuits.program.search.clock import Clock
 from circuits.program.search.settings import SearchSettings
@@ -9,11 +11,11 @@ from circuits.program.search.settings import SearchSettings
 
 def needed(trial: Sample, reference: Sample, clock: Clock, settings: SearchSettings) -> list[str]:
     """The parts that are left after reducing each in turn, the most harmless first."""
-    parts = forcing.parts(trial)
+    parts = parts_of(trial.model)
     reference.read(*parts)  # In one pass.
     edits, alone = {}, {}
     for part in clock.while_time(parts):
-        edits[part] = forcing.reduced(part, [], trial, reference)
+        (edits[part],) = keeping(trial, reference, part, partial(Sample.live, site=part))
         alone[part] = trial.agreement(trial.answer([edits[part]]))
     gone: dict[str, Intervention] = {}
     for part in clock.while_time(sorted(alone, key=lambda part: -alone[part])):

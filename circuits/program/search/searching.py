@@ -11,7 +11,10 @@ from circuits.language.inputs import TOKEN
 from circuits.language.program import Program
 from circuits.language.values import NAME, NONE
 from circuits.language.variables import Variable
-from circuits.program import evidence, interchange
+from circuits.program import checking, used
+from circuits.program.evidence import Evidence
+from circuits.program.hypothesis import Hypothesis
+from circuits.program.outcome import MATCH, USED
 from circuits.program.sample import Sample
 from circuits.program.search import defaults, naming, pruning
 from circuits.program.search.clock import Clock
@@ -29,7 +32,7 @@ class Attempt:
 
     program: Program
     match: float
-    measured: evidence.Evidence | None = None
+    measured: Evidence | None = None
 
     @property
     def merit(self) -> tuple[float, ...]:
@@ -69,17 +72,17 @@ class Search:
             program = self.grounding.program(answer, whole, self._otherwise(answer))
             program = _shortened(program, settings.longest_program)
             match = self.sample.agreement(program.evaluate(self.sample.values))
-            if match < evidence.MATCH or not self.clock.has_time():
+            if match < MATCH or not self.clock.has_time():
                 yield Attempt(program, match)
                 return
-            measured = evidence.measure(program, self.trial, self.sample, self.seed, blame=False)
+            measured = checking.measure(program, self.trial, self.sample, self.seed, blame=False)
             yield Attempt(program, match, measured)
             suspects = [v for v in program.variables if naming.bare(v) in whole]
             if not measured.failures or not suspects or not self.clock.has_time():
                 return
             weakest = min(suspects, key=lambda v: measured.interchange[v.name].score or 0)
             score, refitted = measured.interchange[weakest.name].score, None
-            if score is not None and score < evidence.INTERCHANGE:
+            if score is not None and score < USED and weakest.sites:
                 refitted = self._refitted(program, weakest, whole)
                 if refitted not in tried and self._match(refitted) >= best - settings.match_slack:
                     continue
@@ -109,17 +112,17 @@ class Search:
 
         On real inputs a variable may stand in for the token. Only a swap shows which is read.
         """
-        trial, used = self.trial, read(naming.bare(program.answer), pool)
+        trial, reads = self.trial, read(naming.bare(program.answer), pool)
         named = {naming.bare(v): v for v in program.variables}
-        sites, group = interchange.sharing(program, variable)
-        _, endless = interchange.swaps(program, trial, variable, sites, group, self.seed)
-        changes = [interchange.Swap({}, [])] * 2 + list(islice(endless, 1))
+        hypothesis = Hypothesis(program, trial, self.sample, self.seed)
+        _, endless = used.settings(hypothesis, hypothesis.line(variable.name))
+        changes = [used.Swap({}, [])] * 2 + list(islice(endless, 1))
         both = trial.take(torch.arange(len(trial)).repeat(len(changes)))
         both.answers = torch.cat([trial.answer(swap.edits) for swap in changes])
         runs = [trial.values.given(swap.values) for swap in changes]
-        values = {expr: torch.cat([run(named.get(expr, expr)) for run in runs]) for expr in used}
+        values = {expr: torch.cat([run(named.get(expr, expr)) for run in runs]) for expr in reads}
         both.values = both.values.given(values)
-        offered = {TOKEN: Offer(0.0)} | {expr: pool[expr] for expr in used}
+        offered = {TOKEN: Offer(0.0)} | {expr: pool[expr] for expr in reads}
         every = torch.ones(len(both), dtype=torch.bool)
         return Readout(offered, both, every, self.alphabet, self.settings).fit(self.clock)
 

@@ -109,6 +109,8 @@ class SearchSettings:
     attention_keeps: Share = 0.5  # of inputs, at least, under forcing, for attention to be stated
     head_carries: Share = 0.2  # of a term of a sum, for a head to be among its sites
     heads_carry: Share = 0.5  # of the term, that those heads must carry between them
+    good_routes: Share = 0.98  # of inputs keep their answers by routes that need no more edges
+    added_edges: Count = 4  # the most that a head gets beyond those that carry its terms
     routed_terms: Count = 26  # the longest sum whose terms are given routes
 
     # Trying again

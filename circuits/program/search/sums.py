@@ -11,9 +11,10 @@ from circuits.language.program import Program
 from circuits.language.tree import substitute
 from circuits.language.variables import Variable
 from circuits.model.sites import heads
-from circuits.program import interchange
-from circuits.program.evidence import INTERCHANGE
-from circuits.program.sample import Sample
+from circuits.program import used
+from circuits.program.lines import seen_symbol
+from circuits.program.outcome import USED
+from circuits.program.sample import Sample, overwrite
 from circuits.program.search.clock import Clock
 from circuits.program.search.leaves import numeric_answers
 from circuits.program.search.settings import SearchSettings
@@ -59,10 +60,12 @@ def by_head(
 def _shares(head: str, terms: Sequence[Expr], sample: Sample, seed: int) -> list[float]:
     """The share of each term's change that the answer follows when the head is patched."""
     generator = torch.Generator().manual_seed(seed)
-    swap = interchange.swap(sample, [head], terms, [POSITION], generator)
-    both = torch.stack([sample.answer(swap.edits), sample.answers])[:, sample.scored]
+    donors = used.donors(sample, sample.live(head), [POSITION], generator)
+    patch = overwrite(head, sample.read(head)[0].flatten(0, 1)[donors], sample.live(head))
+    both = torch.stack([sample.answer([patch]), sample.answers])[:, sample.scored]
     after, before = numeric_answers(sample, both)[1]
-    changes = [swap.values[term].double() - sample.values(term).double() for term in terms]
+    values = [sample.values(term).double() for term in terms]
+    changes = [value.flatten()[donors] - value for value in values]
     columns = torch.stack(changes, -1)[sample.scored]
     usable = ~(after - before + columns.sum(1)).isnan()
     fitted = torch.linalg.pinv(columns[usable]) @ (after - before)[usable]
@@ -76,11 +79,11 @@ def _owners(shares: dict[str, float], settings: SearchSettings) -> tuple[str, ..
 
 
 def _routed(term: Expr, name: str, into: Sequence[str], sample: Sample, seed: int) -> Expr:
-    symbol = interchange.seen_symbol(term)
-    if symbol is None or not (pair := interchange.twins(sample, symbol, seed)):
+    symbol = seen_symbol(term)
+    if symbol is None or not (pair := used.twins(sample, symbol, seed)):
         return term
     route = routes.find(sample.model, pair[0].data, pair[1].data, into, seed=seed)
-    if not route.edges or route.score < INTERCHANGE:
+    if not route.edges or route.score < USED:
         return term
     edges = [(e.sender, "answer" if e.at_answer else e.at, e.receiver) for e in route.edges]
     return Variable(name, term, route=tuple(edges))

@@ -1,0 +1,71 @@
+"""One test's result, and the thresholds that decide it. These are the protocol, and are fixed."""
+
+from dataclasses import dataclass
+
+from jaxtyping import Bool
+from torch import Tensor
+
+from circuits.program.sample import Sample
+from circuits.shares import KeptAnswers, wilson
+from circuits.table import percent
+
+MATCH = KEPT = 0.9
+HELD = USED = 0.8
+PARTLY = 0.5  # a match, from which a program is partial
+TESTS = ("possible", "held", "used", "made", "whole")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A test of one `line`, or with None of the program. `failure` is empty if it passed.
+
+    It is judged by the `lower` end of the score's 95% interval, over `n` cases.
+    """
+
+    line: str | None
+    test: str
+    score: float | None = None
+    lower: float | None = None
+    n: int = 0
+    failure: str = ""
+
+    @classmethod
+    def judged(
+        cls,
+        line: str | None,
+        test: str,
+        score: float,
+        lower: float,
+        n: int,
+        least: float,
+        what: str,
+    ) -> "Outcome":
+        """`what` says the score in words."""
+        if lower >= least:
+            return cls(line, test, score, lower, n)
+        doubt = f"; its interval starts at {percent(lower)}" if score >= least else ""
+        return cls(line, test, score, lower, n, f"{what}{doubt}, below {percent(least, 0)}")
+
+    @property
+    def passed(self) -> bool:
+        return not self.failure
+
+    def __str__(self) -> str:
+        subject = "The program" if self.line is None else f"The line {self.line}"
+        return f"{subject} fails the test “{self.test}”: {self.failure}."
+
+
+def keeps(
+    line: str | None, test: str, sample: Sample, lost: Bool[Tensor, "n pos"], change: str
+) -> Outcome:
+    """By the share of inputs that lose no answer; and each answer must be kept as often."""
+    n, share = len(sample), 1 - float(lost.any(1).double().mean())
+    lower = share if sample.complete else wilson(share, n)[0]
+    what = f"{change}, {percent(share)} of inputs get the model's answers"
+    outcome = Outcome.judged(line, test, share, lower, n, KEPT, what)
+    answers = KeptAnswers.of(sample.answers[sample.scored].long(), ~lost[sample.scored])
+    if not outcome.passed or not (rare := answers.lost(KEPT)):
+        return outcome
+    code, kept = next(iter(rare.items()))
+    failure = f"{what}, but the answer {sample.codes.decode(code)!r} is given in only {percent(kept)} of its places"
+    return Outcome(line, test, share, lower, n, failure)
