@@ -10,12 +10,12 @@ from torch import Tensor
 from circuits.language.expr import Expr
 from circuits.language.inputs import POSITION
 from circuits.language.values import NUMBER
-from circuits.probe.additive import BACKGROUND, Moments, Term
+from circuits.probe.additive import Column, Moments, Term
+from circuits.probe.decoder import Decoder
 from circuits.program.coding import EMBEDDING, Classes, Coding, Mask, activations
 from circuits.program.hypothesis import Hypothesis
 from circuits.program.lines import Line
 from circuits.program.outcome import HELD, Outcome
-from circuits.program.sample import Sample
 from circuits.shares import wilson
 from circuits.table import percent
 
@@ -36,18 +36,37 @@ def held(hypothesis: Hypothesis, line: Line) -> Outcome:
     if not theirs.any() or not ours.any() or Classes([variable], sample.values, ours).size < 2:
         return Outcome(line.name, "held", failure="it has fewer than two values on these inputs")
 
-    readings = []
-    if (
-        variable.type != NUMBER
-        or Classes([variable], reference.values, theirs).size <= _MOST_VALUES
-    ):
-        for known in ((), _background(hypothesis, line, theirs)):
-            coding = Coding(reference, variable.sites, theirs, [variable], known, detail=False)
-            readings.append(_by_class(coding, variable, sample, ours, reference, theirs))
-    if variable.type == NUMBER:
-        readings.append(_along_a_line(line, sample, ours, reference, theirs))
+    pairs, number = ((reference, theirs), (sample, ours)), variable.type == NUMBER
+    alone = [activations(one, variable.sites, cells) for one, cells in pairs]
+    truths = [one.values(variable)[cells] for one, cells in pairs]
+    classes, readings = Classes([variable], reference.values, theirs), []
+    if classes.size <= _MOST_VALUES or not number:
+        known = _background(hypothesis, line, theirs)
+        coding = Coding(reference, variable.sites, theirs, [variable], known, detail=False)
+        columns = [coding.columns(one.values, cells) for one, cells in pairs]
+        rest = [
+            x - coding.additive.predict([None, *own[1:]])
+            for x, own in zip(alone, columns, strict=True)
+        ]
+        taught, asked = (own[0] for own in columns)
+        common = taught.bincount() >= _FEWEST_OF_A_CLASS
+        for fitted, tested in (alone, rest):
+            read = _decoder(fitted, taught, classes.size)(tested)
+            if number:
+                readings.append(_r_squared(classes.levels[read], truths[1]))
+            else:
+                readings.append(_balanced(read, asked.where(common[asked], -1)))
+    if number and (has_one := ~truths[0].isnan()).any():
+        # Times the length so far too, since even attention holds a sum as a mean.
+        lengths = [one.values(POSITION)[cells][:, None] + 1 for one, cells in pairs]
+        scaled = [
+            torch.cat([x, x * n / lengths[0].mean()], 1)
+            for x, n in zip(alone, lengths, strict=True)
+        ]
+        read = _decoder(scaled[0][has_one], truths[0][has_one, None], 1)(scaled[1])
+        readings.append(_r_squared(read[:, 0], truths[1]))
     score, lower = max(readings)
-    measure = "an R²" if variable.type == NUMBER else "a balanced accuracy"
+    measure = "an R²" if number else "a balanced accuracy"
     failure = (
         f"it is read from {', '.join(variable.sites)} with {measure} of {percent(max(0, score))}"
     )
@@ -73,32 +92,9 @@ def _background(hypothesis: Hypothesis, line: Line, cells: Mask) -> Sequence[Exp
     return [variable for variable in beside if not fixed(variable)]
 
 
-def _by_class(
-    coding: Coding, variable: Expr, sample: Sample, ours: Mask, reference: Sample, theirs: Mask
-) -> tuple[float, float]:
-    classes, (truth, *background) = coding.terms[0], coding.columns(sample.values, ours)
-    assert isinstance(classes, Classes)
-    rest = activations(sample, coding.sites, ours) - coding.additive.predict([None, *background])
-    read = coding.additive.nearest(0, rest)
-    if variable.type == NUMBER:
-        return _r_squared(classes.levels[read], sample.values(variable)[ours])
-    common = classes(reference.values, theirs).bincount() >= _FEWEST_OF_A_CLASS
-    return _balanced(read, truth.where(common[truth], -1))
-
-
-def _along_a_line(
-    line: Line, sample: Sample, ours: Mask, reference: Sample, theirs: Mask
-) -> tuple[float, float]:
-    def features(one: Sample, cells: Mask) -> Float[Tensor, "cell d"]:
-        """Times the length so far too, since even attention holds a sum as a mean."""
-        x, length = activations(one, line.variable.sites, cells), one.values(POSITION)[cells] + 1
-        return torch.cat([x, x * length[:, None], length[:, None]], 1)
-
-    theirs = theirs & ~reference.values(line.variable).isnan()
-    x, numbers = features(reference, theirs), reference.values(line.variable)[theirs]
-    fitted = Moments([Term(x.shape[1], BACKGROUND)], 1).add(numbers[:, None], [x]).solve()
-    read = fitted.predict([features(sample, ours)])[:, 0]
-    return _r_squared(read, sample.values(line.variable)[ours])
+def _decoder(x: Float[Tensor, "cell d"], column: Column, size: int) -> Decoder:
+    moments = Moments([Term(size)], x.shape[1]).add(x, [column])
+    return Decoder.of(moments, not column.is_floating_point(), len(x))
 
 
 def _r_squared(read: Float[Tensor, " cell"], truth: Float[Tensor, " cell"]) -> tuple[float, float]:

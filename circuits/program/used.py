@@ -97,7 +97,7 @@ def settings(hypothesis: Hypothesis, line: Line) -> tuple[str, Iterator[Swap]]:
         tried = [{variable: drawn(shared)} for _ in range(max(1, _ENOUGH // len(sample)))]
         if sum(int(_decisive(hypothesis.program, sample, new)[1].sum()) for new in tried) >= FEWEST:
             break
-    setter = _Setter(hypothesis, line, cells, theirs)
+    setter = _Setter(hypothesis, line)
     endless = (setter.swap(drawn(shared)) for _ in count())
     words = " and ".join(
         w for w, expr in (("token", TOKEN), ("position", POSITION)) if expr in shared
@@ -110,7 +110,10 @@ class _Setter:
     site's other variables are part of that prediction, and all else is left as it is.
     """
 
-    def __init__(self, hypothesis: Hypothesis, line: Line, cells: Mask, theirs: Mask) -> None:
+    def __init__(self, hypothesis: Hypothesis, line: Line) -> None:
+        cells, theirs = (
+            hypothesis.cells([line], one) for one in (hypothesis.sample, hypothesis.reference)
+        )
         self.sample, self.variable, self.cells = hypothesis.sample, line.variable, cells
         sites = self.variable.sites
         beside = [o.variable for o in hypothesis.lines if _overlaps(hypothesis, o, line)]

@@ -78,7 +78,7 @@ def test_an_untrained_model_gets_no_program_of_the_task(seed):
     answers = alone(found.program)
     rows = [[task.vocab.tokens[i] for i in row] for row in data.tokens.tolist()]
     right = [answers(row)[-1] == f"#{len(set(row[1:-1]))}" for row in rows]
-    assert sum(right) / len(right) < 0.6
+    assert sum(right) / len(right) < 0.6 and found.evidence.verdict != "faithful"
 
 
 def long_words(alphabet, rng):

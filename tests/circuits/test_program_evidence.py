@@ -52,7 +52,7 @@ def test_the_planted_groups_pass_and_other_groups_fail_with_the_same_match(count
     assert right.match == wrong.match == 1
     assert (right.verdict, right.failures, right.resisting) == ("faithful", [], ())
     assert wrong.verdict == "partial" and {"L1H0", "L1H1"} <= set(wrong.resisting)
-    assert wrong.forcing < 0.9 and wrong.interchange["by_l1h0"].score < 0.8
+    assert wrong.failed["by_l1h0"][0] == "held" and wrong.interchange["by_l1h0"].score < 0.8
 
 
 def test_sites_that_overlap_do_not_hide_a_wrong_split(counter):
@@ -60,20 +60,20 @@ def test_sites_that_overlap_do_not_hide_a_wrong_split(counter):
     one = variable("one", count(key(new) & key(TOKEN).among(*"ac")), at=["L1H0", "L1H1"])
     two = variable("two", count(key(new) & key(TOKEN).among(*"bd")), at="L1H1")
     found = check(Program(name(one + two, "#")), *counter)
-    assert found.verdict == "partial" and found.interchange["two"].score < 0.8
-    assert found.interchange["one"].along == ("two",) and "swapped together" in repr(found)
+    assert found.verdict == "partial" and "held" in found.failed["one"]
 
 
 def test_a_head_that_the_program_forgets_resists(counter):
     found = check(counting(marked_by=(), L1H0="ab", L1H1="cd"), *counter)
-    assert (found.match, found.verdict, found.resisting) == (1, "partial", ("L0H0",))
+    assert (found.match, found.verdict, found.resisting[0]) == (1, "partial", "L0H0")
+    assert found.failed["by_l1h0"] == ["possible"] and found.failed["the program"] == ["whole"]
 
 
 def test_a_solution_without_sites_is_not_faithful(counter):
     total = variable("total", sum(seen(key(TOKEN).eq(each)) for each in "abcd"))
     found = check(Program(name(total, "#")), *counter)
     assert (found.match, found.verdict) == (1, "partial")
-    assert "No site in the model is given for total." in found.failures
+    assert "no site in the model is given for total" in found.failures[0]
 
 
 def test_the_match_is_what_a_count_by_hand_gives_and_differences_are_real(counter):
@@ -91,7 +91,7 @@ def test_the_match_is_what_a_count_by_hand_gives_and_differences_are_real(counte
 def test_a_copier_is_induction_at_the_right_heads_only():
     model, data = copier.model(), copier.inputs(200)
     assert check(copying(), model, data).verdict == "faithful"
-    assert check(copying(previous_at="L0H1"), model, data).interchange["previous"].score == 0
+    assert check(copying(previous_at="L0H1"), model, data).failed["previous"][0] == "held"
     assert check(copying(after_at="L1H1"), model, data).forcing == 0
 
 
@@ -101,8 +101,8 @@ def test_forced_attention_does_not_hide_what_the_head_really_reads():
     keys = Keys(key(POSITION).eq(POSITION - mark + 1))
     program = Program(variable("aligned", pick(TOKEN, keys.where), at="L1H0"))
     found = check(program, copier.model(), copier.inputs(200))
-    assert found.match == 1 and found.interchange["aligned"].score == 1
-    assert found.verdict == "partial" and found.resisting == ("L0H0",)
+    assert found.match == 1 and found.failed["aligned"] == ["possible"]
+    assert found.verdict == "partial" and "L0H0" in found.resisting
 
 
 @pytest.mark.slow

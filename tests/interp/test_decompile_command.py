@@ -12,7 +12,7 @@ import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
 import models
-from circuits import run
+from circuits import CircuitsError, run
 from circuits.program import (
     TOKEN,
     Program,
@@ -71,7 +71,7 @@ def from_the_zoo(cli, folder):
     lines = (folder / "inputs.jsonl").read_text().splitlines()
     Path("rows.jsonl").write_text("\n".join(lines[:600]))
     done = cli("decompile", folder, "--data", "rows.jsonl", "--out", "out", "--json", *NO_BUDGET)
-    assert done.code == 0 and len(Path("out/program.py").read_text()) <= 4000, done.err
+    assert done.code == 0 and len(Path("out/program.py").read_text()) <= 5000, done.err
     answers = runpy.run_path("out/program.py")["answers"]
     return done.json, *(
         match_by_hugging_face(answers, folder, map(json.loads, its))
@@ -111,6 +111,23 @@ def test_the_heading_gives_disagreements_that_the_sample_missed(cli, planted, mo
     monkeypatch.setattr(exact, "count", lambda *args, **options: counted)
     assert cli("decompile", planted, "--minutes", "1e-9", "--out", "out").code == 0
     assert "It differs on 2 of all inputs." in runpy.run_path("out/program.py")["__doc__"]
+
+
+def test_the_files_say_what_failed_and_refuse_a_token_never_seen(cli, planted):
+    assert cli("decompile", planted, "--minutes", "1e-9", "--out", "out").code == 0
+    alone, saved = (
+        runpy.run_path("out/program.py"),
+        json.loads(Path("out/program.json").read_text()),
+    )
+    assert saved["evidence"]["verdict"] == Report.load("out")["verdict"] != "faithful"
+    assert "whole" in saved["evidence"]["failed"]["the program"]
+    assert saved["evidence"]["lengths"] == [7, 7]
+    heading = " ".join(alone["__doc__"].split())
+    assert "all 243 inputs of 7 tokens" in heading and "the program (match, whole)" in heading
+    with pytest.raises(ValueError, match="never saw the token 'z'"):
+        alone["answers"](["BOS", "z"])
+    with pytest.raises(CircuitsError, match="never saw the token 'z'"):
+        Program.load("out/program.json").answers(["BOS", "z"])
 
 
 def test_the_diagram_has_only_the_arrows_that_the_program_claims():
