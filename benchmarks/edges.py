@@ -16,7 +16,7 @@ def main(
 ) -> None:
     """Time `interp circuit` on one file, and judge its circuit on another, beside attribution."""
     began = time.perf_counter()
-    peak = interp("circuit", source, "--data", search, "--edges", edges, "--out", out)
+    _, peak = interp("circuit", source, "--data", search, "--edges", edges, "--out", out)
     print(f"{time.perf_counter() - began:.0f} s, {peak:.1f} GB")
 
     model, task = models.load(source)

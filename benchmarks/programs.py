@@ -5,30 +5,30 @@ import os
 import runpy
 import subprocess
 import sys
-import time
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import models
+from circuits.program.outcome import TESTS
 from circuits.program.sample import Sample
 from circuits.table import percent
 from models import logic
 
 _HEADER = (
-    "Model | Verdict | Match | Long | Forcing | Interchange | Disagreements | Characters | s | GB"
+    "Model | Verdict | Match | Long | Whole | Failed | Disagreements | Characters | CPU s | GB"
 )
 
 
-def interp(*arguments: Any) -> float:
-    """Run a command in a process of its own, and give its peak memory in GB."""
+def interp(*arguments: Any) -> tuple[float, float]:
+    """Run a command in a process of its own, and give its CPU seconds and peak memory in GB."""
     command = [sys.executable, "-c", "from interp.cli import main; main()", *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"interp {arguments[0]} failed on {arguments[1]}.")
-    return usage.ru_maxrss / 1e6
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6
 
 
 def match_alone(source: Path, folder: Path, rows: Path) -> float:
@@ -55,19 +55,21 @@ def row(source: Path, out: Path) -> list[str]:
         models.save(logic.disguise(built), built.task, arguments[0], overwrite=True)
     elif (source / "inputs.jsonl").exists():
         arguments += ["--data", source / "inputs.jsonl"]
-    report, start = out / source.stem, time.perf_counter()
-    memory = interp("decompile", *arguments, "--out", report, "--overwrite")
-    seconds = time.perf_counter() - start
+    report = out / source.stem
+    # With time to spare, a busy machine finds the same program.
+    seconds, memory = interp(
+        "decompile", *arguments, "--minutes", 30, "--out", report, "--overwrite"
+    )
 
     found, long = json.loads((report / "result.json").read_bytes()), source / "long.jsonl"
-    scores = [each["score"] for each in found["interchange"].values()]
+    failed = {outcome["test"] for outcome in found["outcomes"] if not outcome["passed"]}
     return [
         source.stem,
         found["verdict"],
         percent(found["match"]),
         percent(match_alone(report / "program.py", source, long), 0) if long.exists() else "",
         percent(found["forcing"]),
-        "untested" if None in scores or not scores else percent(min(scores)),
+        ", ".join(test for test in ("match", *TESTS) if test in failed),
         "{disagreements:,} of {inputs:,}".format(**found["exact"]) if found["exact"] else "",
         f"{len(found['source']):,}",
         f"{seconds:.0f}",

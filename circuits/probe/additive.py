@@ -91,8 +91,8 @@ class Additive:
             return column.double() @ vectors
         return vectors[column] * (column >= 0)[:, None]
 
-    def predict(self, columns: Sequence[Column | None]) -> Float[Tensor, "cell d"]:
-        """The terms whose column is None are left out. At least one must be given."""
+    def predict(self, columns: Sequence[Column | None]) -> Float[Tensor, "*cell d"]:
+        """The terms whose column is None are left out; with none given, it is the constant."""
         effects = (self.effect(i, column) for i, column in enumerate(columns) if column is not None)
         return sum(effects, self.constant)
 
