@@ -198,10 +198,12 @@ def _draw_values(
     figure: Figure, shaped: Shape, places: np.ndarray, row: int, col: int, joined: bool = False
 ) -> None:
     names = texts(shaped.values)
+    step = math.ceil(len(names) / _MOST_LABELS)
+    labels = ["" if index % step else name for index, name in enumerate(names)]
     figure.add_scatter(
         x=places[:, 0].tolist(),
         y=places[:, 1].tolist(),
-        text=names if len(names) <= _MOST_LABELS else None,
+        text=None if step > 1 and shaped.frequencies else labels,  # Circles are drawn small.
         hovertext=names,
         hoverinfo="text",
         mode="lines+markers+text" if joined else "markers+text",
