@@ -12,7 +12,7 @@ from circuits.model import Adapter, Model
 from circuits.model.sites import Site
 from circuits.probe.additive import Moments
 from circuits.probe.cells import activations, width_bound
-from circuits.probe.decoder import Decoder
+from circuits.probe.decoder import MOST_REFINED, Decoder, some
 from circuits.probe.design import Design
 from circuits.probe.scores import Reading
 
@@ -37,12 +37,22 @@ def regress(
     held, regressions = places[0][1].held.rows, {}
     for group in _groups(model, places):
         moments: dict[Place, Moments] = {}
+        examples: dict[Place, list[list[Tensor]]] = {place: [] for place in group}
+        chosen = {design: some(len(design.rows)) for _, design in group}
         for (site, design), cells, x in _cells(model, data, ~held, group, batch_size):
             if (site, design) not in moments:
                 moments[site, design] = Moments(design.terms, x.shape[1])
-            moments[site, design].add(x, [regressor[cells] for regressor in design.regressors])
+            columns, kept = (
+                [regressor[cells] for regressor in design.regressors],
+                chosen[design][cells],
+            )
+            moments[site, design].add(x, columns)
+            if any(design.classes):
+                examples[site, design].append(
+                    [x.cpu()[kept], *(column[kept] for column in columns)]
+                )
         solved = {
-            (site, design): design.solve(moments.pop((site, design))) for site, design in group
+            place: _solved(place[1], moments.pop(place), examples.pop(place)) for place in group
         }
 
         batches: dict[Place, list[list[Tensor]]] = {place: [] for place in group}
@@ -56,6 +66,19 @@ def regress(
                 for (vectors, decoder), true, read in variables
             ]
     return regressions
+
+
+def _solved(
+    design: Design, moments: Moments, examples: list[list[Tensor]]
+) -> list[tuple[Tensor, Decoder]]:
+    """Each variable's vectors and decoder. `examples` has some activations and their columns."""
+    if not examples:
+        return design.solve(moments)
+    x, *columns = map(torch.cat, zip(*examples, strict=True))
+    return [
+        (vectors, decoder.refined(x, column) if decoder.of_classes else decoder)
+        for (vectors, decoder), column in zip(design.solve(moments), columns, strict=False)
+    ]
 
 
 def _cells(
@@ -76,6 +99,7 @@ def _groups(model: Model, places: Sequence[Place]) -> list[list[Place]]:
     cfg, groups, used = Adapter(model).cfg, list[list[Place]](), _MOST_SUMS
     for site, design in places:
         sums = (width_bound(site, cfg) + sum(term.size for term in design.terms)) ** 2
+        sums += min(MOST_REFINED, len(design.rows)) * width_bound(site, cfg) // 2  # in float32
         if used + sums > _MOST_SUMS:
             groups.append([])
             used = 0

@@ -1,4 +1,4 @@
-"""Test a program as a hypothesis about a model: the match, and five tests of how the answers arise."""
+"""Test a program as a hypothesis about a model: its match, and five tests of how answers arise."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,7 +20,7 @@ from circuits.model import Model
 from circuits.model.sites import Site
 from circuits.program import made, used, whole
 from circuits.program.evidence import Evidence
-from circuits.program.held import held
+from circuits.program.held import held, is_scarce
 from circuits.program.hypothesis import Hypothesis
 from circuits.program.lines import Line, gathers, steps
 from circuits.program.outcome import KEPT, Outcome, keeps
@@ -68,7 +68,7 @@ def match(program: Program, model: Model, inputs: Inputs) -> float:
 def measure(
     program: Program, sample: Sample, reference: Sample, seed: int, blame: bool = True
 ) -> Evidence:
-    """With `blame`, a failure of `whole` is traced to parts, at some runs for each."""
+    """With `blame`, idle sites and a failure of `whole` are traced, at some runs for each part."""
     ours, hypothesis = (
         program.evaluate(sample.values),
         Hypothesis(_with_a_line(program), sample, reference, seed),
@@ -101,6 +101,8 @@ def measure(
         (int(lengths.min()), int(lengths.max())),
         sample.complete,
         KeptAnswers.of(sample.answers[sample.scored].long(), ~wrong[sample.scored]).commonest,
+        tuple(line.name for line in hypothesis.lines if is_scarce(hypothesis, line)),
+        tuple(note for line in hypothesis.lines if blame for note in _notes(hypothesis, line)),
     )
 
 
@@ -132,8 +134,19 @@ def _of_line(
     yield made.made(hypothesis, line)
 
 
+def _notes(hypothesis: Hypothesis, line: Line) -> Iterator[str]:
+    """What is true of a line's sites, though the line would lead a reader to think otherwise."""
+    if idle := used.idle_sites(hypothesis, line):
+        yield f"Setting {line.name} at {', '.join(idle)} does nothing, so its other sites do the work."
+    if line.heads and (number := line.before_rounding) is not None and held(hypothesis, line, number).passed:
+        yield (
+            f"{', '.join(line.variable.sites)} also holds the number that {line.name} is worked "
+            "out from, so that last step may be its reader's."
+        )
+
+
 def _of_answer(hypothesis: Hypothesis) -> Iterator[Outcome]:
-    """The answer is read from one position, by the MLPs that hold no variable and the unembedding."""
+    """The answer is read from one position, by the unembedding and MLPs that hold no variable."""
     named = [step for step in steps(hypothesis.program.answer) if isinstance(step, Variable)]
     loose = [step.name for step in named if not step.sites and (gathers(step) or step.route)]
     if loose or gathers(hypothesis.program.answer):

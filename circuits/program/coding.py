@@ -53,7 +53,7 @@ class Classes:
 
 
 class Scaled:
-    """A number, and the same over the length so far, which is what even attention makes of a sum."""
+    """A number, and the same over the length so far: what even attention makes of a sum."""
 
     size = 2
 

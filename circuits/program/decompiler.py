@@ -100,8 +100,9 @@ def _split(sample: Sample, settings: SearchSettings, seed: int) -> tuple[Sample,
         )
     if not 0 < round(settings.tested_share * len(sample)) < len(sample):
         raise CircuitsError(
-            f"A tested_share of {settings.tested_share} leaves none of the {len(sample):,} distinct "
-            f"inputs to {'fit' if settings.tested_share > 0.5 else 'test'}. Choose one nearer to a half."
+            f"A tested_share of {settings.tested_share} leaves none of the {len(sample):,} "
+            f"distinct inputs to {'fit' if settings.tested_share > 0.5 else 'test'}. Choose one "
+            "nearer to a half."
         )
     fitted, tested = sample.split(settings.tested_share, seed)
     return fitted.first(settings.fitted_tokens), tested.first(settings.tested_tokens)

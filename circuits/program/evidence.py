@@ -15,11 +15,13 @@ from circuits.table import describe_method, percent
 class Evidence:
     """`match` is the share of inputs on which every answer of the program is the model's own.
 
-    `outcomes` has each test of each line: `possible`, `held`, `used` and `made`; and of the program,
+    `outcomes` has the tests of each line, `possible`, `held`, `used` and `made`; and the program's
     `match` and `whole`. `forcing` is the score of `whole`, and `interchange` has those of `used`.
     `resisting` names the parts that fail, and `differences` holds the shortest inputs on which
     program and model disagree. The tested inputs had `lengths` from and to these; with `complete`,
     they were all that there are. `commonest` is the share of answers that the commonest one has.
+    The `scarce` lines have values that were too rare for their codes to be fitted. `notes`
+    say where a site does nothing, or holds more than its variable.
     """
 
     match: float
@@ -33,6 +35,8 @@ class Evidence:
     lengths: tuple[int, int]
     complete: bool
     commonest: float
+    scarce: tuple[str, ...]
+    notes: tuple[str, ...]
 
     @property
     def verdict(self) -> str:
@@ -47,6 +51,11 @@ class Evidence:
         sentences = [str(outcome) for outcome in self.outcomes if not outcome.passed]
         if not self.complete and wilson(1.0, n := self.method["n"])[0] < MATCH:
             sentences.insert(0, f"Too few distinct inputs: only {n} could be tested. Give more.")
+        if sentences and self.scarce:
+            sentences.append(
+                f"Some values of {', '.join(self.scarce)} were too rare to fit their codes, so "
+                "more inputs may change this."
+            )
         return sentences
 
     @property
@@ -69,7 +78,11 @@ class Evidence:
     def caveats(self) -> list[str]:
         """What the tests cannot show, even where they pass."""
         fitted = " Those that were fitted on are among them." if self.complete else ""
-        return [f"It was tested on {self.tested_on}, and may not hold at other lengths.{fitted}"]
+        return [
+            *self.notes,
+            f"It was tested on {self.tested_on}, and may not hold at other lengths.{fitted}",
+            "The tests show which values a site tells apart, and not what they are called.",
+        ]
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -83,7 +96,8 @@ class Evidence:
         for outcome in (outcome for outcome in self.outcomes if outcome.line):
             blank = {"line": str(outcome.line), **dict.fromkeys(TESTS[:-1], "")}
             score = "yes" if outcome.score is None else percent(max(0.0, outcome.score))
-            failed = "no" if outcome.score is None else f"{score}, fails"
+            low = f" (from {percent(max(0.0, outcome.lower))})" if outcome.lower else ""
+            failed = "no" if outcome.score is None else f"{score}{low}, fails"
             rows.setdefault(blank["line"], blank)[outcome.test] = (
                 score if outcome.passed else failed
             )

@@ -49,7 +49,7 @@ def ports(
 
 
 def _by_routes(hypothesis: Hypothesis, head: str, lines: Sequence[Line]) -> Edits:
-    """Each port hears the embedding, its lines' variables and its routes' edges, and nothing else."""
+    """Each port hears only the embedding, its lines' variables and its routes' edges."""
     sample, edits = hypothesis.sample, []
     route = [edge for line in lines for step in line.routed for edge in step.route]
     earlier = [part for part in hypothesis.parts if turn(part) < turn(f"{head}.q")]
@@ -120,7 +120,7 @@ def pattern(hypothesis: Hypothesis, head: str, sample: Sample) -> Pattern | None
 
 
 def keys_of(hypothesis: Hypothesis, line: Line, sample: Sample) -> Bool[Tensor, "n pos pos"]:
-    """For each query at which the line is needed and has a value, the keys whose values it takes."""
+    """The keys whose values a line takes, from the queries where it is needed and has a value."""
     values, shape = sample.values, sample.scored.shape
     keys = torch.zeros(*shape, shape[1], dtype=torch.bool)
     queries = hypothesis.cells([line], sample) & values(line.has_value)

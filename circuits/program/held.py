@@ -10,8 +10,9 @@ from torch import Tensor
 from circuits.language.expr import Expr
 from circuits.language.inputs import POSITION
 from circuits.language.values import NUMBER
+from circuits.language.variables import Variable
 from circuits.probe.additive import Column, Moments, Term
-from circuits.probe.decoder import Decoder
+from circuits.probe.decoder import Decoder, some
 from circuits.program.coding import EMBEDDING, Classes, Coding, Mask, activations
 from circuits.program.hypothesis import Hypothesis
 from circuits.program.lines import Line
@@ -20,15 +21,18 @@ from circuits.shares import wilson
 from circuits.table import percent
 
 _FEWEST_OF_A_CLASS = 3  # in the reference, for its vector to be known
+_SOME = 0.01  # of the cells
 _MOST_VALUES = 1000  # of a number, for each to have a vector
 
 
-def held(hypothesis: Hypothesis, line: Line) -> Outcome:
+def held(hypothesis: Hypothesis, line: Line, step: Expr | None = None) -> Outcome:
     """By balanced accuracy; or for a number by R², read by its values' vectors or along a line.
 
-    The best linear reading counts: of the site alone, or less the token's and position's effects.
+    It is read as a probe reads it. The better reading counts: of the site alone, or less the
+    token's and position's effects. With a `step` of the line, that is read in the variable's place.
     """
     sample, reference, variable = hypothesis.sample, hypothesis.reference, line.variable
+    variable = variable if step is None else Variable("step", step, variable.sites)
     ours, theirs = (hypothesis.cells([line], one) for one in (sample, reference))
     if sample is reference:  # Every input is tested, so it is read on half of them.
         half = torch.rand(len(sample), 1, generator=torch.Generator().manual_seed(hypothesis.seed))
@@ -50,6 +54,12 @@ def held(hypothesis: Hypothesis, line: Line) -> Outcome:
         ]
         taught, asked = (own[0] for own in columns)
         common = taught.bincount() >= _FEWEST_OF_A_CLASS
+        if not number and (asked >= 0).logical_and(common[asked]).double().mean() < 0.5:
+            return Outcome(
+                line.name,
+                "held",
+                failure="most of its values are too rare to learn; give more inputs",
+            )
         for fitted, tested in (alone, rest):
             read = _decoder(fitted, taught, classes.size)(tested)
             if number:
@@ -94,7 +104,8 @@ def _background(hypothesis: Hypothesis, line: Line, cells: Mask) -> Sequence[Exp
 
 def _decoder(x: Float[Tensor, "cell d"], column: Column, size: int) -> Decoder:
     moments = Moments([Term(size)], x.shape[1]).add(x, [column])
-    return Decoder.of(moments, not column.is_floating_point(), len(x))
+    decoder, kept = Decoder.of(moments, not column.is_floating_point(), len(x)), some(len(x))
+    return decoder.refined(x[kept], column[kept]) if decoder.of_classes else decoder
 
 
 def _r_squared(read: Float[Tensor, " cell"], truth: Float[Tensor, " cell"]) -> tuple[float, float]:
@@ -108,11 +119,21 @@ def _r_squared(read: Float[Tensor, " cell"], truth: Float[Tensor, " cell"]) -> t
 
 
 def _balanced(read: Int[Tensor, " cell"], truth: Int[Tensor, " cell"]) -> tuple[float, float]:
-    """Over the classes that are known, if most cells have one. With its interval's lower end."""
-    if (known := truth >= 0).double().mean() < 0.5:
-        return 0.0, 0.0
+    """Over the classes that are known. With the lower end of its 95% interval."""
+    known = truth >= 0
     sizes = truth[known].bincount()
     right = truth[known].bincount((read == truth)[known].double())
     sizes, right = sizes[sizes > 0], right[sizes > 0]
     score = float((right / sizes).mean())
     return score, wilson(score, max(1, round(len(sizes) ** 2 / float((1 / sizes).sum()))))[0]
+
+
+def is_scarce(hypothesis: Hypothesis, line: Line) -> bool:
+    """Whether some tested values were too rare in the reference for their codes to be known."""
+    sample, reference = hypothesis.sample, hypothesis.reference
+    ours, theirs = (hypothesis.cells([line], one) for one in (sample, reference))
+    if not theirs.any() or not ours.any():
+        return True
+    classes = Classes([line.variable], reference.values, theirs)
+    asked, times = classes(sample.values, ours), classes(reference.values, theirs).bincount()
+    return float(((asked < 0) | (times[asked] < _FEWEST_OF_A_CLASS)).double().mean()) > _SOME

@@ -127,7 +127,7 @@ class Hypothesis:
     def keeping_earlier(
         self, site: str, region: Region, when: tuple[int, int]
     ) -> list[Intervention]:
-        """The site keeps only what the variables from before then predict, each where it is needed."""
+        """The site keeps only what the variables before then predict, each where it is needed."""
         earlier = [line for line in self.lines if min(map(turn, line.variable.sites)) < when]
         views = []
         for sample in (self.sample, self.reference):

@@ -1,6 +1,6 @@
 """A program's lines: what each reads, where it is needed, and whether its sites could compute it.
 
-A line is a variable that has a site. One without a site only names a step of the line that reads it.
+A line is a variable that has a site. One without only names a step of the line that reads it.
 """
 
 from collections.abc import Iterator
@@ -9,10 +9,11 @@ from functools import cached_property
 
 from circuits.language.attention import Keys
 from circuits.language.edge import EMBED
-from circuits.language.expr import AtKey, Const, Expr
+from circuits.language.expr import AtKey, Const, Expr, is_op
 from circuits.language.gathers import Gather
 from circuits.language.inputs import POSITION, TOKEN
-from circuits.language.values import NAME
+from circuits.language.values import NAME, NUMBER
+from circuits.language.tables import Lookup
 from circuits.language.variables import Variable
 from circuits.model.sites import Site
 
@@ -92,6 +93,17 @@ class Line:
         return [gather for gather in self.gathers if gather.how in CARRYING]
 
     @cached_property
+    def before_rounding(self) -> Expr | None:
+        """The gathered number, if there is one, that the line compares, divides or looks up."""
+        inside = {step for gather in self.gathers for step in gather.below()[:-1]}
+        for step in steps(self.variable.expr):
+            rounds = isinstance(step, Lookup) or is_op(step, "//", "%", "<", "<=", ">", ">=", "==", "!=")
+            for part in step.parts if rounds and step not in inside else ():
+                if part.type == NUMBER and gathers(part):
+                    return part
+        return None
+
+    @cached_property
     def routed(self) -> list[Variable]:
         """The variables among its steps that state a route."""
         own = [self.variable, *steps(self.variable.expr)]
@@ -120,7 +132,7 @@ class Line:
         if self.gathers and others:
             yield f"{others[0]} sees one position, and the line looks at others"
         if any(gathers(part) for gather in self.gathers for part in gather.parts):
-            yield "it takes more than one step of attention; give the earlier step a site of its own"
+            yield "it takes more than one step of attention; give the earlier step its own site"
         first = min(variable.sites, key=turn)
         for read in (
             step for step in inputs(variable.expr, variable.where) if isinstance(step, Variable)

@@ -60,7 +60,7 @@ def _of_heads(hypothesis: Hypothesis, line: Line) -> Iterator[Outcome]:
     if not line.heads:
         return
     heads = ", ".join(line.heads)
-    if doubt := _other_keys(hypothesis, line) or _only_ties(hypothesis, line):
+    if doubt := _other_keys(hypothesis, line) or _never_decides(hypothesis, line):
         yield Outcome(line.name, "made", failure=doubt)
     if forced := [edit for head in line.heads for edit in forcing.attention(hypothesis, head)]:
         yield _keeps(hypothesis, line.name, forced, f"with {heads} attending as the line says")
@@ -91,20 +91,24 @@ def _other_keys(hypothesis: Hypothesis, line: Line) -> str:
     return ""
 
 
-def _only_ties(hypothesis: Hypothesis, line: Line) -> str:
-    """A tally that always comes to the value at one place shows nothing of tallying."""
+def _never_decides(hypothesis: Hypothesis, line: Line) -> str:
+    """A tally or an order of size shows nothing where a plain pick always gives the same."""
     values, cells = hypothesis.sample.values, hypothesis.cells([line], hypothesis.sample)
     for gather in line.gathers:
-        if gather.how in ("commonest", "rarest") and gather.value is not None:
-            for place in (*range(_NEAR), *(POSITION - back for back in range(_NEAR))):
-                there = pick(gather.value, key(POSITION).eq(place))
-                if (values(there) == values(gather))[cells].double().mean() >= _ALWAYS:
-                    return f"on these inputs the {gather.how} is simply {there}"
+        tallies = gather.how in ("commonest", "rarest")
+        if gather.value is None or not (tallies or gather.keys.by is not None):
+            continue
+        places = [*range(_NEAR), *(POSITION - back for back in range(_NEAR))] if tallies else []
+        for keys in (gather.keys.where, *(key(POSITION).eq(place) for place in places)):
+            plain = pick(gather.value, keys)
+            if (values(plain) == values(gather))[cells].double().mean() >= _ALWAYS:
+                choice = gather.how if tallies else gather.keys.order
+                return f"on these inputs the {choice} is simply {plain}"
     return ""
 
 
 def _needless_choice(hypothesis: Hypothesis, line: Line) -> str:
-    """A head that does as well when it attends by position does not choose keys by their content."""
+    """A head that does as well when it attends by position does not choose keys by content."""
     sample = hypothesis.sample
     chosen_by = inputs(*(read for g in line.carrying for side in sides(g.keys) for read in side))
     if set(chosen_by) <= {POSITION}:

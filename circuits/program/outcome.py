@@ -12,6 +12,7 @@ from circuits.table import percent
 MATCH = KEPT = 0.9
 HELD = USED = 0.8
 PARTLY = 0.5  # a match, from which a program is partial
+_ROUNDING = 0.0005  # of a share that is printed
 TESTS = ("possible", "held", "used", "made", "whole")
 
 
@@ -43,8 +44,9 @@ class Outcome:
         """`what` says the score in words."""
         if lower >= least:
             return cls(line, test, score, lower, n)
-        doubt = f"; its interval starts at {percent(lower)}" if score >= least else ""
-        return cls(line, test, score, lower, n, f"{what}{doubt}, below {percent(least, 0)}")
+        doubt = f"; its interval starts at {percent(lower)}" if lower < least - _ROUNDING <= score else ""
+        below = "just below" if lower >= least - _ROUNDING else "below"
+        return cls(line, test, score, lower, n, f"{what}{doubt}, {below} {percent(least, 0)}")
 
     @property
     def passed(self) -> bool:
@@ -67,5 +69,6 @@ def keeps(
     if not outcome.passed or not (rare := answers.lost(KEPT)):
         return outcome
     code, kept = next(iter(rare.items()))
-    failure = f"{what}, but the answer {sample.codes.decode(code)!r} is given in only {percent(kept)} of its places"
+    answer = sample.codes.decode(code)
+    failure = f"{what}, but the answer {answer!r} is given in only {percent(kept)} of its places"
     return Outcome(line, test, share, lower, n, failure)

@@ -3,9 +3,10 @@
 It is the interchange test of Geiger et al., arXiv 2106.02997, on one variable's code.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, islice
+from typing import TypeVar
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -31,7 +32,9 @@ FEWEST = 20  # changes of an answer, for a score
 _ENOUGH, _MOST_CELLS = 200, 40_000  # changes, or tokens run, after which a score is final
 _MOST_ROUNDS = 50  # A tiny sample would otherwise be run thousands of times.
 _SPANNED = 0.01  # of the code's largest direction, for another to count as part of it
-_NOTHING = 0.01  # of a route's effect on the logits, for an edge alone and for its absence
+_NOTHING = 0.01  # of the effect on the logits, for an edge or a site to be idle
+
+Way = TypeVar("Way")
 
 
 @dataclass(frozen=True)
@@ -144,20 +147,36 @@ def _overlaps(hypothesis: Hypothesis, one: Line, other: Line) -> bool:
 
 
 def by_route(hypothesis: Hypothesis, variable: Variable) -> tuple[Interchange, list[str]]:
-    """The route is patched from twins that lack its symbol. Also gives the edges that do nothing."""
+    """The route is patched from twins that lack its symbol. Also gives its idle edges."""
     if (pair := twins(hypothesis.sample, str(seen_symbol(variable.expr)), hypothesis.seed)) is None:
         return Interchange(), []
     base, twin = pair
     swap = Swap({variable: twin.values(variable)}, patches(variable.route, twin.data))
-    clean, patched, idle = base.logits([]), base.logits(swap.edits), []
-    least = _NOTHING * (patched - clean).norm()
-    for edge in variable.route:
-        rest = [other for other in variable.route if other != edge]
-        alone, without = (base.logits(patches(edges, twin.data)) for edges in ([edge], rest))
-        if (alone - clean).norm() < least and (patched - without).norm() < least:
-            idle.append(str(edge))
+    idle = _idle(base, variable.route, lambda edges: patches(edges, twin.data))
     scored = compare(hypothesis.program, base, [swap])
-    return replace(scored, source="a twin without the symbol"), idle
+    return replace(scored, source="a twin without the symbol"), [*map(str, idle)]
+
+
+def idle_sites(hypothesis: Hypothesis, line: Line) -> list[str]:
+    """Those of several sites at which setting the variable does nothing."""
+    sites = line.variable.sites
+    if len(sites) < 2 or (swap := next(settings(hypothesis, line)[1], None)) is None:
+        return []
+    edits = dict(zip(sites, swap.edits, strict=True))
+    return _idle(hypothesis.sample, sites, lambda some: [edits[site] for site in some])
+
+
+def _idle(
+    sample: Sample, ways: Sequence[Way], edits: Callable[[list[Way]], Sequence[Intervention]]
+) -> list[Way]:
+    """The ways that move the logits neither alone nor by their absence from the others."""
+    clean, every, idle = sample.logits([]), sample.logits(edits(list(ways))), []
+    least = _NOTHING * (every - clean).norm()
+    for way in ways:
+        if (sample.logits(edits([way])) - clean).norm() < least:
+            rest = [other for other in ways if other != way]
+            idle += [way] if (every - sample.logits(edits(rest))).norm() < least else []
+    return idle
 
 
 def twins(sample: Sample, symbol: str, seed: int) -> tuple[Sample, Sample] | None:
@@ -195,7 +214,7 @@ def compare(program: Program, sample: Sample, swaps: Iterable[Swap]) -> Intercha
 def _decisive(
     program: Program, sample: Sample, values: Mapping[Expr, Tensor] | Mapping[Variable, Tensor]
 ) -> tuple[Float[Tensor, "n pos"], Bool[Tensor, "n pos"]]:
-    """The program's answers with these values, and where it gives another. None is no prediction."""
+    """The program's answers with these values, and where they change. None is no prediction."""
     before, ours = sample.values(program.answer), sample.values.given(values)(program.answer)
     return ours, (ours != before) & (ours != NONE) & sample.scored
 

@@ -34,12 +34,12 @@ def sections(decompiled: Decompiled, sample: Sample) -> list[Block]:
 def _evidence(decompiled: Decompiled, sample: Sample) -> Iterator[str | Block]:
     evidence, program = decompiled.evidence, decompiled.program
     yield (
-        "Each line is a claim with four tests. It is possible if its sites could compute it; held if "
-        f"it can be read from them ({percent(HELD, 0)}); used if setting it changes the model's "
-        f"answers as it changes the program's ({percent(USED, 0)}); and made that way if the answers "
-        f"stay when its parts get only what it reads ({percent(KEPT, 0)}). A score is judged by "
-        f"the lower end of its 95% interval. The program was fitted on {decompiled.fitted_on:,} "
-        f"inputs ({describe_method(evidence.method)})."
+        "Each line is a claim with four tests. It is possible if its sites could compute it; held "
+        f"if it can be read from them ({percent(HELD, 0)}); used if setting it changes the "
+        f"model's answers as it changes the program's ({percent(USED, 0)}); and made that way if "
+        f"the answers stay when its parts get only what it reads ({percent(KEPT, 0)}). A score is "
+        "judged by the lower end of its 95% interval. The program was fitted on "
+        f"{decompiled.fitted_on:,} inputs ({describe_method(evidence.method)})."
     )
     places = {variable.name: site_comment(variable) for variable in program.variables}
     rows = [
@@ -48,7 +48,7 @@ def _evidence(decompiled: Decompiled, sample: Sample) -> Iterator[str | Block]:
     if rows:
         yield table(rows, brief=True)
     yield from evidence.caveats
-    yield "For the fifth test, whole, a removed part keeps only what the token and the position predict."
+    yield "In the fifth test, whole, a removed part keeps only what token and position predict."
     hypothesis = Hypothesis(program, sample, sample)
     working = [part for part in hypothesis.parts if part not in hypothesis.unused]
     rows = [{"part": part, "in that test": _restricted(part, hypothesis)} for part in working]

@@ -52,7 +52,7 @@ def findings(decompiled: Decompiled, exact: Mapping[str, Any] | str) -> list[str
     names = dict.fromkeys(row["line"] for row in evidence.table)
     if passed := [name for name in names if name not in evidence.failed]:
         said.append(f"The lines that pass all their own tests: {listing(passed)}.")
-    said += evidence.failures
+    said += [*evidence.failures, *evidence.notes]
     if evidence.resisting:
         said.append(f"The parts that resist: {listing(evidence.resisting)}.")
     if decompiled.out_of_time:

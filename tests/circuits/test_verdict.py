@@ -9,6 +9,8 @@ import torch
 import models
 from circuits import Data, force, heads, where
 from circuits.language.tree import substitute
+from circuits.probe.additive import Moments, Term
+from circuits.probe.decoder import Decoder
 from circuits.program import (
     POSITION,
     TOKEN,
@@ -23,6 +25,8 @@ from circuits.program import (
     number,
     pick,
     seen,
+    table,
+    total,
     variable,
 )
 from circuits.program.sample import Sample
@@ -43,7 +47,7 @@ def counting(groups, new=NEW):
 
 
 def planted(rng):
-    """A random split among random heads, with programs that get a site, a key or the split wrong."""
+    """A random split among random heads, and programs with a wrong site, key or split."""
     symbols, (one, other, idle) = rng.sample("abcd", 4), rng.sample(["L1H0", "L1H1", "L1H2"], 3)
     cut = rng.randint(1, 3)
     left, right = symbols[:cut], symbols[cut:]
@@ -174,6 +178,34 @@ def test_the_line_that_is_printed_is_the_one_that_is_tested():
     )
 
 
+def test_a_site_or_a_tally_that_does_nothing_is_named():
+    def evidence(old, **changes):
+        program = substitute(Program(AFTER), {old: replace(old, **changes)})
+        return check(program, copier.model(), copier.inputs(200))
+
+    assert evidence(PREVIOUS, sites=("L0H0", "L1H1")).notes == (
+        "Setting previous at L1H1 does nothing, so its other sites do the work.",
+    )
+    tally = commonest(TOKEN, AFTER.expr.keys.where)
+    assert evidence(AFTER, expr=tally).failed == {"after": ["made"]}
+
+
+def test_a_site_that_holds_more_than_its_variable_is_named(counter):
+    evidence = check(counting([("L1H0", "ab"), ("L1H1", "cd")]), *counter)
+    assert [note.split(",")[0] for note in evidence.notes] == [
+        "L0H0 also holds the number that new is worked out from"
+    ]
+
+
+def test_a_class_between_two_wide_ones_is_read():
+    """A sign's zero lies on one point, so the nearest mean takes in much of its neighbours."""
+    sums = torch.randint(-20, 21, (3000,), generator=torch.Generator().manual_seed(0))
+    x, signs = sums.double()[:, None], sums.sign() + 1
+    nearest = Decoder.of(Moments([Term(3)], 1).add(x, [signs]), True, len(x))
+    assert (nearest(x) == signs).double().mean() < 0.8
+    assert nearest.refined(x, signs)(x).equal(signs)
+
+
 def from_the_canon(external, model_name, rows=1600):
     folder = external / "canon" / model_name
     model, task = models.load(folder, data=folder / "inputs.jsonl")
@@ -223,3 +255,14 @@ def test_the_sorter_attends_to_the_next_larger_number_with_both_its_heads(extern
     sorter = from_the_canon(external, "arena-sort")
     assert check(Program(variable("larger", larger, at=["L0H0", "L0H1"])), *sorter).failures == []
     assert check(Program(variable("larger", larger, at="L0H1")), *sorter).verdict == "partial"
+
+
+@pytest.mark.slow
+def test_a_head_sums_and_the_mlp_takes_the_sign(external):
+    model, data = from_the_canon(external, "arena-cumsum")
+    steps = table(TOKEN, {token: int(token) for token in data.vocab.tokens}, 0)
+    running = variable("running", total(steps), at="L0H0")
+    down, level, up = data.vocab.outputs
+    sign = variable("sign", choose(running > 0, up, choose(running < 0, down, level)), at="L0.mlp")
+    evidence = check(Program(sign), model, data)
+    assert evidence.failures == []

@@ -124,7 +124,7 @@ class Grounding:
         return program
 
     def _with_attention(self, program: Program, rules: dict[str, dict[str, Attends]]) -> Program:
-        """State how a variable's heads attend, if forcing that does as well as leaving it unsaid."""
+        """State how a variable's heads attend, if forcing that is no worse than not saying."""
         good, slack = self.settings.good_site, self.settings.site_slack
         done: set[str] = set()
         for name in self.clock.while_time(rules):

@@ -1,4 +1,4 @@
-"""Complete a sum's routes. Edges that suffice to carry each term may not be all that a head needs."""
+"""Complete a sum's routes. Edges that carry each term may not be all that a head needs."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

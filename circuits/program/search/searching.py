@@ -80,7 +80,13 @@ class Search:
             suspects = [v for v in program.variables if naming.bare(v) in whole]
             if not measured.failures or not suspects or not self.clock.has_time():
                 return
-            weakest = min(suspects, key=lambda v: measured.interchange[v.name].score or 0)
+            weakest = min(
+                suspects,
+                key=lambda v: (
+                    v.name not in measured.failed,
+                    measured.interchange[v.name].score or 0,
+                ),
+            )
             score, refitted = measured.interchange[weakest.name].score, None
             if score is not None and score < USED and weakest.sites:
                 refitted = self._refitted(program, weakest, whole)
