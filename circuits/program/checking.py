@@ -137,8 +137,12 @@ def _of_line(
 def _notes(hypothesis: Hypothesis, line: Line) -> Iterator[str]:
     """What is true of a line's sites, though the line would lead a reader to think otherwise."""
     if idle := used.idle_sites(hypothesis, line):
-        yield f"Setting {line.name} at {', '.join(idle)} does nothing, so its other sites do the work."
-    if line.heads and (number := line.before_rounding) is not None and held(hypothesis, line, number).passed:
+        yield f"Setting {line.name} at {', '.join(idle)} does nothing; its other sites do the work."
+    if (
+        line.heads
+        and (number := line.before_rounding) is not None
+        and held(hypothesis, line, number).passed
+    ):
         yield (
             f"{', '.join(line.variable.sites)} also holds the number that {line.name} is worked "
             "out from, so that last step may be its reader's."

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.engine.intervention import Intervention
@@ -13,9 +13,8 @@ from circuits.language.inputs import POSITION, TOKEN
 from circuits.language.interpreter import Interpreter
 from circuits.language.values import NUMBER
 from circuits.probe.additive import BACKGROUND, DETAIL, VARIABLE, Column, Moments, Term
-from circuits.program.sample import Sample, overwrite
+from circuits.program.sample import Mask, Sample, overwrite
 
-Mask = Bool[Tensor, "n pos"]
 EMBEDDING = (TOKEN, POSITION)
 _MOST_CLASSES, _CELLS_FOR_A_DETAIL = 1000, 5
 

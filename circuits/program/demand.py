@@ -3,17 +3,13 @@
 from collections import defaultdict
 
 import torch
-from jaxtyping import Bool
-from torch import Tensor
 
 from circuits.language.expr import Expr, is_op
 from circuits.language.gathers import Gather
 from circuits.language.inputs import POSITION, TOKEN
 from circuits.language.variables import Variable
 from circuits.program.lines import inputs, sides
-from circuits.program.sample import Sample
-
-Mask = Bool[Tensor, "n pos"]
+from circuits.program.sample import Mask, Sample
 
 
 def demand(answer: Expr, sample: Sample) -> dict[Expr, Mask]:

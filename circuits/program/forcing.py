@@ -16,11 +16,11 @@ from circuits.language.variables import Attends
 from circuits.program.demand import visible_from
 from circuits.program.hypothesis import Hypothesis, Region
 from circuits.program.lines import Line, inputs, turn
-from circuits.program.sample import Sample, overwrite
+from circuits.program.sample import Mask, Sample, overwrite
 from circuits.rules.alphabet import Alphabet
 
 Edits = list[Intervention]
-Pattern, Mask = Float[Tensor, "n pos pos"], Bool[Tensor, "n pos"]
+Pattern = Float[Tensor, "n pos pos"]
 
 
 def head_inputs(hypothesis: Hypothesis, head: str) -> Edits:

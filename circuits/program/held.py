@@ -13,7 +13,7 @@ from circuits.language.values import NUMBER
 from circuits.language.variables import Variable
 from circuits.probe.additive import Column, Moments, Term
 from circuits.probe.decoder import Decoder, some
-from circuits.program.coding import EMBEDDING, Classes, Coding, Mask, activations
+from circuits.program.coding import EMBEDDING, Classes, Coding, activations
 from circuits.program.hypothesis import Hypothesis
 from circuits.program.lines import Line
 from circuits.program.outcome import HELD, Outcome

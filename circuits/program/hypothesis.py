@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import cached_property
 
 import torch
-from jaxtyping import Bool
-from torch import Tensor
 
 from circuits.engine.intervention import Intervention
 from circuits.errors import CircuitsError
@@ -21,10 +19,9 @@ from circuits.model.sites import Site, heads, mlps
 from circuits.program.coding import EMBEDDING, Coding, hook
 from circuits.program.demand import demand
 from circuits.program.lines import Line, gathers, inputs, turn
-from circuits.program.sample import Sample
+from circuits.program.sample import Mask, Sample
 from circuits.rules.alphabet import Alphabet
 
-Mask = Bool[Tensor, "n pos"]
 Region = Callable[[Sample], Mask]
 """Some cells, said in the same way of the tested inputs and of the reference."""
 
@@ -103,11 +100,11 @@ class Hypothesis:
         tokens = sample.data.tokens.masked_fill(
             sample.data.holds(symbols), sample.vocab.token_ids[symbols[0]]
         )
-        pair = (
+        real, blank = (
             one.values(expr)[sample.data.unpadded].double()
             for one in (sample, sample.on(replace(sample.data, tokens=tokens)))
         )
-        return torch.allclose(*pair, equal_nan=True)
+        return torch.allclose(real, blank, equal_nan=True)
 
     @cached_property
     def kind_of_token(self) -> Expr:

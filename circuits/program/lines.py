@@ -12,8 +12,8 @@ from circuits.language.edge import EMBED
 from circuits.language.expr import AtKey, Const, Expr, is_op
 from circuits.language.gathers import Gather
 from circuits.language.inputs import POSITION, TOKEN
-from circuits.language.values import NAME, NUMBER
 from circuits.language.tables import Lookup
+from circuits.language.values import NAME, NUMBER
 from circuits.language.variables import Variable
 from circuits.model.sites import Site
 
@@ -97,7 +97,9 @@ class Line:
         """The gathered number, if there is one, that the line compares, divides or looks up."""
         inside = {step for gather in self.gathers for step in gather.below()[:-1]}
         for step in steps(self.variable.expr):
-            rounds = isinstance(step, Lookup) or is_op(step, "//", "%", "<", "<=", ">", ">=", "==", "!=")
+            rounds = isinstance(step, Lookup) or is_op(
+                step, "//", "%", "<", "<=", ">", ">=", "==", "!="
+            )
             for part in step.parts if rounds and step not in inside else ():
                 if part.type == NUMBER and gathers(part):
                     return part

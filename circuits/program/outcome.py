@@ -44,7 +44,11 @@ class Outcome:
         """`what` says the score in words."""
         if lower >= least:
             return cls(line, test, score, lower, n)
-        doubt = f"; its interval starts at {percent(lower)}" if lower < least - _ROUNDING <= score else ""
+        doubt = (
+            f"; its interval starts at {percent(lower)}"
+            if lower < least - _ROUNDING <= score
+            else ""
+        )
         below = "just below" if lower >= least - _ROUNDING else "below"
         return cls(line, test, score, lower, n, f"{what}{doubt}, {below} {percent(least, 0)}")
 

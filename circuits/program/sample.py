@@ -24,6 +24,7 @@ from circuits.model.sites import Site
 from circuits.targets import Target
 from circuits.where import as_where
 
+Mask = Bool[Tensor, "n pos"]
 _PAIRS, _FEWEST_ROWS = 20_000_000, 20
 MOST_FOR_ALL = 50_000  # tokens, for every input to be tested
 

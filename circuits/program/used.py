@@ -19,11 +19,11 @@ from circuits.language.inputs import POSITION, TOKEN
 from circuits.language.program import Program
 from circuits.language.values import NONE, classes
 from circuits.language.variables import Variable
-from circuits.program.coding import Coding, Mask, activations, written
+from circuits.program.coding import Coding, activations, written
 from circuits.program.hypothesis import Hypothesis
 from circuits.program.lines import Line, seen_symbol
 from circuits.program.outcome import USED, Outcome
-from circuits.program.sample import Sample
+from circuits.program.sample import Mask, Sample
 from circuits.routes.twins import patches
 from circuits.shares import wilson
 from circuits.table import percent

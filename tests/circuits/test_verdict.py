@@ -184,7 +184,7 @@ def test_a_site_or_a_tally_that_does_nothing_is_named():
         return check(program, copier.model(), copier.inputs(200))
 
     assert evidence(PREVIOUS, sites=("L0H0", "L1H1")).notes == (
-        "Setting previous at L1H1 does nothing, so its other sites do the work.",
+        "Setting previous at L1H1 does nothing; its other sites do the work.",
     )
     tally = commonest(TOKEN, AFTER.expr.keys.where)
     assert evidence(AFTER, expr=tally).failed == {"after": ["made"]}
