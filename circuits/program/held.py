@@ -17,6 +17,7 @@ from circuits.program.coding import EMBEDDING, Classes, Coding, activations
 from circuits.program.hypothesis import Hypothesis
 from circuits.program.lines import Line
 from circuits.program.outcome import HELD, Outcome
+from circuits.program.sample import Mask
 from circuits.shares import wilson
 from circuits.table import percent
 
