@@ -22,7 +22,7 @@ _SHRINKAGE = 1e-4  # of the mean variance, so that no direction counts as free o
 
 
 @dataclass(frozen=True)
-class Term:
+class Summand:
     """`size` is its number of classes, or of numbers."""
 
     size: int
@@ -32,8 +32,8 @@ class Term:
 class Moments:
     """The sums over cells that a fit needs."""
 
-    def __init__(self, terms: Sequence[Term], width: int) -> None:
-        self.terms = [*terms, Term(1, 0.0)]  # The last is the constant.
+    def __init__(self, terms: Sequence[Summand], width: int) -> None:
+        self.terms = [*terms, Summand(1, 0.0)]  # The last is the constant.
         ends = list(accumulate(term.size for term in self.terms))
         self.spans = [slice(end - t.size, end) for t, end in zip(self.terms, ends, strict=True)]
         self.gram = torch.zeros(ends[-1], ends[-1], dtype=torch.float64)

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.data import Data
-from circuits.probe.additive import BACKGROUND, Moments, Term
+from circuits.probe.additive import BACKGROUND, Moments, Summand
 from circuits.probe.decoder import Decoder
 from circuits.probe.splits import HeldOut
 from circuits.probe.values import NO_CLASS, Values
@@ -34,14 +34,14 @@ class Design:
             (held.inputs[self.rows] * known.shape[1] + places)[fitted].unique()
         )
 
-        self.terms: list[Term] = []
+        self.terms: list[Summand] = []
         self.regressors: list[Tensor] = []
         self._scales: list[_Scale | None] = []
         for classes, column in zip(self.classes, cells, strict=True):
             scale = None if classes else _Scale.of(column[fitted])
             self._scales.append(scale)
             self.regressors.append(scale.unit(column) if scale else column)
-            self.terms.append(Term(len(scale.from_unit if scale else classes or ())))
+            self.terms.append(Summand(len(scale.from_unit if scale else classes or ())))
         self.background: list[str] = []
         for name, fact in (("the token", data.tokens[known]), ("the position", places)):
             if not fact.is_floating_point():
@@ -58,7 +58,9 @@ class Design:
             # A token that is left out pulls on the code by its count. The others must pull as
             # hard, or it would decide the code alone.
             left_out = counts.sort(descending=True).values[_MOST_BACKGROUND:]
-            self.terms.append(Term(len(kept), float(left_out[0]) if len(left_out) else BACKGROUND))
+            self.terms.append(
+                Summand(len(kept), float(left_out[0]) if len(left_out) else BACKGROUND)
+            )
 
     def within(self, batch: Int[Tensor, " batch"]) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         """The cells of these rising rows, and their index into the batch's activations."""

@@ -12,7 +12,7 @@ from circuits.language.expr import Expr
 from circuits.language.inputs import POSITION, TOKEN
 from circuits.language.interpreter import Interpreter
 from circuits.language.values import NUMBER
-from circuits.probe.additive import BACKGROUND, DETAIL, VARIABLE, Column, Moments, Term
+from circuits.probe.additive import BACKGROUND, DETAIL, VARIABLE, Column, Moments, Summand
 from circuits.program.sample import Mask, Sample, overwrite
 
 EMBEDDING = (TOKEN, POSITION)
@@ -97,7 +97,7 @@ class Coding:
                 terms.append((classes, DETAIL))
         self.terms = [term for term, _ in terms]
         x = activations(reference, sites, cells)
-        moments = Moments([Term(term.size, penalty) for term, penalty in terms], x.shape[1])
+        moments = Moments([Summand(term.size, penalty) for term, penalty in terms], x.shape[1])
         self.additive = moments.add(x, self.columns(values, cells)).solve()
 
     def columns(self, values: Interpreter, cells: Mask) -> list[Column]:

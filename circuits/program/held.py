@@ -11,7 +11,7 @@ from circuits.language.expr import Expr
 from circuits.language.inputs import POSITION
 from circuits.language.values import NUMBER
 from circuits.language.variables import Variable
-from circuits.probe.additive import Column, Moments, Term
+from circuits.probe.additive import Column, Moments, Summand
 from circuits.probe.decoder import Decoder, some
 from circuits.program.coding import EMBEDDING, Classes, Coding, activations
 from circuits.program.hypothesis import Hypothesis
@@ -104,7 +104,7 @@ def _background(hypothesis: Hypothesis, line: Line, cells: Mask) -> Sequence[Exp
 
 
 def _decoder(x: Float[Tensor, "cell d"], column: Column, size: int) -> Decoder:
-    moments = Moments([Term(size)], x.shape[1]).add(x, [column])
+    moments = Moments([Summand(size)], x.shape[1]).add(x, [column])
     decoder, kept = Decoder.of(moments, not column.is_floating_point(), len(x)), some(len(x))
     return decoder.refined(x[kept], column[kept]) if decoder.of_classes else decoder
 

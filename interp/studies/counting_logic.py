@@ -13,7 +13,7 @@ from circuits import CircuitsError, run
 from circuits.claims import Claim, Verdict, at_least, at_most, equals, near
 from circuits.model import Model
 from interp.report import figure, section, table
-from interp.studies.study import Outcome, Request, Study
+from interp.studies.study import Request, Study, StudyResult
 from models import Transformer, logic
 from models.formulas.task import Language
 from models.loading import check_device
@@ -65,7 +65,7 @@ def prepare(request: Request) -> Study:
     return Study("Counting logic, compiled", subject, notices, lambda: _measure(request.seed))
 
 
-def _measure(seed: int) -> Outcome:
+def _measure(seed: int) -> StudyResult:
     built = {
         (name, mode): logic.compile(*example, **options)
         for name, example in examples.ALL.items()
@@ -89,7 +89,7 @@ def _measure(seed: int) -> Outcome:
     ]
     dyck = built["dyck-1", "bounded"]
     traces = [figure("lines", dyck.read(each, "(()())))((")) for each in ("depth", "depth < 0")]
-    return Outcome(
+    return StudyResult(
         verdicts, [section("The models", table(rows)), section("Dyck-1's directions", *traces)]
     )
 

@@ -20,7 +20,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StudyResult:
     verdicts: Sequence[Verdict]
     sections: Sequence[dict[str, Any]] = ()
     results: Mapping[str, Any] = field(default_factory=dict)
@@ -33,4 +33,4 @@ class Study:
     title: str
     subject: Mapping[str, Any]
     notices: Sequence[str]
-    measure: Callable[[], Outcome]
+    measure: Callable[[], StudyResult]

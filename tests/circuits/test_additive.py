@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn.functional import one_hot
 
-from circuits.probe.additive import BACKGROUND, Moments, Term
+from circuits.probe.additive import BACKGROUND, Moments, Summand
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def cells():
 
 def test_streamed_moments_give_the_least_squares_fit(cells):
     columns, design, x = cells
-    moments = Moments([Term(4), Term(2), Term(5)], 7)
+    moments = Moments([Summand(4), Summand(2), Summand(5)], 7)
     for rows in torch.arange(300).split(64):
         moments.add(x[rows], [column[rows] for column in columns])
     fit = moments.solve()
@@ -33,7 +33,7 @@ def test_streamed_moments_give_the_least_squares_fit(cells):
 
 def test_one_term_alone_is_the_fit_without_the_others(cells):
     columns, _, x = cells
-    alone = Moments([Term(2), Term(4)], 7).add(x, columns[1::-1]).alone(1).solve()
+    alone = Moments([Summand(2), Summand(4)], 7).add(x, columns[1::-1]).alone(1).solve()
     means = torch.stack([x[columns[0] == value].mean(0) for value in range(4)])
     assert torch.allclose(alone.effects[0] + alone.constant, means, atol=1e-5)
 
@@ -41,6 +41,6 @@ def test_one_term_alone_is_the_fit_without_the_others(cells):
 def test_what_two_terms_explain_equally_goes_to_the_smaller_penalty():
     tokens = torch.arange(600) % 6
     x = torch.tensor([[-1.0], [1.0]])[tokens % 2]
-    fit = Moments([Term(2), Term(6, BACKGROUND)], 1).add(x, [tokens % 2, tokens]).solve()
+    fit = Moments([Summand(2), Summand(6, BACKGROUND)], 1).add(x, [tokens % 2, tokens]).solve()
     assert fit.effects[0].flatten().tolist() == pytest.approx([-1, 1], abs=1e-3)
     assert fit.effects[1].abs().max() < 1e-3

@@ -166,7 +166,7 @@ def test_the_swap_equals_a_hook_and_mixes_with_others(found):
 
 
 def test_the_scores_are_those_of_run_on_inputs_used_for_nothing_else(spy):
-    drawn, (model, _) = spy(searching.Hypothesis, "draw"), planted(2)
+    drawn, (model, _) = spy(searching.CausalModel, "draw"), planted(2)
     repeated = Data(inputs(2).tokens.repeat(2, 1))
     result = search(model, repeated, steps=20)
     seen = [{*map(tuple, [*p.inputs.tokens.tolist(), *p.sources.tokens.tolist()])} for p in drawn]

@@ -9,7 +9,7 @@ import torch
 import models
 from circuits import Data, force, heads, where
 from circuits.language.tree import substitute
-from circuits.probe.additive import Moments, Term
+from circuits.probe.additive import Moments, Summand
 from circuits.probe.decoder import Decoder
 from circuits.program import (
     POSITION,
@@ -201,7 +201,7 @@ def test_a_class_between_two_wide_ones_is_read():
     """A sign's zero lies on one point, so the nearest mean takes in much of its neighbours."""
     sums = torch.randint(-20, 21, (3000,), generator=torch.Generator().manual_seed(0))
     x, signs = sums.double()[:, None], sums.sign() + 1
-    nearest = Decoder.of(Moments([Term(3)], 1).add(x, [signs]), True, len(x))
+    nearest = Decoder.of(Moments([Summand(3)], 1).add(x, [signs]), True, len(x))
     assert (nearest(x) == signs).double().mean() < 0.8
     assert nearest.refined(x, signs)(x).equal(signs)
 

@@ -10,7 +10,7 @@ from circuits import CircuitsError
 from circuits.claims import Claim, equals
 from interp import scaling, studies, sweep
 from interp.studies.positional import claims, runs, training
-from interp.studies.study import Outcome, Study
+from interp.studies.study import Study, StudyResult
 
 
 @pytest.mark.slow
@@ -27,7 +27,7 @@ def test_counting_logic(json_of):
 def test_references_are_shown_apart_and_not_counted():
     theirs = Claim("theirs", "", equals(1), "a paper").check(1)
     ours = Claim("ours", "", equals(1), "our notes", reference=True).check(2)
-    report = studies.report(Study("", {}, [], lambda: Outcome([theirs, ours])))
+    report = studies.report(Study("", {}, [], lambda: StudyResult([theirs, ours])))
     assert [(c["id"], c["reference"]) for c in report["claims"]] == [
         ("theirs", False),
         ("ours", True),

@@ -46,7 +46,7 @@ class Counterfactuals:
         return len(self.rows)
 
 
-class Hypothesis:
+class CausalModel:
     """That a site holds a program's variable at some positions. `data` is on the CPU, and named.
 
     The program's variable is swapped at those positions too. If it has a value at none of them,

@@ -18,7 +18,7 @@ from circuits.language.variables import Variable
 from circuits.model import Adapter, Model
 from circuits.model.sites import Site, Sites, parse_sites
 from circuits.probe.cells import as_site
-from circuits.probe.subspaces.counterfactuals import Counterfactuals, Hypothesis
+from circuits.probe.subspaces.counterfactuals import CausalModel, Counterfactuals
 from circuits.probe.subspaces.learning import Learner, random_basis
 from circuits.probe.subspaces.result import RankScores, Subspace
 from circuits.probe.subspaces.scoring import Outcomes
@@ -68,7 +68,9 @@ def subspace(
         )
     width = run(model, data[:1], read=site, batch_size=batch_size).activations[str(site)].shape[-1]
     ranks = _ranks(ranks, site, width)
-    hypothesis = Hypothesis(program, variable, data, as_where(variable.where if at is None else at))
+    hypothesis = CausalModel(
+        program, variable, data, as_where(variable.where if at is None else at)
+    )
     generator = torch.Generator().manual_seed(seed)
     parts = _split(data, seed, adapter.causal)
     training, choosing, scoring = (

@@ -19,7 +19,7 @@ from interp.histogram.words import figure_words
 from interp.report import figure, section, table
 from interp.studies.histogram import boundaries, conjectures, recorded
 from interp.studies.histogram.claims import CLAIMS
-from interp.studies.study import Outcome
+from interp.studies.study import StudyResult
 from models import Histogram, constructions
 
 TRAINED = {
@@ -41,7 +41,7 @@ _ONE_RUN = "one short training run, where the paper has five long ones"
 
 def measure(
     trained: Mapping[str, tuple[Any, Any]], seed: int, given: Collection[str] = ()
-) -> Outcome:
+) -> StudyResult:
     """The boundaries of the `given` mixers are judged on `trained`, not on the recorded seeds."""
     built = {mixer: constructions.orthogonal(mixer) for mixer in models.MIXERS}
     spacings = {m: simplex.spacing(*trained[m], seed=seed) for m in ("lin+sftm", "dot+sftm")}
@@ -72,7 +72,7 @@ def measure(
         ),
         *conjectures.sections(),
     ]
-    return Outcome(verdicts, sections, {"boundaries": shown, "boundaries_by_seed": by_seed})
+    return StudyResult(verdicts, sections, {"boundaries": shown, "boundaries_by_seed": by_seed})
 
 
 def _figure_four(

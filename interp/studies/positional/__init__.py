@@ -8,7 +8,7 @@ from interp.report import fingerprint
 from interp.studies.positional import training
 from interp.studies.positional.measure import Seeds, Trained, measure
 from interp.studies.positional.runs import task_name
-from interp.studies.study import Outcome, Request, Study
+from interp.studies.study import Request, Study, StudyResult
 from models.checkpoint import CONFIG
 from models.sources import locate
 
@@ -27,7 +27,7 @@ def prepare(request: Request) -> Study:
         folder = files.as_path(request.model or f"runs/positional-{request.train}-{request.seed}")
         jobs = training.plan(request.train, request.only, folder, request.seed)
 
-        def train_and_measure() -> Outcome:
+        def train_and_measure() -> StudyResult:
             training.train(jobs, request.seed, request.device)
             trained, seeds = _load([job.folder for job in jobs], request.device)
             return measure(trained, request.seed, seeds)

@@ -12,7 +12,7 @@ from interp import scaling
 from interp.report import figure, section, table
 from interp.studies.positional import claims, runs
 from interp.studies.positional.runs import BOTH, SCALES
-from interp.studies.study import Outcome
+from interp.studies.study import StudyResult
 from models import Lists
 
 Trained = dict[str, tuple[Any, dict[str, Any]]]
@@ -36,7 +36,7 @@ _MAPE = "MAPE divides each error by its answer, so a few answers near 0 can deci
 
 def measure(
     trained: Trained, seed: int, training_seeds: Seeds, with_recorded: bool = False
-) -> Outcome:
+) -> StudyResult:
     """`seed` draws the lists that the models are measured on."""
     frame = pd.DataFrame(
         {"task": name, "variant": variant, "seed": training_seeds.get((name, variant))}
@@ -64,7 +64,7 @@ def measure(
         sections.append(section(name, *blocks))
     rows = [row.dropna().to_dict() for _, row in frame.iterrows()]
     results = {"mse": mse, "gap_closed": closed, "runs": rows}
-    return Outcome([*claims.verdicts(frame)], sections, results)
+    return StudyResult([*claims.verdicts(frame)], sections, results)
 
 
 def _one_seed(found: Table, suffix: str = "") -> Table:

@@ -23,7 +23,7 @@ from circuits import (
 from circuits.claims import Verdict, show
 from circuits.model import Model
 from interp.report import figure, section
-from interp.studies.study import Outcome
+from interp.studies.study import StudyResult
 from interp.studies.unique_count.claims import ANCHORS, CLAIMS, GROUPS, SECONDARY
 from models import Task, UniqueCount
 
@@ -31,7 +31,7 @@ N = 20_000
 _PLAIN = where.symbol(but=["b", "f"])
 
 
-def measure(model: Model, task: Task, seed: int) -> Outcome:
+def measure(model: Model, task: Task, seed: int) -> StudyResult:
     experiments = _Experiments(model, task, seed)
     verdicts = [*experiments.any_counter()]
     reason = "these claims are about heads with the post's groups, which this model does not have."
@@ -41,7 +41,7 @@ def measure(model: Model, task: Task, seed: int) -> Outcome:
     ordered = [
         found[k] if k in found else claim.not_applicable(reason) for k, claim in CLAIMS.items()
     ]
-    return Outcome(ordered, experiments.sections)
+    return StudyResult(ordered, experiments.sections)
 
 
 class _Experiments:
