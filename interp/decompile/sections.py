@@ -39,7 +39,8 @@ def _evidence(decompiled: Decompiled, sample: Sample) -> Iterator[str | Block]:
         f"model's answers as it changes the program's ({percent(USED, 0)}); and made that way if "
         f"the answers stay when its parts get only what it reads ({percent(KEPT, 0)}). A score is "
         "judged by the lower end of its 95% interval. The program was fitted on "
-        f"{decompiled.fitted_on:,} inputs ({describe_method(evidence.method)})."
+        f"{decompiled.fitted_on:,} inputs, and tested on {evidence.tested_on} "
+        f"({describe_method(evidence.method)})."
     )
     places = {variable.name: site_comment(variable) for variable in program.variables}
     rows = [

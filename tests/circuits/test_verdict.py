@@ -266,3 +266,15 @@ def test_a_head_sums_and_the_mlp_takes_the_sign(external):
     sign = variable("sign", choose(running > 0, up, choose(running < 0, down, level)), at="L0.mlp")
     evidence = check(Program(sign), model, data)
     assert evidence.failures == []
+
+
+@pytest.mark.slow
+def test_a_carry_is_set_only_at_the_position_that_reads_it(external):
+    digit = [number(pick(TOKEN, key(POSITION).eq(position))) for position in range(9)]
+    carry = variable("carry", digit[3] + digit[8] > 9, at="L0.attn")
+    tens = name((digit[2] + digit[7] + carry) % 10)
+    program = Program(choose(POSITION.eq(11), tens, None))
+    evidence = check(program, *from_the_canon(external, "arena-sum", 600))
+    assert evidence.interchange["carry"].score > 0.9 and "held" not in evidence.failed.get(
+        "carry", ()
+    )
