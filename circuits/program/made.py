@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 import torch
+from jaxtyping import Bool
+from torch import Tensor
 
 from circuits.language.expr import Expr, key
 from circuits.language.gathers import Gather, pick
@@ -113,10 +115,11 @@ def _needless_choice(hypothesis: Hypothesis, line: Line) -> str:
     chosen_by = inputs(*(read for g in line.carrying for side in sides(g.keys) for read in side))
     if set(chosen_by) <= {POSITION}:
         return ""
-    keys = forcing.keys_of(hypothesis, line, sample).float()
-    usual = keys.sum(0) / keys.any(2).sum(0).clamp(min=1)[:, None]
-    if (keys * usual).sum() >= KEPT * keys.sum():  # Content and position name the same keys.
+    if _are_fixed(forcing.keys_of(hypothesis, line, sample)):  # Then both accounts are one.
         return ""
+    sharing = [other for other in hypothesis.lines if set(other.heads) & set(line.heads)]
+    if _are_fixed(torch.stack([forcing.keys_of(hypothesis, o, sample) for o in sharing]).any(0)):
+        return "it chooses keys by what they hold, but its heads take the same keys on every input"
     blind: dict[str, list[Expr]] = {"q": [POSITION], "k": [POSITION]}
     edits = [edit for head in line.heads for edit in forcing.ports(hypothesis, head, blind, [])]
     if (kept := sample.agreement(sample.answer(edits))) < KEPT:
@@ -125,6 +128,12 @@ def _needless_choice(hypothesis: Hypothesis, line: Line) -> str:
         f"it chooses keys by what they hold, but attending by position alone keeps the answers on "
         f"{percent(kept)} of inputs"
     )
+
+
+def _are_fixed(keys: Bool[Tensor, "n pos pos"]) -> bool:
+    """Whether the query's position nearly always says which they are."""
+    usual = keys.sum(0) / keys.any(2).sum(0).clamp(min=1)[:, None]
+    return bool((keys * usual).sum() >= KEPT * keys.sum())
 
 
 def _other_values(hypothesis: Hypothesis, line: Line) -> Iterator[used.Swap]:
@@ -137,7 +146,7 @@ def _other_values(hypothesis: Hypothesis, line: Line) -> Iterator[used.Swap]:
     sites, real = [f"{head}.v" for head in line.heads], sample.data.unpadded
     while True:
         places = used.donors(sample, real, [POSITION, hypothesis.kind_of_token], generator)
-        gathered: dict[Expr, torch.Tensor] = {}
+        gathered: dict[Expr, Tensor] = {}
         for gather in gathers:
             moved = Variable("moved", gather.parts[-1])
             values = sample.values.given({moved: sample.values(moved).flatten()[places]})

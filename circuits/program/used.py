@@ -100,8 +100,11 @@ def settings(hypothesis: Hypothesis, line: Line) -> tuple[str, Iterator[Swap]]:
         tried = [{variable: drawn(shared)} for _ in range(max(1, _ENOUGH // len(sample)))]
         if sum(int(_decisive(hypothesis.program, sample, new)[1].sum()) for new in tried) >= FEWEST:
             break
-    setter = _Setter(hypothesis, line)
-    endless = (setter.swap(drawn(shared)) for _ in count())
+    first = drawn(shared)  # It chooses how to set, and is not among those that are scored.
+    setters = [_Setter(hypothesis, line, detail) for detail in (False, True)]
+    trials = [compare(hypothesis.program, sample, [setter.swap(first)]) for setter in setters]
+    shares = [trial.agreed / max(1, trial.swaps) for trial in trials]
+    endless = (setters[shares[1] > shares[0]].swap(drawn(shared)) for _ in count())
     words = " and ".join(
         w for w, expr in (("token", TOKEN), ("position", POSITION)) if expr in shared
     )
@@ -109,18 +112,22 @@ def settings(hypothesis: Hypothesis, line: Line) -> tuple[str, Iterator[Swap]]:
 
 
 class _Setter:
-    """Within the span of a variable's code, the site becomes what the new value predicts. The
-    site's other variables are part of that prediction, and all else is left as it is.
+    """Adds the new value's effect to a variable's sites, and takes the old one's away.
+
+    With `detail`, the effect depends on the token and the position, and within its span all that
+    the code does not predict is taken out. That suits a site that holds one value in several ways,
+    as `seen` holds every count above zero. It harms one that holds more than the program states.
     """
 
-    def __init__(self, hypothesis: Hypothesis, line: Line) -> None:
+    def __init__(self, hypothesis: Hypothesis, line: Line, detail: bool) -> None:
+        self.detail = detail
         cells, theirs = (
             hypothesis.cells([line], one) for one in (hypothesis.sample, hypothesis.reference)
         )
         self.sample, self.variable, self.cells = hypothesis.sample, line.variable, cells
         sites = self.variable.sites
         beside = [o.variable for o in hypothesis.lines if _overlaps(hypothesis, o, line)]
-        self.coding = Coding(hypothesis.reference, sites, theirs, beside)
+        self.coding = Coding(hypothesis.reference, sites, theirs, beside, detail=detail)
         self.old = activations(self.sample, sites, cells).double()
         self.predicted = self.coding.predict(self.sample.values, cells)
 
@@ -132,9 +139,11 @@ class _Setter:
             self.coding.predict(values.given(own | {self.variable: new}), self.cells)
             - self.predicted
         )
-        sizes, directions = torch.linalg.eigh(step.T @ step)
-        span = directions[:, sizes > _SPANNED**2 * sizes.max()]
-        x = self.old + step - (self.old - self.predicted) @ span @ span.T
+        x = self.old + step
+        if self.detail:
+            sizes, directions = torch.linalg.eigh(step.T @ step)
+            span = directions[:, sizes > _SPANNED**2 * sizes.max()]
+            x -= (self.old - self.predicted) @ span @ span.T
         moved = self.cells.masked_scatter(self.cells, step.any(1))
         edits = written(sample, self.variable.sites, x[step.any(1)], moved)
         return Swap({self.variable: new}, edits)

@@ -232,6 +232,11 @@ def test_the_pizzas_program_is_faithful_to_it_and_not_to_the_clock(external):
     evidence = check(program, *clock)
     assert evidence.match == 1 and "made" in evidence.failed["a"]
 
+    low, high = (
+        variable(f"the_{order}", pick(TOKEN, order=order, by=number(TOKEN)), at=EVERY_HEAD)
+        for order in ("smallest", "largest")
+    )
+    assert "made" in check(adding(low, high, 59, ahead=True), *clock).failed["the_largest"]
     tally = variable("tally", commonest(TOKEN), at=EVERY_HEAD)
     assert check(adding(tally, TOKEN, 59, ahead=True), *pizza).failed == {"tally": ["made"]}
 
@@ -274,7 +279,7 @@ def test_a_carry_is_set_only_at_the_position_that_reads_it(external):
     carry = variable("carry", digit[3] + digit[8] > 9, at="L0.attn")
     tens = name((digit[2] + digit[7] + carry) % 10)
     program = Program(choose(POSITION.eq(11), tens, None))
-    evidence = check(program, *from_the_canon(external, "arena-sum", 600))
+    evidence = check(program, *from_the_canon(external, "arena-sum"))
     assert evidence.interchange["carry"].score > 0.9 and "held" not in evidence.failed.get(
         "carry", ()
     )
