@@ -26,8 +26,10 @@ class Expr(Node):
     ... class IsUpper(program.Expr, kind="is upper"):
     ...     name: program.Expr
     ...     type = "truth"
+    ...
     ...     def combine(self, parts, codes):
     ...         return codes.map(lambda name: str(name).isupper(), parts[0]) > 0
+    ...
     ...     def python(self, printer):
     ...         return f"str({printer.operand(self.name)}).isupper()"
     >>> force.last(IsUpper(program.TOKEN))
