@@ -81,6 +81,14 @@ def test_an_untrained_model_gets_no_program_of_the_task(seed):
     assert sum(right) / len(right) < 0.6 and found.evidence.verdict != "faithful"
 
 
+def test_outputs_that_are_no_tokens_are_taken():
+    tokens = torch.randint(4, (60, 5), generator=torch.Generator().manual_seed(0))
+    tokens[:, -1] = 5
+    data = Data(tokens, [0] * 60, Vocab.of("abcd", answers=range(8)))
+    model = Transformer(6, 5, 1, 1, 8, 4, d_vocab_out=8).create()
+    assert decompile(model, data, minutes=1e-9).evidence.verdict != "faithful"
+
+
 def long_words(alphabet, rng):
     """Sorted, evenly split and balanced words, and each with one letter changed."""
     for size in (50, 150, 400):

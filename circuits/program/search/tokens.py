@@ -29,8 +29,9 @@ def _order_of_answers(sample: Sample, usual: Sequence[str], agreement: float | i
     """An order in which each answer comes after its token, if the usual one is not that."""
     if len(usual) > LONGEST_ORDER:
         return []
+    answers = sample.answers[sample.scored].long()  # First, since outputs get their codes here.
     size, ids = len(sample.codes.values), torch.tensor(sample.vocab.ids(usual))
-    pairs = sample.data.tokens[sample.scored] * size + sample.answers[sample.scored].long()
+    pairs = sample.data.tokens[sample.scored] * size + answers
     follows = pairs.bincount(minlength=size * size).view(size, size)[ids][:, ids].double()
     enough = agreement * float(follows.fill_diagonal_(0).sum())
     if max(follows.triu().sum(), follows.tril().sum()) >= enough:
