@@ -30,10 +30,10 @@ class _Fact:
 
 
 def _named_ids(data: Data) -> Int[Tensor, "n pos"]:
-    """Token ids that are sure to have names, and 0 in the padding."""
+    """Token ids with 0 in the padding. If there are names, each is sure to have one."""
     ids = data.tokens * data.unpadded if data.padded else data.tokens
     low, high = (int(end) for end in torch.aminmax(ids))
-    if low < 0 or high >= len(data.require_vocab().tokens):
+    if data.vocab and (low < 0 or high >= len(data.vocab.tokens)):
         raise CircuitsError(f"Token id {low if low < 0 else high} is outside the vocabulary.")
     return ids.long()
 

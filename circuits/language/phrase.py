@@ -74,6 +74,8 @@ class Phrase:
 
     def _for(self, data: Data) -> Expr:
         """Its expression, with `ab` read as `a` and `b`. Refuses what the inputs cannot have."""
+        if data.vocab is None and any(part._names for part in self.expr.below()):
+            data.require_vocab()
         require_positions(self._named(POSITION, FROM_END), data)
         names = [name for name in self._named(TOKEN) if name is not None]
         if not names or all(name in data.require_vocab().token_ids for name in names):

@@ -53,6 +53,8 @@ class Codes:
         self, function: Callable[[Any], Any], codes: Float[Tensor, "*any"]
     ) -> Float[Tensor, "*any"]:
         """A function from a name, or None, to a number, applied to every code."""
+        if codes.numel() and codes.max() >= len(self.values):
+            raise CircuitsError("Bare tokens have no names. Use Data(tokens, vocab=...).")
         # None comes last, where its code indexes.
         return codes.new_tensor([function(name) for name in (*self.values, None)])[codes.long()]
 

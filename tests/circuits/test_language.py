@@ -119,6 +119,16 @@ def test_a_condition_picks_the_same_positions_in_a_rule_of_a_head_that_sees_ahea
     assert following[0, 0].tolist() == [0, 1, 0, 0]
 
 
+def test_bare_tokens_take_rules_that_compare_them_and_refuse_names(counter):
+    model, data = counter
+    for rule in (force.SAME_TOKEN, force.AFTER_SAME_TOKEN, force.match("L0H0", force.first(1))):
+        forced = force.attention("L1H0", rule, fallback=force.SELF)
+        assert run(model, data.tokens, forced).logits.equal(run(model, data, forced).logits)
+    for at in (pick(TOKEN, order="first").eq("a"), program.number(TOKEN) > 1):
+        with pytest.raises(CircuitsError, match="Bare tokens have no names"):
+            run(model, data.tokens, ablate.zero("L0H0", at=at))
+
+
 def test_different_conditions_have_different_words():
     alike = [~where.before("SEP", "a"), where.before("SEP", ~where.token("a"))]
     alike += [where.position(-1), where.as_where(POSITION.eq(-1))]
