@@ -3,6 +3,8 @@
 import html
 from dataclasses import dataclass, replace
 
+import torch
+
 from circuits.data import Data, Inputs
 from circuits.errors import CircuitsError
 from circuits.language.program import Program
@@ -104,6 +106,9 @@ def _split(sample: Sample, settings: SearchSettings, seed: int) -> tuple[Sample,
             f"distinct inputs to {'fit' if settings.tested_share > 0.5 else 'test'}. Choose one "
             "nearer to a half."
         )
+    if sample.complete:  # There is no other input to generalise to, so none is held out.
+        order = torch.randperm(len(sample), generator=torch.Generator().manual_seed(seed))
+        return sample.take(order).first(settings.fitted_tokens), sample
     fitted, tested = sample.split(settings.tested_share, seed)
     return fitted.first(settings.fitted_tokens), tested.first(settings.tested_tokens)
 
