@@ -16,6 +16,7 @@ from circuits.language.values import (
     TRUTH,
     Codes,
     names_in,
+    sortable,
     type_of,
 )
 
@@ -81,7 +82,7 @@ class Name(Expr, kind="name"):
             raise CircuitsError(f"name(...) takes a number and a text, not a {self.number.type}.")
 
     def combine(self, parts: Sequence[Tensor], codes: Codes) -> Tensor:
-        distinct, index = parts[0].double().nan_to_num(math.inf).unique(return_inverse=True)
+        distinct, index = sortable(parts[0]).unique(return_inverse=True)
         names = [None if math.isinf(n) else f"{self.prefix}{int(n)}" for n in distinct.tolist()]
         return distinct.new_tensor([codes.of(name) for name in names])[index]
 

@@ -6,7 +6,6 @@ from itertools import compress
 from typing import Any
 
 import torch
-from jaxtyping import Int, Shaped
 from torch import Tensor
 
 from circuits.errors import CircuitsError
@@ -20,6 +19,7 @@ from circuits.language.values import (
     Value,
     as_value,
     names_in,
+    place,
     type_of,
 )
 
@@ -99,11 +99,11 @@ class Lookup(Expr, kind="table"):
         wanted, listed = torch.zeros((), dtype=torch.long), torch.zeros((), dtype=torch.long)
         for part, column in zip(parts, entries.T, strict=False):
             known, digit = column.unique(return_inverse=True)
-            wanted = wanted * (len(known) + 1) + _place(known, part.double())
+            wanted = wanted * (len(known) + 1) + place(known, part.double(), len(known))
             listed = listed * (len(known) + 1) + digit
         listed, order = listed.sort()
         results = torch.cat([entries[order, -1], entries.new_tensor([default])])
-        return results[_place(listed, wanted)]
+        return results[place(listed, wanted, len(listed))]
 
     def python(self, printer: Printer) -> Code:
         inputs = _tuple([printer.text(expr) for expr in self.inputs])
@@ -132,12 +132,6 @@ def table(inputs: Expr | Sequence[Expr], entries: Mapping[Any, Any], default: An
     rows = [(*(given if several else [given]), result) for given, result in entries.items()]
     listed = (inputs,) if isinstance(inputs, Expr) else tuple(map(as_expr, inputs))
     return Lookup(listed, tuple(tuple(map(as_value, row)) for row in rows), as_value(default))
-
-
-def _place(known: Shaped[Tensor, " value"], wanted: Shaped[Tensor, "*any"]) -> Int[Tensor, "*any"]:
-    """Where each stands among sorted values, or their number if it is not there."""
-    place = torch.searchsorted(known, wanted.contiguous()).clamp(max=len(known) - 1)
-    return place.where(known[place] == wanted, len(known))
 
 
 def _tuple(items: Sequence[str]) -> str:

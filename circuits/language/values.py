@@ -81,10 +81,23 @@ def names_in(*values: Any) -> tuple[str, ...]:
     return tuple(member for member in members if isinstance(member, str))
 
 
+def sortable(values: Shaped[Tensor, "*any"]) -> Float[Tensor, "*any"]:
+    """With infinity for NaN, which would not equal itself."""
+    return values.double().nan_to_num(math.inf)
+
+
+def place(
+    known: Shaped[Tensor, " value"], wanted: Shaped[Tensor, "*any"], missing: int
+) -> Int[Tensor, "*any"]:
+    """Where each stands among sorted values, or `missing` if it is not there."""
+    index = torch.searchsorted(known, wanted.contiguous()).clamp(max=len(known) - 1)
+    return index.where(known[index] == wanted, missing)
+
+
 def classes(*columns: Shaped[Tensor, " cell"]) -> Int[Tensor, " cell"]:
     """Numbers from 0, the same for cells that agree in every column."""
     joint = torch.zeros(len(columns[0]), dtype=torch.long)
     for column in columns:
-        distinct, index = column.double().nan_to_num(math.inf).unique(return_inverse=True)
+        distinct, index = sortable(column).unique(return_inverse=True)
         joint = (joint * len(distinct) + index).unique(return_inverse=True)[1]
     return joint

@@ -11,7 +11,7 @@ from circuits.language.edge import EMBED
 from circuits.language.expr import Expr
 from circuits.language.inputs import POSITION, TOKEN
 from circuits.language.interpreter import Interpreter
-from circuits.language.values import NUMBER
+from circuits.language.values import NUMBER, place, sortable
 from circuits.probe.additive import BACKGROUND, DETAIL, VARIABLE, Column, Moments, Summand
 from circuits.program.sample import Mask, Sample, overwrite
 
@@ -35,7 +35,7 @@ class Classes:
         self.exprs, self._steps = exprs, []
         joint = torch.zeros(int(cells.sum()), dtype=torch.long)
         for expr in exprs:
-            self.levels, digit = _plain(values(expr)[cells]).unique(return_inverse=True)
+            self.levels, digit = sortable(values(expr)[cells]).unique(return_inverse=True)
             known, joint = (joint * len(self.levels) + digit).unique(return_inverse=True)
             self._steps.append((self.levels, known))
         self.size = len(known)
@@ -44,10 +44,9 @@ class Classes:
         """Each cell's combination, or −1 for a new one."""
         joint = torch.zeros(int(cells.sum()), dtype=torch.long)
         for expr, (levels, known) in zip(self.exprs, self._steps, strict=True):
-            digit = _place(levels, _plain(values(expr)[cells]))
-            joint = _place(known, joint * len(levels) + digit).where(
-                (digit >= 0) & (joint >= 0), -1
-            )
+            digit = place(levels, sortable(values(expr)[cells]), -1)
+            combined = place(known, joint * len(levels) + digit, -1)
+            joint = combined.where((digit >= 0) & (joint >= 0), -1)
         return joint
 
 
@@ -122,12 +121,3 @@ def written(
         overwrite(site, was.masked_scatter(cells[..., None], part.to(was)), cells)
         for site, was, part in zip(hooks, old, parts, strict=True)
     ]
-
-
-def _plain(values: Tensor) -> Float[Tensor, " cell"]:
-    return values.double().nan_to_num(torch.inf)
-
-
-def _place(known: Tensor, wanted: Tensor) -> Int[Tensor, " cell"]:
-    place = torch.searchsorted(known, wanted).clamp(max=len(known) - 1)
-    return place.where(known[place] == wanted, -1)

@@ -17,7 +17,6 @@ from circuits.program.demand import visible_from
 from circuits.program.hypothesis import Hypothesis, Region
 from circuits.program.lines import Line, inputs, turn
 from circuits.program.sample import Mask, Sample, overwrite
-from circuits.rules.alphabet import Alphabet
 
 Edits = list[Intervention]
 Pattern = Float[Tensor, "n pos pos"]
@@ -108,9 +107,7 @@ def pattern(hypothesis: Hypothesis, head: str, sample: Sample) -> Pattern | None
                 forced[cells] += claim.rule.weights(values, cells, values.visible(cells))
     elif all(line.carrying for line in lines):
         allowed = torch.stack([keys_of(hypothesis, line, sample) for line in lines]).any(0)
-        if (
-            Alphabet(sample.data).start is not None
-        ):  # It holds nothing, so may take spare attention.
+        if sample.alphabet.start is not None:  # It holds nothing, so may take spare attention.
             allowed[..., 0] |= allowed.any(2)
         forced = sample.read(f"{head}.pattern")[0] * allowed
     else:

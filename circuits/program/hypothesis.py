@@ -13,14 +13,13 @@ from circuits.language.expr import Expr
 from circuits.language.inputs import TOKEN
 from circuits.language.program import Program
 from circuits.language.tables import table
-from circuits.language.variables import Variable
+from circuits.language.variables import Variable, is_head
 from circuits.model import Adapter, Model
 from circuits.model.sites import Site, heads, mlps
 from circuits.program.coding import EMBEDDING, Coding, hook
 from circuits.program.demand import demand
 from circuits.program.lines import Line, gathers, inputs, turn
 from circuits.program.sample import Mask, Sample
-from circuits.rules.alphabet import Alphabet
 
 Region = Callable[[Sample], Mask]
 """Some cells, said in the same way of the tested inputs and of the reference."""
@@ -30,10 +29,9 @@ class Hypothesis:
     def __init__(self, program: Program, sample: Sample, reference: Sample, seed: int = 0) -> None:
         self.program, self.sample, self.reference, self.seed = program, sample, reference, seed
         self.parts = parts_of(sample.model)
+        self._parts = {v: self._outputs(v.sites) for v in program.variables if v.sites}
         self.lines = [
-            Line(variable, tuple(part for part in self._outputs(variable.sites) if "H" in part))
-            for variable in program.variables
-            if variable.sites
+            Line(variable, tuple(filter(is_head, parts))) for variable, parts in self._parts.items()
         ]
         self._demand = {one: demand(program.answer, one) for one in (sample, reference)}
 
@@ -46,7 +44,7 @@ class Hypothesis:
         return next(line for line in self.lines if line.name == name)
 
     def lines_at(self, part: str) -> list[Line]:
-        return [line for line in self.lines if part in self._outputs(line.variable.sites)]
+        return [line for line in self.lines if part in self._parts[line.variable]]
 
     @cached_property
     def helpers(self) -> list[str]:
@@ -94,7 +92,7 @@ class Hypothesis:
 
     def _is_layout(self, expr: Expr) -> bool:
         """Whether it stays the same when every symbol becomes the same one."""
-        sample, symbols = self.reference, Alphabet(self.reference.data).symbols
+        sample, symbols = self.reference, self.reference.alphabet.symbols
         if not symbols:
             return True
         tokens = sample.data.tokens.masked_fill(
@@ -109,7 +107,7 @@ class Hypothesis:
     @cached_property
     def kind_of_token(self) -> Expr:
         """A special token's name, and None for a symbol. A head may always know this."""
-        return table(TOKEN, {name: name for name in Alphabet(self.reference.data).special})
+        return table(TOKEN, {name: name for name in self.reference.alphabet.special})
 
     def keeping(
         self,

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from jaxtyping import Bool
 from torch import Tensor
 
+from circuits.engine.retention import KEPT
 from circuits.program.sample import Sample
 from circuits.shares import KeptAnswers, wilson
 from circuits.table import percent
 
-MATCH = KEPT = 0.9
+MATCH = KEPT
 HELD = USED = 0.8
 PARTLY = 0.5  # a match, from which a program is partial
 _ROUNDING = 0.0005  # of a share that is printed

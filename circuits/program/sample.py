@@ -21,6 +21,7 @@ from circuits.language.values import NONE, Codes
 from circuits.model import Adapter, Model
 from circuits.model.checks import working
 from circuits.model.sites import Site
+from circuits.rules.alphabet import Alphabet
 from circuits.targets import Target
 from circuits.where import as_where
 
@@ -121,6 +122,10 @@ class Sample:
     def names(self, row: int) -> list[str]:
         ids = self.data.tokens[row][self.data.unpadded[row]]
         return [self.vocab.tokens[i] for i in ids.tolist()]
+
+    @cached_property
+    def alphabet(self) -> Alphabet:
+        return Alphabet(self.data)
 
     @cached_property
     def answers(self) -> Float[Tensor, "n pos"]:
