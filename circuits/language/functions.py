@@ -22,7 +22,8 @@ from circuits.language.values import (
 
 _NUMBER = helper("""
 def number(token):
-    return int(token) if str(token).removeprefix('-').isdecimal() else nan
+    digits = token[1:] if str(token).startswith(('+', '-')) else str(token)
+    return int(token) if digits.isdecimal() else nan
 """)
 _NAME = helper("""
 def name(value, prefix=''):
@@ -92,11 +93,14 @@ class Name(Expr, kind="name"):
 
 
 def as_number(name: Any) -> float | int:
-    return int(name) if str(name).removeprefix("-").isdecimal() else math.nan
+    digits = name[1:] if str(name).startswith(("+", "-")) else str(name)
+    return int(name) if digits.isdecimal() else math.nan
 
 
 def number(name: Expr) -> Expr:
-    """The whole number that a name spells, or NaN, with which every comparison is false.
+    """The whole number that a name spells, such as `7`, `+7` or `-7`.
+
+    Any other name gives NaN, with which every comparison is false.
 
     >>> print(number(program.TOKEN) + 1)
     number(tokens[i]) + 1

@@ -35,7 +35,7 @@ from circuits.program import (
 )
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "program-v1" / "program.json"
-NAMES = ["1", "2", "-3", "10", "a", "<sep>"]
+NAMES = ["+1", "2", "-3", "10", "a", "<sep>"]
 HOSTILE = ["'", '"""', "\\", "\n", "#x", "{0}", "'); raise SystemExit('", "None", "é\u2028"]
 
 
@@ -177,6 +177,13 @@ def test_a_damaged_file_is_refused(tmp_path, change, cause):
 def test_an_empty_name_is_read_alike_by_both():
     program = Program(TOKEN, otherwise="a")
     assert program.answers(["", "b"]) == printed(program)(["", "b"])
+
+
+def test_a_number_may_have_one_sign():
+    spelt = {"+1": "1", "-1": "-1", "+0": "0", "007": "7"}
+    spelt |= dict.fromkeys(["+", "-", "", "+-1", "-+1", "++1", "1+", " 1", "1\n", "1_0", "1.5"])
+    program = Program(name(number(TOKEN)))
+    assert program.answers([*spelt]) == printed(program)([*spelt]) == [*spelt.values()]
 
 
 def test_induction_by_hand():
