@@ -2,31 +2,43 @@
 
 import re
 import textwrap
-from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
-from circuits.language.expr import TRUE, Expr, branches, operands
+from circuits.language.expr import TRUE, Expr, branches
 from circuits.language.gathers import Gather
 from circuits.language.inputs import POSITION
 from circuits.language.loops import equal_to
-from circuits.language.printer import HELPERS, Printer
+from circuits.language.printer import Binding, Printer, enclosed
+from circuits.language.values import TRUTH
 from circuits.language.variables import Variable
 
-_WIDTH, _LONGEST_RETURN = 80, 88  # within a function's body
+_LONGEST_RETURN = 88  # within a function's body
 _USED = {"answer", "answers", "tokens", "cache", "isnan", "nan", "each", "holds", "token"}
 _USED |= {"any", "dict", "int", "len", "list", "max", "min", "range", "set", "str", "sum"}
+_ENTRIES = """\
+def answers(tokens):
+    tokens = {listed}(tokens)
+    answer, _ = lines(tokens)
+    return [answer(i){fallback} for i in range(len(tokens))]
+
+
+def trace(tokens):
+    tokens = {listed}(tokens)
+    _, variables = lines(tokens)
+    rows = {{key: map(line, range(len(tokens))) for key, line in variables.items()}}
+    return {{key: [x if x == x else None for x in row] for key, row in rows.items()}}  # not NaN"""
 _CHECK = """\
+def checked(tokens):
+    tokens = list(tokens)
     for token in tokens:
         if token not in {}:
             raise ValueError(f'This program never saw the token {{token!r}}.')
-
-"""
+    return tokens"""
 
 
 def is_reserved(name: str) -> bool:
     """Whether a printed program needs this name for something else."""
-    return name in _USED or name in HELPERS or name in "ijk" or name.isupper()
+    return name in _USED or name in "ijk" or name.isupper()
 
 
 def site_comment(variable: Variable) -> str:
@@ -50,64 +62,66 @@ def source(
     readers: Sequence[str],
     known: Sequence[str] | None,
 ) -> str:
-    """A module with the function `answers(tokens)`. `readers` compute the answer, and
+    """A module with `answers(tokens)` and `trace(tokens)`. `readers` compute the answer, and
     tokens that are not `known` are refused.
+
+    The variables are local to `lines(tokens)`, so their names cannot hide the module's own.
     """
-    printer, every = Printer(ahead, hoists=True), answer.below()
-    uses = Counter(part for expr in every for part in expr.parts)
+    every = answer.below()
     variables = [expr for expr in every if isinstance(expr, Variable)]
-    listed = {term for variable in variables for term in _listed(variable.expr, uses)}
+    printer = Printer(ahead, hoists=True, taken={variable.name for variable in variables})
     at_keys = {part for expr in every if isinstance(expr, Gather) for part in expr.below()[:-1]}
     functions = []
     for variable in variables:
-        if variable not in listed:
-            # What is read at every key would otherwise be computed again for every query.
-            slow = variable in at_keys and any(map(_loops, variable.below()))
-            text = _function(printer, variable, listed)
-            functions.append(f"@cache\n{text}" if slow else text)
-    functions.append(_function(printer, Variable("answer", answer), set(), ", ".join(readers)))
-    fallback = "" if otherwise is None else f" or {otherwise!r}"
-    functions.append(f"return [answer(i){fallback} for i in range(len(tokens))]")
-    main = "def answers(tokens):\n    tokens = list(tokens)\n"
-    main += (
-        "\n" if known is None else _CHECK.format(printer.constant("TOKENS", _items(known), "{}"))
-    )
-    main += textwrap.indent("\n\n".join(functions), "    ")
+        # What is read at every key would otherwise be computed again for every query.
+        slow = variable in at_keys and any(map(_loops, variable.below()))
+        functions.append(_function(printer, variable, site_comment(variable), slow))
+    functions.append(_function(printer, Variable("answer", answer), ", ".join(readers), False))
+    traced = [_traced(printer, variable) for variable in variables]
+    functions.append(f"return answer, {enclosed(traced, '{}', _LONGEST_RETURN - 16)}")
+    lines = "def lines(tokens):\n" + textwrap.indent("\n\n".join(functions), "    ")
 
-    helpers = [text for name, text in HELPERS.items() if name in printer.called]
+    fallback = "" if otherwise is None else f" or {otherwise!r}"
+    entries = [_ENTRIES.format(listed="list" if known is None else "checked", fallback=fallback)]
+    if known is not None:
+        entries.append(_CHECK.format(printer.constant("TOKENS", _items(known), "{}")))
+    helpers = printer.helpers()
     needed = {name for text in helpers for name in re.findall(r"\b(?:isnan|nan)\b", text)}
     needed |= printer.called & {"nan"}
-    imports = []
-    if any(text.startswith("@cache") for text in functions):
-        imports.append("from functools import cache")
+    imports = ["from functools import cache"] if "cache" in printer.called else []
     if needed:
         imports.append(f"from math import {', '.join(sorted(needed))}")
-    top = "\n\n".join(filter(None, ["\n".join(imports), *printer.constants.values()]))
-    return "\n\n\n".join(filter(None, [top, main, *helpers])) + "\n"
+    constants = "\n\n".join(printer.constants.values())
+    return (
+        "\n\n\n".join(filter(None, ["\n".join(imports), lines, constants, *entries, *helpers]))
+        + "\n"
+    )
 
 
-def _function(printer: Printer, variable: Variable, listed: set[Any], comment: str = "") -> str:
-    expr, comment = variable.expr, comment or site_comment(variable)
-    terms: Any = operands("+", expr)
-    if listed.issuperset(terms):
-        items = []
-        for term in terms:
-            text, note = f"    {printer.text(term.expr)},", f"  # {term.name}: {site_comment(term)}"
-            items += [text + note] if len(text + note) <= _WIDTH else [f"  {note}", text]
-        lines = ["return sum([", *items, "])"]
-    else:
-        lines = []
-        for condition, value in branches(expr):
-            if len(line := f"return {printer.text(value)}") > _LONGEST_RETURN:
-                line = f"return {value._long_python(printer)}"
-            if condition is not None:
-                line = f"if {printer.text(condition)}:\n{textwrap.indent(line, '    ')}"
-            lines.append(line)
+def _function(printer: Printer, variable: Variable, comment: str, cached: bool) -> str:
+    lines = []
     if variable.where != TRUE:
-        lines.insert(0, f"if {printer.text(~variable.where)}:")
-        lines.insert(1, f"    return {printer.nothing(variable.type)}")
-    head = f"def {variable.name}(i):" + (f"  # {comment}" if comment else "")
-    return "\n".join([head, textwrap.indent("\n".join(lines), "    ")])
+        lines.append(f"if {printer.text(~variable.where)}:")
+        lines.append(f"    return {printer.nothing(variable.type)}")
+    for condition, value in branches(variable.expr):
+        if len(line := f"return {printer.text(value)}") > _LONGEST_RETURN:
+            line = f"return {value._long_python(printer)}"
+        if condition is not None:
+            line = f"if {printer.text(condition)}:\n{textwrap.indent(line, '    ')}"
+        lines.append(line)
+    head = [f"def {variable.name}(i):" + (f"  # {comment}" if comment else "")]
+    if cached:
+        printer.called.add("cache")
+        head.insert(0, "@cache")
+    return "\n".join([*head, textwrap.indent("\n".join(lines), "    ")])
+
+
+def _traced(printer: Printer, variable: Variable) -> str:
+    """Its entry for `trace`, which shows None where other lines read a truth as False."""
+    if variable.type != TRUTH or variable.where == TRUE:
+        return f"{variable.name!r}: {variable.name}"
+    exists = printer.text(variable.where, Binding.OR)
+    return f"{variable.name!r}: lambda i: {variable.name}(i) if {exists} else None"
 
 
 def _items(names: Sequence[str]) -> list[str]:
@@ -122,12 +136,3 @@ def _items(names: Sequence[str]) -> list[str]:
 
 def _loops(expr: Expr) -> bool:
     return isinstance(expr, Gather) and equal_to(expr.keys.where, POSITION) is None
-
-
-def _listed(expr: Expr, uses: Counter[Expr]) -> list[Expr]:
-    """The terms of a sum, if each is a variable that only this sum reads: they get a line each."""
-    terms = operands("+", expr)
-    single = all(
-        isinstance(t, Variable) and uses[t] == 1 and t.route and t.where == TRUE for t in terms
-    )
-    return list(terms) if single else []

@@ -5,13 +5,13 @@ Names of tokens and outputs appear only through `repr`, so no name can become co
 
 import ast
 import copy
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from enum import IntEnum
 from typing import Any, Protocol, runtime_checkable
 
 from circuits.language.values import NUMBER, TRUTH
 
-_WIDTH, _LONGEST_LITERAL = 96, 44
+_WIDTH, _LONGEST_LITERAL = 92, 44
 _OPERATIONS = ast.BoolOp, ast.BinOp, ast.Compare, ast.IfExp, ast.Lambda, ast.NamedExpr, ast.UnaryOp
 
 Binding = IntEnum("Binding", "CHOICE OR AND NOT COMPARISON SUM PRODUCT ATOM")
@@ -37,11 +37,14 @@ class Printable(Protocol):
 class Printer:
     """Prints a value at the index `at`, and at `key_at` for what is read at a key.
 
-    With `hoists`, long literals get names in `constants`; without, they are cut short.
+    With `hoists`, long literals get names in `constants`; without, they are cut short. A helper
+    whose name is `taken` by a variable gets an underscore before it.
     """
 
-    def __init__(self, ahead: bool = False, hoists: bool = False) -> None:
-        self.ahead, self.hoists = ahead, hoists
+    def __init__(
+        self, ahead: bool = False, hoists: bool = False, taken: Collection[str] = ()
+    ) -> None:
+        self.ahead, self.hoists, self.taken = ahead, hoists, taken
         self.at, self.key_at = "i", "j"
         self.called: set[str] = set()
         self.constants: dict[str, str] = {}
@@ -66,7 +69,15 @@ class Printer:
 
     def call(self, function: str, *arguments: str) -> str:
         self.called.add(function)
-        return f"{function}({', '.join(arguments)})"
+        return f"{self._free(function)}({', '.join(arguments)})"
+
+    def helpers(self) -> list[str]:
+        """The source of those that were called."""
+        used = (name for name in HELPERS if name in self.called)
+        return [HELPERS[name].replace(f"def {name}", f"def {self._free(name)}", 1) for name in used]
+
+    def _free(self, function: str) -> str:
+        return f"_{function}" if function in self.taken else function
 
     def nothing(self, type_: str) -> str:
         """What stands for no value."""
@@ -75,21 +86,29 @@ class Printer:
 
     def constant(self, stem: str, items: Sequence[str], brackets: str) -> str:
         """A literal; or, if that is long, a name for it at the top of the file."""
-        text = f"{brackets[0]}{', '.join(items)}{brackets[1]}"
-        if len(text) <= _LONGEST_LITERAL:
+        text = enclosed(items, brackets, _LONGEST_LITERAL)
+        if "\n" not in text:
             return text
         if not self.hoists:
-            return f"{brackets[0]}{', '.join(items[:3])}, …{brackets[1]}" if items[3:] else text
+            shown = [*items[:3], "…"] if items[3:] else items
+            return f"{brackets[0]}{', '.join(shown)}{brackets[1]}"
         if text not in self._names:
             taken = sum(name.startswith(stem) for name in self.constants)
             name = self._names[text] = f"{stem}_{taken + 1}" if taken else stem
-            lines = ["   "]
-            for item in items:
-                if len(lines[-1]) + len(item) > _WIDTH and lines[-1].strip():
-                    lines.append("   ")
-                lines[-1] += f" {item},"
-            self.constants[name] = "\n".join([f"{name} = {brackets[0]}", *lines, brackets[1]])
+            self.constants[name] = f"{name} = {text}"
         return self._names[text]
+
+
+def enclosed(items: Sequence[str], brackets: str, longest: int) -> str:
+    """The items in brackets: on one line of at most `longest` characters, or on several."""
+    if len(text := f"{brackets[0]}{', '.join(items)}{brackets[1]}") <= longest:
+        return text
+    lines = ["   "]
+    for item in items:
+        if len(lines[-1]) + len(item) > _WIDTH and lines[-1].strip():
+            lines.append("   ")
+        lines[-1] += f" {item},"
+    return "\n".join([brackets[0], *lines, brackets[1]])
 
 
 def _is_atom(text: str) -> bool:

@@ -79,7 +79,7 @@ class Program(Node, kind="program"):
         return [expr for expr in self.answer.below() if isinstance(expr, Variable)]
 
     def source(self) -> str:
-        """A Python module whose `answers(tokens)` gives what this program's does."""
+        """A Python module whose `answers(tokens)` and `trace(tokens)` agree with this program's."""
         return listing.source(self.answer, self.ahead, self.otherwise, self.mlps or (), self.tokens)
 
     __str__ = __repr__ = source
@@ -92,8 +92,7 @@ class Program(Node, kind="program"):
         if not len(tokens):
             return []
         values = self._on(tokens)
-        answers = [values.codes.decode(code) for code in self.evaluate(values)[0].tolist()]
-        return [list(answer) if isinstance(answer, tuple) else answer for answer in answers]
+        return [_plain(values.codes.decode(code)) for code in self.evaluate(values)[0].tolist()]
 
     def trace(self, tokens: Sequence[str]) -> "pd.DataFrame":
         """Every variable's value at each position of one input, or None where it has none."""
@@ -108,7 +107,7 @@ class Program(Node, kind="program"):
                 values(variable)[0].tolist(), values(variable.where)[0].tolist(), strict=True
             )
             columns[variable.name] = [
-                values.codes.decode(code, variable.type) if exists else None
+                _plain(values.codes.decode(code, variable.type)) if exists else None
                 for code, exists in cells
             ]
         columns["answer"] = self.answers(tokens)
@@ -146,3 +145,8 @@ class Program(Node, kind="program"):
         vocab = Vocab(tuple(dict.fromkeys(tokens)), ())
         ids = torch.tensor([[vocab.token_ids[token] for token in tokens]])
         return self.interpreter(Data(ids, vocab=vocab))
+
+
+def _plain(value: Any) -> Any:
+    """A set of outputs is a list, as in the printed program."""
+    return list(value) if isinstance(value, tuple) else value

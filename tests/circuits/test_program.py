@@ -12,6 +12,7 @@ import pytest
 
 from circuits import CircuitsError
 from circuits.language.expr import TRUE
+from circuits.language.printer import HELPERS
 from circuits.program import (
     POSITION,
     TOKEN,
@@ -39,10 +40,14 @@ NAMES = ["+1", "2", "-3", "10", "a", "<sep>"]
 HOSTILE = ["'", '"""', "\\", "\n", "#x", "{0}", "'); raise SystemExit('", "None", "é\u2028"]
 
 
-def printed(program):
+def printed(program, function="answers"):
     scope = {}
     exec(program.source(), scope)
-    return scope["answers"]
+    return scope[function]
+
+
+def traced(program, tokens):
+    return program.trace(tokens).drop(columns=["token", "answer"]).to_dict("list")
 
 
 class Random:
@@ -127,7 +132,7 @@ class Random:
 
 
 @pytest.mark.parametrize("seeds", [range(30), pytest.param(range(30, 330), marks=pytest.mark.slow)])
-def test_the_printed_program_gives_the_interpreters_answers(seeds):
+def test_the_printed_program_gives_the_interpreters_answers_and_trace(seeds):
     for seed in seeds:
         names = HOSTILE if seed % 5 == 0 else NAMES
         made = Random(seed, names)
@@ -138,6 +143,9 @@ def test_the_printed_program_gives_the_interpreters_answers(seeds):
         for length in (0, 1, 4, 7):
             tokens = made.rng.choices(names, k=length)
             assert program.answers(tokens) == answers(tokens), (seed, tokens, program)
+            if tokens:
+                trace = printed(program, "trace")(tokens)
+                assert trace == traced(program, tokens), (seed, tokens, program)
         simpler = Program(answer.simplified(), otherwise, program.ahead)
         assert simpler.answers(tokens) == answers(tokens), (seed, tokens, simpler)
 
@@ -198,6 +206,34 @@ def test_induction_by_hand():
         "answer": [*"??b"],
     }
     assert "def previous(i):  # L0H0" in program.source()
+
+
+def test_the_printed_trace_has_none_where_a_variable_has_no_value():
+    digit = variable("digit", number(TOKEN))
+    carry = variable("carry", digit > 4, where=POSITION > 0)
+    sender = (("L0H0", "answer", "L1H0.v"),)
+    routed = Variable("routed", seen(key(TOKEN).eq("2")), route=sender)
+    program = Program(name(variable("both", carry + routed)), tokens=(*"72=",))
+    trace = printed(program, "trace")
+    assert trace("772=") == {
+        "digit": [7, 7, 2, None],
+        "carry": [None, True, False, False],
+        "routed": [False, False, True, True],
+        "both": [0, 1, 1, 1],
+    }
+    assert trace([]) == {"digit": [], "carry": [], "routed": [], "both": []}
+    with pytest.raises(ValueError, match="never saw the token '3'"):
+        trace("73")
+
+
+@pytest.mark.parametrize("label", ["trace", "lines", "checked", "map", "ValueError", *HELPERS])
+def test_a_variable_may_have_the_name_of_one_of_the_files_functions(label):
+    mean = variable(label, average(number(pick(TOKEN, order="first"))))
+    program = Program(name(mean), tokens=("4", "6"))
+    assert printed(program)("46") == ["4", "4"]
+    assert printed(program, "trace")("46") == {label: [4, 4]}
+    with pytest.raises(ValueError, match="never saw"):
+        printed(program)("5")
 
 
 def test_names_stay_literals_and_only_the_standard_library_is_imported():
