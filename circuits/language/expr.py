@@ -265,6 +265,8 @@ class Op(Expr, kind="operator"):
         return "(\n    " + f"\n    {self.op} ".join(terms) + "\n)"
 
     def _negated_python(self, printer: Printer) -> Code:
+        if self.op == "true":
+            return "False"
         if self.op == "in":
             return self._among("not in", printer)
         return super()._negated_python(printer)

@@ -1,18 +1,26 @@
 """Write a whole program as a Python module that needs only the standard library."""
 
+import io
 import re
 import textwrap
+import tokenize
 from collections.abc import Sequence
+from itertools import groupby
 
+from circuits.language.comments import clauses, comment_lines
 from circuits.language.expr import TRUE, Expr, branches
 from circuits.language.gathers import Gather
-from circuits.language.inputs import POSITION
-from circuits.language.loops import equal_to
 from circuits.language.printer import Binding, Printer, enclosed
+from circuits.language.steps import is_loop, with_steps
 from circuits.language.values import TRUTH
 from circuits.language.variables import Variable
 
-_LONGEST_RETURN = 88  # within a function's body
+MAX_CODE_LENGTH = 5000
+"""The most that `code_length` may be for a decompiled `program.py`."""
+
+_WIDTH, _LONGEST_RETURN = 96, 88  # within `lines`, and within a variable's body
+_MANY = 10  # names
+_NUMBERED = re.compile("(.*?)(0|[1-9][0-9]{0,8})")
 _USED = {"answer", "answers", "tokens", "cache", "isnan", "nan", "each", "holds", "token"}
 _USED |= {"any", "dict", "int", "len", "list", "max", "min", "range", "set", "str", "sum"}
 _ENTRIES = """\
@@ -41,18 +49,10 @@ def is_reserved(name: str) -> bool:
     return name in _USED or name in "ijk" or name.isupper()
 
 
-def site_comment(variable: Variable) -> str:
-    """Where the model computes it."""
-    if not variable.route:
-        return ", ".join(variable.sites)
-    senders: dict[tuple[str, str], list[str]] = {}
-    for sender, place, receiver in variable.route:
-        senders.setdefault((place, receiver), []).append(sender)
-    receivers: dict[str, list[str]] = {}
-    for (place, receiver), group in senders.items():
-        start = f"{' '.join(group)} at {place}"
-        receivers.setdefault(start, []).append(receiver)
-    return "; ".join(f"{start} -> {' '.join(group)}" for start, group in receivers.items())
+def code_length(source: str) -> int:
+    """How many characters of a Python module are code. Docstrings count, and comments do not."""
+    pieces = tokenize.generate_tokens(io.StringIO(source).readline)
+    return len(source) - sum(len(p.string) for p in pieces if p.type == tokenize.COMMENT)
 
 
 def source(
@@ -67,17 +67,22 @@ def source(
 
     The variables are local to `lines(tokens)`, so their names cannot hide the module's own.
     """
+    named = {expr.name: expr for expr in answer.below() if isinstance(expr, Variable)}
+    answer = with_steps(answer)
     every = answer.below()
-    variables = [expr for expr in every if isinstance(expr, Variable)]
-    printer = Printer(ahead, hoists=True, taken={variable.name for variable in variables})
+    printer = Printer(ahead, hoists=True, taken=named)
     at_keys = {part for expr in every if isinstance(expr, Gather) for part in expr.below()[:-1]}
-    functions = []
-    for variable in variables:
+    functions, traced = [], []
+    for variable in (expr for expr in every if isinstance(expr, Variable)):
         # What is read at every key would otherwise be computed again for every query.
-        slow = variable in at_keys and any(map(_loops, variable.below()))
-        functions.append(_function(printer, variable, site_comment(variable), slow))
-    functions.append(_function(printer, Variable("answer", answer), ", ".join(readers), False))
-    traced = [_traced(printer, variable) for variable in variables]
+        slow = variable in at_keys and any(map(is_loop, variable.below()))
+        comment = []
+        if variable.name in named:  # A step is the listing's own: it has no site and no trace.
+            comment = clauses(named[variable.name])
+            traced.append(_traced(printer, variable))
+        functions.append(_function(printer, variable, comment, slow))
+    comment = [", ".join(readers)] if readers else []
+    functions.append(_function(printer, Variable("answer", answer), comment, cached=False))
     functions.append(f"return answer, {enclosed(traced, '{}', _LONGEST_RETURN - 16)}")
     lines = "def lines(tokens):\n" + textwrap.indent("\n\n".join(functions), "    ")
 
@@ -98,22 +103,37 @@ def source(
     )
 
 
-def _function(printer: Printer, variable: Variable, comment: str, cached: bool) -> str:
-    lines = []
-    if variable.where != TRUE:
-        lines.append(f"if {printer.text(~variable.where)}:")
-        lines.append(f"    return {printer.nothing(variable.type)}")
-    for condition, value in branches(variable.expr):
-        if len(line := f"return {printer.text(value)}") > _LONGEST_RETURN:
-            line = f"return {value._long_python(printer)}"
-        if condition is not None:
-            line = f"if {printer.text(condition)}:\n{textwrap.indent(line, '    ')}"
-        lines.append(line)
-    head = [f"def {variable.name}(i):" + (f"  # {comment}" if comment else "")]
+def _function(printer: Printer, variable: Variable, comment: Sequence[str], cached: bool) -> str:
+    """A short comment goes beside the `def`, and a long one above it, a clause to a line."""
+    head = [f"def {variable.name}(i):"]
     if cached:
         printer.called.add("cache")
         head.insert(0, "@cache")
-    return "\n".join([*head, textwrap.indent("\n".join(lines), "    ")])
+    if len(beside := f"{head[-1]}  # {'; '.join(comment)}") > _WIDTH:
+        head[:0] = [line for clause in comment for line in comment_lines(clause, _WIDTH)]
+    elif comment:
+        head[-1] = beside
+    body = _returns(printer, variable.expr)
+    if variable.where != TRUE:
+        nothing = printer.nothing(variable.type)
+        body = f"if {printer.text(~variable.where)}:\n    return {nothing}\n{body}"
+    return "\n".join([*head, textwrap.indent(body, "    ")])
+
+
+def _returns(printer: Printer, expr: Expr) -> str:
+    """Statements that return its value, with an `if` for each choice."""
+    lines = []
+    for condition, value in branches(expr):
+        if condition is not None:
+            lines += [
+                f"if {printer.text(condition)}:",
+                textwrap.indent(_returns(printer, value), "    "),
+            ]
+        elif len(line := f"return {printer.text(value)}") > _LONGEST_RETURN:
+            lines.append(f"return {value._long_python(printer)}")
+        else:
+            lines.append(line)
+    return "\n".join(lines)
 
 
 def _traced(printer: Printer, variable: Variable) -> str:
@@ -125,14 +145,20 @@ def _traced(printer: Printer, variable: Variable) -> str:
 
 
 def _items(names: Sequence[str]) -> list[str]:
-    """A set's items, with a long run of numbers as a range."""
-    numbers = {int(name) for name in names if re.fullmatch("0|[1-9][0-9]{0,8}", name)}
-    run = range(min(numbers, default=0), max(numbers, default=0) + 1)
-    if len(numbers) < 10 or len(run) > len(numbers):
-        return [*map(repr, names)]
-    spelt = set(map(str, run))
-    return [f"*(str(k) for k in {run})", *(repr(name) for name in names if name not in spelt)]
-
-
-def _loops(expr: Expr) -> bool:
-    return isinstance(expr, Gather) and equal_to(expr.keys.where, POSITION) is None
+    """A set's items, compactly: numbered names as ranges, and many words as text to split."""
+    numbers: dict[str, set[int]] = {}
+    for match in filter(None, map(_NUMBERED.fullmatch, names)):
+        numbers.setdefault(match[1], set()).add(int(match[2]))
+    items, spelt = [], set()
+    for prefix, group in numbers.items():
+        for _, pairs in groupby(enumerate(sorted(group)), lambda pair: pair[1] - pair[0]):
+            if len(run := [number for _, number in pairs]) >= _MANY:
+                start = f"{prefix!r} + " if prefix else ""
+                items.append(f"*({start}str(k) for k in range({run[0]}, {run[-1] + 1}))")
+                spelt |= {f"{prefix}{number}" for number in run}
+    words = [name for name in names if name not in spelt and name.split() == [name]]
+    if len(words) >= 2 * _MANY:
+        rows = textwrap.wrap(" ".join(words), 80, break_long_words=False, break_on_hyphens=False)
+        items += [f"*{row!r}.split()" for row in rows]
+        spelt |= set(words)
+    return [*items, *(repr(name) for name in names if name not in spelt)]

@@ -1,13 +1,15 @@
 """The Python for one step of attention: a loop over the keys, or an index where that will do."""
 
 import textwrap
+from typing import Any
 
 from circuits.language.attention import Keys
-from circuits.language.expr import TRUE, Const, Expr, is_op, key
+from circuits.language.expr import TRUE, Const, Expr, is_op, key, plus
 from circuits.language.inputs import POSITION, TOKEN
 from circuits.language.printer import Binding, Code, Printer, helper
-from circuits.language.values import NAME
+from circuits.language.values import NAME, NUMBER
 
+_POINTWISE = "constant", "operator", "number", "rank", "name", "table"  # kinds
 _FUNCTIONS = {
     "count": "sum",
     "seen": "any",
@@ -58,10 +60,11 @@ def python(how: str, keys: Keys, value: Expr | None, printer: Printer, wrapped: 
         if how == "count":
             return f"{visible}.count({text})"
         return f"{text} in {visible}", Binding.COMPARISON
-    if how == "pick" and value is not None and (indexed := _indexed(keys, value, inside)):
-        return indexed, Binding.CHOICE
+    place = equal_to(keys.where, POSITION)
+    if place is not None and value is not None and not is_loop(how, keys, value):
+        return _indexed(place, value, inside)
 
-    loop = f"for {index} in range({'len(tokens)' if printer.ahead else f'{at} + 1'})"
+    loop = f"for {index} in {_positions(printer)}"
     if value is None:
         clauses, brackets = [inside.text(keys.where), loop], "{}"
     else:
@@ -86,31 +89,74 @@ def seen(printer: Printer) -> str:
 
 def equal_to(where: Expr, of: Expr) -> Expr | None:
     """If the whole condition is that the key's `of` equals something at the query, that."""
-    if is_op(where, "==") and where.parts[0] == key(of) and not where.parts[1].reads_key:
-        return where.parts[1]
+    if is_op(where, "=="):
+        for at_key, wanted in (where.parts, where.parts[::-1]):
+            if at_key == key(of) and not wanted.reads_key:
+                return wanted
     return None
 
 
-def _indexed(keys: Keys, value: Expr, printer: Printer) -> str | None:
-    """A pick at a fixed offset, or at a fixed position."""
-    place, at = equal_to(keys.where, POSITION), printer.at
-    if place is None or keys.by is not None or not _holds_its_index_safely(value):
+def is_loop(how: str, keys: Keys, value: Expr | None) -> bool:
+    """Whether it goes over the keys, where an index would not."""
+    indexes = how == "pick" and keys.by is None and equal_to(keys.where, POSITION) is not None
+    return not (indexes and value is not None and _takes_any_index(value))
+
+
+def _indexed(place: Expr, value: Expr, printer: Printer) -> Code:
+    """A pick of the one key at `place`, if the query sees a key there."""
+    at, shift = printer.at, _shift(place)
+    if shift == 0:
+        return value.python(printer)
+    if shift is not None:
+        place = plus(POSITION, shift)
+    index = printer.text(place, Binding.SUM)
+    if shift is not None and shift < 0:
+        test = f"{at} >= {-shift}"
+    elif shift is not None and printer.ahead:
+        test = f"{index} < len(tokens)"
+    elif (fixed := _integer(place)) is not None and fixed >= 0:
+        test = f"len(tokens) > {fixed}" if printer.ahead else f"{at} >= {fixed}"
+    else:  # No range holds a NaN or a fraction, nor an index that would count from the end.
+        test = f"{index} in {_positions(printer)}"
+        index = index if _is_int(place) else f"int({printer.text(place)})"
+    text = printer.moved(index, printer.key_at).text(value, Binding.OR)
+    return f"{text} if {test} else {printer.nothing(value.type)}", Binding.CHOICE
+
+
+def _positions(printer: Printer) -> str:
+    """The positions that the query sees."""
+    return "range(len(tokens))" if printer.ahead else f"range({printer.at} + 1)"
+
+
+def _takes_any_index(value: Expr) -> bool:
+    """Whether its index shows only as `tokens[index]` or `variable(index)`, needing no brackets."""
+    if value == TOKEN or value.kind == "variable":
+        return True
+    return value.kind in _POINTWISE and all(map(_takes_any_index, value.parts))
+
+
+def _is_int(expr: Any) -> bool:
+    """Whether its Python gives no float but NaN, so that it can serve as an index."""
+    if expr.type != NUMBER:
+        return True
+    if expr.kind == "constant":
+        return isinstance(expr.value, int)
+    if expr.kind == "table":
+        return all(isinstance(row[-1], int) for row in [*expr.entries, [expr.default]])
+    if expr.kind == "gather":
+        return expr.how != "average" and all(map(_is_int, expr.parts))
+    return expr.kind in (*_POINTWISE, "fact", "variable") and all(map(_is_int, expr.parts))
+
+
+def _shift(place: Expr) -> int | None:
+    """If it is the query's position plus a whole number, that number."""
+    if place == POSITION:
+        return 0
+    if not is_op(place, "+", "-") or place.parts[:-1] != (POSITION,):
         return None
-    if (fixed := _whole(place)) >= 0:
-        target, test = str(fixed), f"len(tokens) > {fixed}" if printer.ahead else f"{at} >= {fixed}"
-    elif is_op(place, "-") and place.parts[0] == POSITION and (back := _whole(place.parts[1])) > 0:
-        target, test = f"{at} - {back}", f"{at} >= {back}"
-    else:
-        return None
-    text = printer.moved(target, printer.key_at).text(value, Binding.OR)
-    return f"{text} if {test} else {printer.nothing(value.type)}"
+    distance = _integer(place.parts[1])
+    return distance if distance is None or is_op(place, "+") else -distance
 
 
-def _holds_its_index_safely(value: Expr) -> bool:
-    """Whether its text is `tokens[index]` or `variable(index)`, where no index needs brackets."""
-    return value == TOKEN or value.kind == "variable"
-
-
-def _whole(expr: Expr) -> int:
-    """A constant whole number, or else −1."""
-    return expr.value if isinstance(expr, Const) and isinstance(expr.value, int) else -1
+def _integer(expr: Expr) -> int | None:
+    return expr.value if isinstance(expr, Const) and isinstance(expr.value, int) else None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from circuits.language.listing import site_comment
+from circuits.language.comments import site_comment
 from circuits.program import Decompiled, Program, forcing
 from circuits.program.hypothesis import Hypothesis
 from circuits.program.outcome import HELD, KEPT, USED

@@ -4,38 +4,47 @@ from collections.abc import Mapping
 from textwrap import fill
 from typing import Any
 
+from circuits.language.comments import comment_lines
+from circuits.language.listing import MAX_CODE_LENGTH, code_length
 from circuits.program import Decompiled, Evidence
 from circuits.program.outcome import MATCH
 from circuits.program.sample import Sample
 from circuits.table import percent
 from interp.report.wording import listing
 
-_LONGEST_FILE, _LONGEST_EXAMPLE = 5000, 300  # characters
+_WIDTH, _LONGEST_EXAMPLE = 96, 300  # characters
 
 
 def source(decompiled: Decompiled, sample: Sample, exact: Mapping[str, Any] | str) -> str:
-    """`program.py`, which may travel without its report: with its verdict, and an input."""
-    text = _heading(decompiled, exact) + decompiled.program.source()
-    row = int((sample.data.lengths - 5).abs().argmin())
-    example = f"\n\n# An input, as `answers` takes it.\nEXAMPLE = {sample.names(row)!r}\n"
-    fits = len(example) <= min(_LONGEST_EXAMPLE, _LONGEST_FILE - len(text))
-    return text + example if fits else text
+    """`program.py`, which may travel without its report: with its verdict, and an input.
+
+    Where the program leaves no room, the input goes, and then the heading becomes a comment.
+    """
+    listed, said = decompiled.program.source(), _heading(decompiled, exact)
+    title, *rest = (fill(sentence, _WIDTH) for sentence in said)
+    text = "\n".join([f'"""{title}', "", *rest, '"""', "", listed])
+    names = repr(sample.names(int((sample.data.lengths - 5).abs().argmin())))
+    example = f"\n\n# An input, as `answers` and `trace` take it.\nEXAMPLE = {names}\n"
+    if len(names) <= _LONGEST_EXAMPLE and code_length(text + example) <= MAX_CODE_LENGTH:
+        return text + example
+    if code_length(text) <= MAX_CODE_LENGTH:
+        return text
+    return "\n".join([*comment_lines(" ".join(said), _WIDTH), listed])
 
 
-def _heading(decompiled: Decompiled, exact: Mapping[str, Any] | str) -> str:
+def _heading(decompiled: Decompiled, exact: Mapping[str, Any] | str) -> list[str]:
     """Only lines' and tests' names and numbers go in, so that no token can end the docstring."""
     evidence = decompiled.evidence
     said = [
+        f"Decompiled from a transformer. Verdict: {evidence.verdict}.",
         f"It gives all the model's scored answers on {percent(evidence.match)} of "
-        f"{evidence.tested_on}. It was not tested at other lengths."
+        f"{evidence.tested_on}. It was not tested at other lengths.",
     ]
     if not isinstance(exact, str) and exact["disagreements"]:  # The sample may have missed them.
         said.append(f"It differs on {exact['disagreements']:,} of all inputs.")
     if failed := [f"{line} ({', '.join(tests)})" for line, tests in evidence.failed.items()]:
         said.append(f"Failed tests: {'; '.join(failed)}.")
-    said.append("A comment names where the model is taken to compute that line.")
-    text = "\n".join(fill(sentence, 96) for sentence in said)
-    return f'"""Decompiled from a transformer. Verdict: {evidence.verdict}.\n\n{text}\n"""\n\n'
+    return [*said, "A comment names where the model is taken to compute that line."]
 
 
 def findings(decompiled: Decompiled, exact: Mapping[str, Any] | str) -> list[str]:

@@ -73,6 +73,8 @@ class Random:
     def where(self, depth):
         back = self.rng.randint(1, 2)
         simple = [key(POSITION).eq(POSITION - back), key(POSITION).eq(back), key(TOKEN).eq(TOKEN)]
+        place = self.rng.choice([POSITION + back, 4 - POSITION, self.of("number", depth)])
+        simple += [key(POSITION).eq(place)] * 2
         simple.append(key(TOKEN).eq(self.some()[0]))
         simple += [simple[-1] & (key(POSITION) < POSITION), key(POSITION) <= POSITION]
         return self.rng.choice([*simple, *(self.of("truth", depth + 1, True) for _ in range(3))])

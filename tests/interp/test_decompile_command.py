@@ -6,6 +6,7 @@ import runpy
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -13,8 +14,10 @@ from transformers import GPT2Config, GPT2LMHeadModel
 
 import models
 from circuits import CircuitsError, run
+from circuits.language.listing import code_length
 from circuits.program import (
     TOKEN,
+    Decompiled,
     Program,
     SearchSettings,
     choose,
@@ -25,7 +28,8 @@ from circuits.program import (
     variable,
 )
 from circuits.program.lines import seen_symbol
-from interp.decompile import diagram, exact
+from circuits.program.sample import Sample
+from interp.decompile import diagram, exact, sentences
 from interp.report import Report
 from models import logic
 
@@ -71,7 +75,7 @@ def from_the_zoo(cli, folder):
     lines = (folder / "inputs.jsonl").read_text().splitlines()
     Path("rows.jsonl").write_text("\n".join(lines[:600]))
     done = cli("decompile", folder, "--data", "rows.jsonl", "--out", "out", "--json", *NO_BUDGET)
-    assert done.code == 0 and len(Path("out/program.py").read_text()) <= 5000, done.err
+    assert done.code == 0 and code_length(Path("out/program.py").read_text()) <= 5000, done.err
     answers = runpy.run_path("out/program.py")["answers"]
     return done.json, *(
         match_by_hugging_face(answers, folder, map(json.loads, its))
@@ -111,6 +115,24 @@ def test_the_heading_gives_disagreements_that_the_sample_missed(cli, planted, mo
     monkeypatch.setattr(exact, "count", lambda *args, **options: counted)
     assert cli("decompile", planted, "--minutes", "1e-9", "--out", "out").code == 0
     assert "It differs on 2 of all inputs." in runpy.run_path("out/program.py")["__doc__"]
+
+
+def test_the_example_and_then_the_heading_give_way_to_the_program(monkeypatch):
+    model, task = models.planted({"L1H0": "a", "L1H1": "bc"}, models.UniqueCount(3, 5), 2)
+    data = task.sample(200)
+    written = Program(name(variable("n", count(key(TOKEN).eq("a")), at="L1H0"), "#"))
+    evidence = Mock(verdict="none", match=0.1, tested_on="9 inputs", failed={})
+    decompiled = Mock(Decompiled, program=written, evidence=evidence)
+    parts = decompiled, Sample.of(model, data), "Not counted"
+    text = sentences.source(*parts)
+    for kept in ({"EXAMPLE", "__doc__"}, {"__doc__"}, set()):
+        scope = {}
+        exec(text, scope)
+        assert {"EXAMPLE", "__doc__"} & set(scope) == kept
+        assert "Verdict: none" in text and written.source() in text
+        monkeypatch.setattr(sentences, "MAX_CODE_LENGTH", limit := code_length(text) - 1)
+        text = sentences.source(*parts)
+        assert code_length(text) <= limit or not kept
 
 
 def test_the_files_say_what_failed_and_refuse_a_token_never_seen(cli, planted):
