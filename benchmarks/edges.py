@@ -1,6 +1,5 @@
 """The table of docs/circuits.md: `python -m benchmarks.edges MODEL SEARCH TEST --out DIR`."""
 
-import time
 from pathlib import Path
 from typing import Annotated
 
@@ -15,9 +14,8 @@ def main(
     source: str, search: Path, test: Path, out: Annotated[Path, typer.Option()], edges: int = 500
 ) -> None:
     """Time `interp circuit` on one file, and judge its circuit on another, beside attribution."""
-    began = time.perf_counter()
-    _, peak = interp("circuit", source, "--data", search, "--edges", edges, "--out", out)
-    print(f"{time.perf_counter() - began:.0f} s, {peak:.1f} GB")
+    cost = interp("circuit", source, "--data", search, "--edges", edges, "--out", out)
+    print(f"{cost.wall_seconds:.0f} s, {cost.peak_gb:.1f} GB")
 
     model, task = models.load(source)
     pairs, others = (models.read_pairs(path, model, task) for path in (search, test))
