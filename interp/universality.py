@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from circuits import attention, heads, partition, patch, routes, rules, run, where
+from circuits import attention, force, heads, partition, patch, routes, rules, run, where
 from circuits.language import patterns, places
 from circuits.language.attention import Keys, Priority
 from circuits.language.expr import Expr
@@ -86,7 +86,7 @@ def _mechanism(
 
 
 def _shape(finding: rules.Finding, task: UniqueCount, own: Sequence[str]) -> str:
-    if finding.rule is None or finding.even or not finding.survives:
+    if finding.rule in (None, force.uniform()) or finding.confines or not finding.survives:
         return "none"
     roles: dict[str | int, str] = {
         symbol: "own" if symbol in own else "s" for symbol in task.vocab.symbols

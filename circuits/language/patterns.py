@@ -8,7 +8,7 @@ from itertools import product
 
 from circuits.language import places
 from circuits.language.attention import EVENLY, NATURAL, Attention, Keys, Priority, Weighted, Within
-from circuits.language.expr import TRUE, AtKey, Const, Expr, key, plus
+from circuits.language.expr import TRUE, AtKey, Const, Expr, is_op, key, plus
 from circuits.language.functions import Rank
 from circuits.language.gathers import UP_TO, Gather, Heaviest, pick
 from circuits.language.inputs import IS_SYMBOL, POSITION, SIZES, TOKEN
@@ -18,6 +18,7 @@ from circuits.language.values import NAME, TRUTH
 from circuits.language.variables import Variable
 
 BY_SIZE = ("largest", "smallest", "next larger", "next smaller")
+INDEXED = ", for a query at i"
 PICKS = {"all": "{}", "evenly": "{}, evenly", "first": "the first of {}", "last": "the last of {}"}
 
 
@@ -124,10 +125,39 @@ def words(attention: Expr) -> str:
     if choice := picked(attention):
         return PICKS[choice[0]].format(places.words(choice[1]))
     if isinstance(attention, Within):
-        return f"{NATURAL}, within {words(attention.keys)}"
+        return f"{NATURAL}, within {limits(attention.keys)}"
     if isinstance(attention, Keys):
-        return _FIXED.get(attention) or _named(attention) or f"{attention}, for a query at i"
+        return _FIXED.get(attention) or _named(attention) or f"{attention}{INDEXED}"
     return str(attention)
+
+
+def limits(keys: Keys) -> str:
+    """Keys that pass one of several tests, as in `BOS and positions i - 9 and i - 4`."""
+    if keys.order != "all" or not is_op(keys.where, "or"):
+        return words(keys)
+    indices, others = [], []
+    for test in keys.where.parts:
+        if is_op(test, "==") and test.parts[0] == key(POSITION) and not test.parts[1].reads_key:
+            indices.append(test.parts[1])
+        else:
+            others.append(words(Keys(test)))
+    if indices:
+        suffix = "" if all(isinstance(index, Const) for index in indices) else INDEXED
+        noun = "positions" if len(indices) > 1 else "position"
+        others.append(f"{noun} {_listing([*map(_index, indices)])}{suffix}")
+    return _listing(others)
+
+
+def _index(index: Expr) -> str:
+    """Its Python, with `position(SEP)` for where a token stands."""
+    text = str(index)
+    for name in (name for part in index.below() for name in part._names):
+        text = text.replace(str(pick(POSITION, key(TOKEN).eq(name))), f"position({name})")
+    return text
+
+
+def _listing(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def _named(keys: Keys) -> str | None:

@@ -18,13 +18,13 @@ from circuits.model import Adapter
 from circuits.model.checks import working
 from circuits.model.sites import Site, parse_head
 from circuits.rules.describing import Describer
-from circuits.rules.finding import FITS, SAME_OUTPUT, SOME_ATTENTION, Finding
+from circuits.rules.finding import FITS, LEAST_COVERAGE, SAME_OUTPUT, SOME_ATTENTION, Finding
 from circuits.rules.fitting import Candidate, Fit, Some
 from circuits.rules.queries import Kind
 from circuits.where import Where
 
 _MAX_CLAUSES, _MAX_SYMBOLS = 3, 32
-_TIE, _LEAST_COVERAGE = 0.02, 0.1
+_TIE = 0.02
 _ON_TOP, _ROUGHLY = 0.8, 0.7  # for a soft rule that points, and for one that spreads
 _EVEN = Candidate(force.uniform(), spreads=True)
 
@@ -68,11 +68,12 @@ class Choice:
         self.description = describer.describe(head.pattern, subsets, matches)
         self.observed = self.description.head
         self.even = self.observed.fit(_EVEN)
+        self.several_keys = self.observed.visible.sum(1) > 1  # One key is even, whatever the head.
 
     def findings(self) -> list[Finding]:
         """One finding; or up to three rules, each for the symbols that it fits, and the rest."""
         queries = self.kind.queries
-        if self.even.share() >= FITS:
+        if self.even.share(self.several_keys) >= FITS:
             return [self._best(queries, [])[0]]
         fits = [*self.description.named, self.even]
         simple = [fit for fit in fits if not fit.candidate.last_resort]
@@ -118,13 +119,14 @@ class Choice:
         attention, summed over the queries.
         """
         some, name = queries.mask(self.head.data)[self.cells], self.head.name
-        if (share := self.even.share(some)) >= FITS:
+        if (share := self.even.share(some & self.several_keys)) >= FITS:
             return Finding(name, queries, self.even.rule, share, even=True), share * int(some.sum())
 
         ranked = []
         for fit in fits:
-            share, coverage = fit.share(some), fit.coverage(some)
-            if share < SOME_ATTENTION or coverage < _LEAST_COVERAGE:
+            share = fit.share(some & self.several_keys if fit is self.even else some)
+            coverage = fit.coverage(some)
+            if share < SOME_ATTENTION or coverage < LEAST_COVERAGE:
                 continue
             # Attention may spread over keys that all hold the same value.
             output_fit = self._output_fit(fit, some)
@@ -137,10 +139,7 @@ class Choice:
             soft = soft and not fit.candidate.must_be_firm and not output_fit < 0
             holds = (firm or soft) and self.observed.supports(fit, some)
             if holds and self._follows_its_source(fit, some):
-                even = fit is self.even
-                finding = Finding(
-                    name, queries, fit.rule, share, output_fit, even=even, soft=not firm
-                )
+                finding = Finding(name, queries, fit.rule, share, output_fit, soft=not firm)
                 ranked.append((finding, share * coverage * int(some.sum())))
         near_top = max((explained for _, explained in ranked), default=0) - _TIE * int(some.sum())
         close = (choice for choice in ranked if choice[1] >= near_top)
@@ -172,7 +171,8 @@ def _matches(earlier: Sequence[Finding]) -> Iterator[force.Rule]:
     """Compare one position's token with the token that an earlier head fetched to the other."""
     queries: dict[tuple[str, force.Rule], list[Where]] = {}
     for finding in earlier:
-        if finding.rule and not finding.even and finding.rule not in (force.SELF, force.SAME_TOKEN):
+        vague = finding.rule == _EVEN.rule or finding.confines
+        if finding.rule and not vague and finding.rule not in (force.SELF, force.SAME_TOKEN):
             queries.setdefault((finding.head, finding.rule), []).append(finding.queries)
     for (name, rule), places in queries.items():
         for side in ("key", "query"):

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, groupby
 
+from circuits import force
 from circuits.data import Inputs, Task
 from circuits.engine.result import Result
 from circuits.engine.retention import Retention
@@ -14,8 +15,9 @@ from circuits.model.sites import Site, heads, parse_head
 from circuits.rules import queries
 from circuits.rules.alphabet import Alphabet
 from circuits.rules.choosing import Choice, Recording
+from circuits.rules.confinement import Confinement
 from circuits.rules.describing import Describer
-from circuits.rules.finding import Finding
+from circuits.rules.finding import LEAST_COVERAGE, Finding
 from circuits.rules.idleness import idle
 from circuits.rules.samples import Samples
 from circuits.runtime.progress import progress
@@ -56,6 +58,9 @@ def discover_on(
         Site(*parse_head(name)).check(adapter)
     clean, alphabet, method = run(model, samples.tested), Alphabet(data), samples.method
 
+    def test(finding: Finding) -> Finding:
+        return _tested(model, samples, clean, replace(finding, method=method))
+
     findings: dict[str, list[Finding]] = {}
     with progress("rules", len(names), unit=" heads") as bar:
         for layer, group in groupby(sorted(names, key=parse_head), lambda h: parse_head(h)[0]):
@@ -66,11 +71,12 @@ def discover_on(
             }
             for name in group:
                 head = Recording(adapter, data, name)
-                findings[name] = [
-                    _tested(model, samples, clean, replace(finding, method=method))
+                chosen = [
+                    test(finding)
                     for kind, describer in describers.items()
                     for finding in Choice(head, describer, kind, earlier).findings()
                 ]
+                findings[name] = Confinement(adapter, head, alphabet, test).improved(chosen)
                 bar.update()
     every = list(chain(*findings.values()))
     if any(finding.survives for finding in every):
@@ -98,10 +104,12 @@ def _tested(model: Model, samples: Samples, clean: Result, finding: Finding) -> 
     if finding.rule is None or not finding.queries.mask(clean.data).any():
         return nothing
     # Every head attends evenly before training, so that is a rule only in a model that works.
-    if finding.even and not _beats_guessing(clean):
-        return replace(nothing, even=True)
+    if finding.rule == force.uniform() and not _beats_guessing(clean):
+        return replace(nothing, even=finding.even)
     out = run(model, clean.data, finding.forced())
     (rate,) = out.fallback_rates.values()
+    if 1 - rate < LEAST_COVERAGE:  # Forcing hardly touched these inputs, so it shows nothing.
+        return nothing
     retention = Retention.of(out, clean)
     tested = replace(
         finding,

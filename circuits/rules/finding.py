@@ -10,6 +10,7 @@ from circuits.engine.intervention import Intervention
 from circuits.engine.retention import KEPT, name_lost
 from circuits.force import Rule
 from circuits.language import patterns, places
+from circuits.language.attention import Within
 from circuits.language.expr import TRUE
 from circuits.table import number, percent
 from circuits.where import Where
@@ -20,6 +21,8 @@ SAME_OUTPUT = 0.98
 """Or the share of the output's variance that the rule must explain,"""
 SOME_ATTENTION = 0.25
 """with at least this share of the attention."""
+LEAST_COVERAGE = 0.1
+"""The share of the queries for which a rule must find a key."""
 HARMLESS = 0.02
 """The accuracy that forcing a rule may cost."""
 IDLE = 0.02
@@ -33,7 +36,9 @@ class Finding:
 
     `coverage` is the share of those queries for which the rule finds a key. On them, `fit` is the
     share of attention that goes where it says, and `output_fit` the share of the head's output
-    variance that it explains. A `soft` rule says only where most attention goes.
+    variance that it explains. A `soft` rule says only where most attention goes. One that
+    `confines` says within which keys the attention stays, and leaves their shares to the head.
+    `even` means that the attention was measured to be about even over all that the head sees.
 
     The rule is then forced on fresh inputs, leaving other queries unchanged. That gives
     `accuracy`, beside the unforced `baseline`; `kept`, the share of answers that stay as they
@@ -64,6 +69,17 @@ class Finding:
     @property
     def coverage(self) -> float:
         return 1 - self.fallback_rate
+
+    @property
+    def confines(self) -> bool:
+        """Whether the rule only limits the keys, as `force.within` does."""
+        return self.rule is not None and isinstance(self.rule.expr, Within)
+
+    @property
+    def spreads(self) -> bool:
+        """Whether the rule shares attention evenly among some keys."""
+        picked = self.rule and patterns.picked(self.rule.expr)
+        return bool(picked and picked[0] == "evenly")
 
     @property
     def survives(self) -> bool:
@@ -105,8 +121,12 @@ class Finding:
     @property
     def action(self) -> str:
         """Such as `attends to b, else BOS`."""
+        if self.rule and isinstance(self.rule.expr, Within):
+            return f"attends within {patterns.limits(self.rule.expr.keys)}"
         if self.rule and (picked := patterns.picked(self.rule.expr)) and picked[0] == "evenly":
             keys = "all visible positions" if picked[1] == TRUE else places.words(picked[1])
+            if self.fit < FITS and not self.soft:  # Only its output is that of even attention.
+                return f"attends unevenly, but with the output of even attention, to {keys}"
             return f"attends {'roughly ' if self.soft else ''}evenly to {keys}"
         target = str(self.rule).replace(" of symbols", " of the symbols")
         return f"attends {'most ' if self.soft else ''}to {target}"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from circuits.force import Rule
@@ -79,6 +79,10 @@ class Observed:
         if len(self.pattern) <= most:
             return self
         kept = torch.randperm(len(self.pattern), generator=torch.Generator().manual_seed(0))[:most]
+        return self.at(kept)
+
+    def at(self, kept: Bool[Tensor, " cell"] | Int[Tensor, " kept"]) -> "Observed":
+        """From these of the queries."""
         return Observed(self.values, self.cells.take(kept), self.visible[kept], self.pattern[kept])
 
     @cached_property

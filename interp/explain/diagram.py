@@ -8,7 +8,7 @@ from circuits.language import patterns, places
 from circuits.model import Adapter
 from circuits.plot import Diagram, Flow
 from circuits.plot.flows import reaching_logits
-from circuits.rules import Finding
+from circuits.rules import FITS, Finding
 from interp.explain.stage import Contribution, Experiment
 from interp.report import figure, section
 from interp.report.wording import listing
@@ -37,6 +37,9 @@ def circuit_diagram(case: Experiment, evidence: Sequence[Contribution]) -> list[
         label = flow.label or _carried(flow.sender, drawn[-1], active, embedded)
         flows.append(Flow(flow.sender, flow.receiver, label, flow.strength))
     captions = {head: _caption(findings) for head, findings in active.items()}
+    stated = [finding for findings in active.values() for finding in findings if finding.accepted]
+    if any(patterns.INDEXED in str(finding.rule) for finding in stated):
+        legend += " The query is at position i."
     return [section("The circuit", figure("diagram", Diagram(flows, captions, {"kind": legend})))]
 
 
@@ -60,7 +63,13 @@ def _briefly(finding: Finding) -> str:
         return "induction"
     if finding.even:
         return "everything, evenly"
-    return f"{finding.rule}, if any" if finding.coverage < 0.99 else str(finding.rule)
+    keys = str(finding.rule)
+    if finding.confines:
+        keys = finding.action.removeprefix("attends ")
+    elif finding.spreads and finding.fit < FITS:
+        keys = f"as if {keys}"
+    keys = keys.removesuffix(patterns.INDEXED)  # The legend says so.
+    return f"{keys}, if any" if finding.coverage < 0.99 else keys
 
 
 def _carried(

@@ -76,6 +76,12 @@ def _together(case: Experiment, samples: Samples) -> Contribution:
         said.append(f"But together they lose {name_lost(retention.lost)}.")
     elif low < KEPT:
         said.append(f"That does not show that they keep {percent(KEPT, 0)} of inputs whole.")
+    if confining := sum(f.accepted and f.confines for findings in found.values() for f in findings):
+        rest = "rule only confines" if confining == 1 else "rules only confine"
+        said.append(
+            f"{confining} {rest} a head's attention to some keys: how the head shares it among "
+            "them is left as it is, and is not explained."
+        )
     if (share := _share_forced(case, data)) < 0.995:
         said.append(
             f"The rules decide {percent(share, 0)} of the queries of the heads that matter, idle "
