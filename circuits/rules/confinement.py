@@ -15,8 +15,7 @@ from circuits.errors import CircuitsError
 from circuits.force import Rule
 from circuits.language import patterns, places
 from circuits.language.attention import Keys
-from circuits.language.expr import Expr
-from circuits.language.inputs import POSITION, TOKEN
+from circuits.language.inputs import POSITION
 from circuits.model import Adapter
 from circuits.model.sites import parse_head
 from circuits.rules.alphabet import Alphabet
@@ -29,7 +28,7 @@ from circuits.where import Where
 
 _MOST_KEYS = 0.67  # of those that the queries see
 _CONTRAST = 10  # times the attention of an average key outside, that one within must get
-_WIDER = 1.75
+_WIDER = 1.75  # times the keys of a rule for one position, that a rule for several may take
 _MOST_POSITIONS, _MOST_RULES = 16, 4
 
 
@@ -64,7 +63,7 @@ class Confinement:
         # The answers share rules across kinds of query. Other kinds stay apart: some may be idle.
         pools: dict[Where | None, list[_Step]] = {}
         for step in steps:
-            if self._is_open(step.finding):
+            if _is_open(step.finding):
                 answered = not (step.queries & ~where.ANSWER).mask(self.data).any()
                 pools.setdefault(None if answered else step.finding.queries, []).append(step)
         confined: dict[_Step, Finding] = {}
@@ -81,14 +80,6 @@ class Confinement:
                 finding = Finding(finding.head, self._queries(rest), None, method=finding.method)
             result += [confined.get(step, finding) for step in own]
         return list({finding.queries: finding for finding in result}.values())
-
-    def _is_open(self, finding: Finding) -> bool:
-        """Whether to look further: no rule holds, or it is only roughly even, or has no index."""
-        if finding.rule is None:
-            return True
-        if finding.harm:  # Of a head that rests on a special token, the harm is the thing to tell.
-            return set(_listed(finding, TOKEN)).isdisjoint(self.alphabet.special)
-        return (finding.soft and finding.spreads) or len(_listed(finding, POSITION)) > 1
 
     def _steps(self, finding: Finding) -> list[_Step]:
         mask = finding.queries.mask(self.data)
@@ -147,7 +138,7 @@ class Confinement:
     def _tested(self, group: Sequence[_Step], rule: Rule, fit: float) -> Finding | None:
         """The confinement, unless it says less than the findings that it would replace."""
         replaced = [step.finding for step in group]
-        if len(group) == 1 and replaced[0].survives and _listed(replaced[0], POSITION):
+        if len(group) == 1 and replaced[0].survives and _lists_positions(replaced[0]):
             return None
         finding = Finding(self.head.name, self._queries(group), rule, fit)
         try:
@@ -166,7 +157,13 @@ def _information(fit: Fit, some: Bool[Tensor, " cell"]) -> float:
     return -mass * math.log(chance) * int(some.sum())
 
 
-def _listed(finding: Finding, fact: Expr) -> list[str | int]:
-    """The tokens or the positions that its rule lists, if that is all that it does."""
+def _is_open(finding: Finding) -> bool:
+    """Whether to look further: no rule holds, or it is only roughly even, or it has no index."""
+    if finding.rule is None or finding.harm:
+        return True
+    return (finding.soft and finding.spreads) or _lists_positions(finding)
+
+
+def _lists_positions(finding: Finding) -> bool:
     picked = patterns.picked(finding.rule.expr) if finding.rule else None
-    return (places.listed(picked[1], fact) or []) if picked else []
+    return picked is not None and len(places.listed(picked[1], POSITION) or ()) > 1

@@ -12,6 +12,7 @@ from circuits.language.expr import Const, Expr, key, plus
 from circuits.language.functions import as_number
 from circuits.language.inputs import POSITION, TOKEN
 from circuits.rules.alphabet import Alphabet, place_of
+from circuits.rules.finding import FITS
 from circuits.rules.fitting import Observed
 from circuits.rules.queries import layout
 
@@ -26,20 +27,35 @@ class KeySets:
     """Finds tests on a key, such as `j == 11 - i`, of which the attended keys pass at least one."""
 
     def __init__(self, alphabet: Alphabet) -> None:
+        self.markers = [key(TOKEN).eq(name) for name in alphabet.special]
         self.kinds, self.indices = list(_kinds(alphabet)), list(_indices(alphabet))
 
     def tests(self, head: Observed) -> list[Expr]:
-        """Chosen greedily, and given in the order of their keys."""
+        """Given in the order of their keys; none if no keys stand out."""
         head = head.some(_MOST_QUERIES)
         names, mass, _ = head.by_token
-        if (favourite := mass.mean(0).max(0)).values >= _NEARLY_ALL:
-            return [key(TOKEN).eq(names[favourite.indices])]
+        share, favourite = mass.mean(0).max(0)
+        if share >= _NEARLY_ALL and (test := key(TOKEN).eq(names[favourite])) not in self.markers:
+            return [test]
+
+        def merit(option: tuple[list[Expr], Seen]) -> tuple[bool, int]:
+            _, keys = option
+            return float((head.pattern * keys).sum(1).mean()) >= FITS, -int(keys.sum())
+
+        # A wide kind can gain more at first than any one of the few positions that it contains.
+        options = [self._greedily(head, self.markers + kinds) for kinds in ([], self.kinds)]
+        tests, _ = max(options, key=merit)
+        # A head that moves between special tokens alone does all its work by their shares.
+        return [] if set(tests) <= set(self.markers) else tests
+
+    def _greedily(self, head: Observed, kinds: list[Expr]) -> tuple[list[Expr], Seen]:
+        """Tests from among these kinds and the indices, and the keys that pass one."""
         left, places = head.visible, dict[Expr, float]()
         for _ in range(_MOST_TESTS):
             attention = head.pattern * left
             even = left * attention.sum(1, keepdim=True) / left.sum(1, keepdim=True).clamp(min=1)
             excess = attention - even
-            options = self.kinds + [_best_shift(head, index, excess) for index in self.indices]
+            options = kinds + [_best_shift(head, index, excess) for index in self.indices]
             keys: dict[Expr, Seen] = {
                 test: head.values.pairs(test, head.cells) & left for test in options
             }
@@ -50,7 +66,7 @@ class KeySets:
                 break
             places[best] = float(keys[best].nonzero()[:, 1].double().mean())
             left = left & ~keys[best]
-        return sorted(places, key=places.__getitem__)
+        return sorted(places, key=places.__getitem__), head.visible & ~left
 
 
 def _indices(alphabet: Alphabet) -> Iterator[Index]:
@@ -79,7 +95,6 @@ def _best_shift(head: Observed, index: Index, excess: Weights) -> Expr:
 
 def _kinds(alphabet: Alphabet) -> Iterator[Expr]:
     """Kinds of token that the inputs mark out. A free list of symbols would fit too easily."""
-    yield from (key(TOKEN).eq(name) for name in alphabet.special)
     yield from (key(kind.queries) for kind in layout(alphabet) if kind.bounds)
     numbers = [name for name in alphabet.symbols if not math.isnan(as_number(name))]
     others = [name for name in alphabet.symbols if math.isnan(as_number(name))]

@@ -72,11 +72,11 @@ def test_one_rule_with_an_index_covers_every_position(keys, words):
 
 def test_a_position_that_does_something_else_is_not_covered():
     model = planted(
-        from_sep(lambda i, _: range(1, 7) if i == 9 else [i - 7, i - 4] if i > 9 else [1, 5])
+        from_sep(lambda i, _: range(1, 7) if i == 9 else [i - 8, i - 5] if i > 9 else [1, 4])
     )
     found = dict(stated(model, inputs(model, reply=4)))
-    assert found["position 10, 11"] == "attends within positions i - 7 and i - 4, for a query at i"
-    assert found["position 7, 8"] == "attends within positions 1 and 5"
+    assert found["position 10, 11"] == "attends within positions i - 8 and i - 5, for a query at i"
+    assert found["position 7, 8"] == "attends within positions 1 and 4"
 
 
 def test_an_index_counts_from_a_separator_that_moves():

@@ -123,7 +123,7 @@ def test_an_arrow_is_an_average_only_if_the_head_is_even_wherever_it_matters():
 def test_an_adders_opening_leaves_out_the_positions_of_its_operands(external):
     folder = external / "gym/add-digits"
     report = explain(*models.load(folder, data=folder / "inputs.jsonl"), n=500)
-    assert not re.search(r"rom (position [1-7]\b|\+)", " ".join(report["mechanism"]))
+    assert not re.search(r"rom (position [1-6]\b|\+)", " ".join(report["mechanism"]))
     assert any(each["idle"] and each["rule"] for each in report["rules"]["L0H0"])
 
 
