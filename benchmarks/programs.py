@@ -19,6 +19,7 @@ import torch
 import typer
 
 import models
+from circuits.language.listing import code_length
 from circuits.program.outcome import TESTS
 from circuits.program.sample import Sample
 from circuits.table import percent
@@ -113,14 +114,15 @@ def measure(source: Path, out: Path, one_thread: bool) -> dict[str, str]:
     cost = interp("decompile", *arguments, one_thread=one_thread)
 
     result = json.loads((report / "result.json").read_bytes())
-    failed = {outcome["test"] for outcome in result["outcomes"] if not outcome["passed"]}
+    tested = [outcome for outcome in result["outcomes"] if outcome["tested"]]
+    failed = {outcome["test"] for outcome in tested if not outcome["passed"]}
     cells = {
         "Verdict": result["verdict"],
         "Match": percent(result["match"]),
-        "Whole": percent(result["forcing"]),
+        "Whole": "not tested" if result["forcing"] is None else percent(result["forcing"]),
         "Failed": ", ".join(test for test in ("match", *TESTS) if test in failed),
-        "Characters": f"{len(result['source']):,}",
-        "Wall s": f"{cost.wall_seconds:.0f}" + (", out of time" if result["out_of_time"] else ""),
+        "Characters": f"{code_length(result['source']):,}",
+        "Wall s": f"{cost.wall_seconds:.0f}" + (", out of time" if result["cut_short"] else ""),
         "CPU s": f"{cost.cpu_seconds:.0f}",
         "GB": f"{cost.peak_gb:.1f}",
     }

@@ -4,6 +4,7 @@ import html
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -124,6 +125,14 @@ def percent(share: float, digits: int = 1) -> str:
     ('25.0%', '99.996%', '100%')
     """
     return f"{_rounded(100 * share, digits, perfect=100)}%"
+
+
+def ranges(numbers: Sequence[int]) -> str:
+    """Rising whole numbers in words, such as `2, 5 to 9`."""
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda p: p[1] - p[0])]
+    return ", ".join(
+        f"{run[0]} to {run[-1]}" if run[2:] else ", ".join(map(str, run)) for run in runs
+    )
 
 
 def _rounded(value: float, digits: int, perfect: int) -> str:

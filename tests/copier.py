@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from circuits import Data, Vocab
+from circuits.program import POSITION, TOKEN, Program, key, pick, variable
 from models import Transformer
 
 SYMBOLS, WIDTH = 12, 14
@@ -22,6 +23,11 @@ def inputs(n, names=range(SYMBOLS)):
     return Data(tokens, answers, Vocab.of(names, special=("BOS", "SEP")))
 
 
+def program(previous_at="L0H0", after_at="L1H0"):
+    previous = variable("previous", pick(TOKEN, key(POSITION).eq(POSITION - 1)), at=previous_at)
+    return Program(variable("after", pick(TOKEN, key(previous).eq(TOKEN)), at=after_at))
+
+
 def model():
     made = Transformer(WIDTH, WIDTH, 2, 2, 4 * WIDTH, WIDTH, positions=True).build()
     token, position, previous, output = torch.eye(4 * WIDTH).split(WIDTH)
@@ -30,7 +36,7 @@ def model():
     made.embed.W_E.data, made.pos_embed.W_pos.data = token.clone(), position.clone()
     made.unembed.W_U.data = output.T.clone()
     wiring = [(position.roll(-1, 0), position, previous), (token, previous, output)]
-    for block, (query, key, written) in zip(made.blocks, wiring, strict=True):
-        block.attn.W_Q.data[0], block.attn.W_K.data[0] = 60 * query.T, key.T
+    for block, (query, keyed, written) in zip(made.blocks, wiring, strict=True):
+        block.attn.W_Q.data[0], block.attn.W_K.data[0] = 60 * query.T, keyed.T
         block.attn.W_V.data[0], block.attn.W_O.data[0] = token.T, written
     return made

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import torch
@@ -172,16 +174,29 @@ class Natural(OfHead, kind="natural"):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Within(OfHead, kind="within"):
-    """The head's own attention, as if it could see these keys alone."""
+    """The head's own attention, as if it could see only these keys, and perhaps `more`.
+
+    A program's line also says `by` what the head divides its attention among them.
+    """
 
     keys: Keys
+    more: tuple[Keys, ...] = ()
+    by: tuple[Expr, ...] = ()
 
     def pattern(self, head: AttentionBatch, values: Interpreter) -> Tensor:
-        allowed = self.keys.select(values, Cells.every(head.data), head.visible.cpu())
+        cells, visible = Cells.every(head.data), head.visible.cpu()
+        allowed = self.keys.select(values, cells, visible)
+        for keys in self.more:
+            allowed = allowed | keys.select(values, cells, visible)
         return head.confined(allowed.to(head.visible.device))
 
     def python(self, printer: Printer) -> Code:
-        return f"its own attention, within {printer.text(self.keys)}"
+        sets = [self.keys, *self.more]
+        if self.more and all(keys.order == "all" and keys.where != TRUE for keys in sets):
+            sets = [Keys(reduce(or_, (keys.where for keys in sets)))]
+        keys = "; and ".join(map(printer.text, sets))
+        by = f", in shares that depend on {' and '.join(map(printer.text, self.by))}"
+        return f"its own attention, within {keys}{by if self.by else ''}"
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -69,16 +69,21 @@ class Gather(Computed, kind="gather"):
         held = values(self.value)
         gathered = torch.full_like(held, NOTHING[self.type], memory_format=torch.contiguous_format)
         for cells in values.chunks(values.real):
-            chosen, theirs = (
-                self.keys.select(values, cells, values.visible(cells)),
-                held[cells.rows],
-            )
-            if self.how != "pick":
-                chosen = _by_frequency(theirs.long() - NONE, chosen, self.how == "commonest")
-            first = theirs.gather(1, chosen.max(1, keepdim=True).indices)
-            agreed = chosen.any(1) & ((theirs == first) | ~chosen).all(1)
-            gathered[cells] = first[:, 0].where(agreed, NOTHING[self.type])
+            chosen = self.keys.select(values, cells, values.visible(cells))
+            gathered[cells] = self.taken(chosen, held[cells.rows])
         return gathered
+
+    def taken(
+        self, chosen: Bool[Tensor, "cell key"], held: Shaped[Tensor, "cell key"]
+    ) -> Shaped[Tensor, " cell"]:
+        """The one value that a pick or a tally takes, of those that the chosen keys hold."""
+        if self.how != "pick":
+            chosen = _by_frequency(held.long() - NONE, chosen, self.how == "commonest")
+        agreed, index = chosen.max(1, keepdim=True)
+        first = held.gather(1, index)
+        if self.keys.order == "all" or self.keys.ties:
+            agreed = agreed & ((held == first) | ~chosen).all(1, keepdim=True)
+        return first.where(agreed, NOTHING[self.type])[:, 0]
 
     def python(self, printer: Printer) -> Code:
         return loops.python(self.how, self.keys, self.value, printer, wrapped=False)

@@ -124,7 +124,7 @@ def words(attention: Expr) -> str:
         return ", else ".join(map(words, attention.choices))
     if choice := picked(attention):
         return PICKS[choice[0]].format(places.words(choice[1]))
-    if isinstance(attention, Within):
+    if isinstance(attention, Within) and not (attention.more or attention.by):
         return f"{NATURAL}, within {limits(attention.keys)}"
     if isinstance(attention, Keys):
         return _FIXED.get(attention) or _named(attention) or f"{attention}{INDEXED}"

@@ -12,11 +12,13 @@ from circuits.program.checking import check, match
 from circuits.program.decompiler import Decompiled, decompile
 from circuits.program.evidence import Evidence
 from circuits.program.outcome import Outcome
+from circuits.program.search.accounts import Account
 from circuits.program.search.settings import SearchSettings
 
 __all__ = [
     "POSITION",
     "TOKEN",
+    "Account",
     "Decompiled",
     "Evidence",
     "Expr",

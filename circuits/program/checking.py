@@ -1,9 +1,11 @@
 """Test a program as a hypothesis about a model: its match, and five tests of how answers arise."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
@@ -19,18 +21,23 @@ from circuits.language.variables import Variable
 from circuits.model import Model
 from circuits.model.sites import Site
 from circuits.program import made, used, whole
+from circuits.program.clock import partway, until
+from circuits.program.division import division
 from circuits.program.evidence import Evidence
 from circuits.program.held import held, is_scarce
 from circuits.program.hypothesis import Hypothesis
 from circuits.program.lines import Line, gathers, steps
-from circuits.program.outcome import KEPT, Outcome, keeps
+from circuits.program.outcome import KEPT, TESTS, UNTESTED, Outcome, keeps
 from circuits.program.sample import Sample
 from circuits.program.used import Interchange
 from circuits.runtime.progress import progress
 from circuits.shares import KeptAnswers
+from circuits.table import percent
 from circuits.targets import ANY_OF, SetTarget
 
 _SHOWN = 10
+_SURE, _SPREAD = 0.9, 0.1  # of an answer's probability: its median, and its range
+_BLAMING = 0.5  # of the time that the tests leave
 
 
 def check(program: Program, model: Model, inputs: Inputs, seed: int = 0) -> Evidence:
@@ -66,9 +73,17 @@ def match(program: Program, model: Model, inputs: Inputs) -> float:
 
 
 def measure(
-    program: Program, sample: Sample, reference: Sample, seed: int, blame: bool = True
+    program: Program,
+    sample: Sample,
+    reference: Sample,
+    seed: int,
+    blame: bool = True,
+    end: float = math.inf,
 ) -> Evidence:
-    """With `blame`, idle sites and a failure of `whole` are traced, at some runs for each part."""
+    """With `blame`, notes are made and a failure of `whole` is traced, at some runs for each part.
+
+    The match is always measured. What is not done by the `end` is left out, and said to be.
+    """
     ours, hypothesis = (
         program.evaluate(sample.values),
         Hypothesis(_with_a_line(program), sample, reference, seed),
@@ -78,21 +93,32 @@ def measure(
     interchange: dict[str, Interchange] = {}
     resisting: list[str] = []
     for line in hypothesis.lines:
-        own = list(_of_line(hypothesis, line, interchange))
+        own = _in_time(of_line(hypothesis, line, interchange), line.name, TESTS[:-1], end)
         outcomes += own
-        resisting += () if all(outcome.passed for outcome in own) else line.variable.sites
-    outcomes += _of_answer(hypothesis)
+        resisting += line.variable.sites if any(outcome.refuted for outcome in own) else ()
+    outcomes += _in_time(_of_answer(hypothesis), made.ANSWER, ["made"], end)
 
-    stages = whole.stages(hypothesis)
-    change = "with all that it leaves out removed from the model"
-    outcomes.append(kept := keeps(None, "whole", sample, whole.lost(sample, stages), change))
-    if blame and not kept.passed and (kept.score or 0) < KEPT:
-        resisting = whole.resisting(sample, stages) + resisting
+    kept = Outcome(None, "whole", failure=UNTESTED)
+    with until(end):
+        stages = whole.stages(hypothesis)
+        change = "with all that it leaves out removed from the model"
+        kept = keeps(None, "whole", sample, whole.lost(sample, stages), change)
+    outcomes.append(kept)
+
+    notes, hurried = [], blame
+    if blame and kept.tested:
+        with until(partway(end, _BLAMING)):
+            for line in hypothesis.lines:
+                notes += list(_notes(hypothesis, line))
+            notes += _graded(sample)
+            if kept.failed and (kept.score or 0) < KEPT:
+                resisting = whole.resisting(sample, stages) + resisting
+            hurried = False
     lengths = sample.data.lengths
     return Evidence(
         sample.agreement(ours),
         1 - int(wrong.sum()) / int(sample.scored.sum()),
-        kept.score or 0.0,
+        math.nan if kept.score is None else kept.score,
         {variable.name: Interchange() for variable in program.variables} | interchange,
         tuple(dict.fromkeys(resisting)),
         tuple(_differences(sample, ours)),
@@ -102,8 +128,22 @@ def measure(
         sample.complete,
         KeptAnswers.of(sample.answers[sample.scored].long(), ~wrong[sample.scored]).commonest,
         tuple(line.name for line in hypothesis.lines if is_scarce(hypothesis, line)),
-        tuple(note for line in hypothesis.lines if blame for note in _notes(hypothesis, line)),
+        tuple(notes),
+        hurried,
     )
+
+
+def _in_time(
+    outcomes: Iterator[Outcome], line: str, tests: Sequence[str], end: float
+) -> list[Outcome]:
+    """The outcomes that come before the end. The `tests` that it cuts off are untested."""
+    done: list[Outcome] = []
+    with until(end):
+        for outcome in outcomes:
+            done += [outcome]
+        return done
+    reached = {outcome.test for outcome in done if outcome.line == line}
+    return done + [Outcome(line, test, failure=UNTESTED) for test in tests if test not in reached]
 
 
 def _with_a_line(program: Program) -> Program:
@@ -113,7 +153,7 @@ def _with_a_line(program: Program) -> Program:
     return substitute(program, {TOKEN: Variable("own_token", TOKEN, (EMBED,))})
 
 
-def _of_line(
+def of_line(
     hypothesis: Hypothesis, line: Line, interchange: dict[str, Interchange]
 ) -> Iterator[Outcome]:
     yield (possible := Outcome(line.name, "possible", failure=next(hypothesis.obstacles(line), "")))
@@ -138,6 +178,8 @@ def _notes(hypothesis: Hypothesis, line: Line) -> Iterator[str]:
     """What is true of a line's sites, though the line would lead a reader to think otherwise."""
     if idle := used.idle_sites(hypothesis, line):
         yield f"Setting {line.name} at {', '.join(idle)} does nothing; its other sites do the work."
+    if divided := division(hypothesis, line):
+        yield divided
     if (
         line.heads
         and (number := line.before_rounding) is not None
@@ -147,6 +189,21 @@ def _notes(hypothesis: Hypothesis, line: Line) -> Iterator[str]:
             f"{', '.join(line.variable.sites)} also holds the number that {line.name} is worked "
             "out from, so that last step may be its reader's."
         )
+
+
+def _graded(sample: Sample) -> list[str]:
+    """A model that is seldom sure holds degrees of belief, which no answer shows."""
+    if answer_type(sample) != NAME:
+        return []
+    likeliest = sample.logits([]).double().softmax(-1).amax(-1)
+    low, median, high = likeliest.quantile(torch.tensor([0.05, 0.5, 0.95]).double()).tolist()
+    if median >= _SURE or high - low < _SPREAD:
+        return []
+    return [
+        "The model's output is graded: its likeliest answer has a probability of "
+        f"{percent(low, 0)} to {percent(high, 0)} (5th to 95th percentile). The program gives only "
+        "an answer, and leaves out how likely each one is and what the model keeps to know that."
+    ]
 
 
 def _of_answer(hypothesis: Hypothesis) -> Iterator[Outcome]:

@@ -13,6 +13,7 @@ from circuits.language.inputs import POSITION, TOKEN
 from circuits.language.interpreter import Interpreter
 from circuits.language.values import NUMBER, place, sortable
 from circuits.probe.additive import BACKGROUND, DETAIL, VARIABLE, Column, Moments, Summand
+from circuits.program.clock import tick
 from circuits.program.sample import Mask, Sample, overwrite
 
 EMBEDDING = (TOKEN, POSITION)
@@ -79,6 +80,7 @@ class Coding:
         background: Sequence[Expr] = EMBEDDING,
         detail: bool = True,
     ) -> None:
+        tick()
         values, self.sites = reference.values, sites
         others = [expr for expr in background if expr not in exprs]
         terms: list[tuple[Classes | Scaled, float]] = []

@@ -1,6 +1,8 @@
 """From a model and some inputs to a program, tested on inputs that the search never saw."""
 
 import html
+import math
+import time
 from dataclasses import dataclass, replace
 
 import torch
@@ -11,18 +13,26 @@ from circuits.language.program import Program
 from circuits.model import Adapter, Model
 from circuits.model.sites import heads
 from circuits.program import checking
+from circuits.program.clock import left, partway, until
 from circuits.program.evidence import Evidence
+from circuits.program.hypothesis import parts_at
 from circuits.program.sample import Sample
-from circuits.program.search.clock import Clock
+from circuits.program.search import naming
+from circuits.program.search.accounts import Account, accounts
 from circuits.program.search.searching import Search
 from circuits.program.search.settings import SearchSettings
 from circuits.rules.alphabet import Alphabet
-from circuits.runtime.choices import check_minutes
+from circuits.runtime.choices import MINUTES, check_minutes
 from circuits.runtime.progress import progress
 
 FEWEST_INPUTS, MAX_HEADS, MAX_WORK, MAX_TOKENS, MAX_LENGTH = 8, 64, 1_000_000_000, 2000, 512
 MAX_OUTPUTS = 10_000
 _DEFAULTS = SearchSettings()
+_SEARCHING = 0.65  # of the minutes; the rest is for the tests
+_TRIMMING = 0.4  # of what the search leaves, to cut down a program that does not match
+_PASSES = 60  # over the fitted and the tested inputs, for which there must be time
+_BATCH_TOKENS, _BATCH_ROWS = 2000, 4  # the least that is timed, fitted on or tested on
+_LEAST_EXPLAINED = 2  # parts, which are taken to resist where no test names one
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,7 +40,9 @@ class Decompiled:
     """A program and its evidence. `needed` are the heads and MLPs that pruning left.
 
     `out_of_time` says that the budget ended the search, so that a better program may exist.
-    `settings` are those that the search ran with.
+    `cut_short` has a sentence for all that the budget changed, and is empty if it was ample.
+    `settings` are those that the search ran with. Unless the verdict is faithful, `parts` has
+    an account of each needed part.
     """
 
     program: Program
@@ -39,12 +51,26 @@ class Decompiled:
     fitted_on: int
     out_of_time: bool
     settings: SearchSettings = _DEFAULTS
+    parts: tuple[Account, ...] = ()
+    cut_short: tuple[str, ...] = ()
+
+    @property
+    def resisting(self) -> tuple[Account, ...]:
+        """The accounts of the parts that fail a test or hold no line; else of the least explained.
+
+        No part resists where no test refutes anything.
+        """
+        if not any(outcome.refuted for outcome in self.evidence.outcomes):
+            return ()
+        sites = [site for variable in self.program.variables for site in variable.sites]
+        sound = {*parts_at(sites, self.needed)} - {*parts_at(self.evidence.resisting, self.needed)}
+        named = [account for account in self.parts if account.part not in sound]
+        least = sorted(self.parts, key=lambda account: account.explained)[:_LEAST_EXPLAINED]
+        return tuple(named or least)
 
     def __repr__(self) -> str:
-        text = f"{self.program}\n{self.evidence!r}"
-        if self.out_of_time:
-            text += "\nThe time ran out, so this is the best program so far."
-        return text
+        unsaid = [said for said in self.cut_short if said not in self.evidence.omissions]
+        return "\n".join(map(str, [self.program, self.evidence, *self.parts, *unsaid]))
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
@@ -54,14 +80,15 @@ def decompile(
     model: Model,
     inputs: Inputs,
     *,
-    minutes: float | int = 2,
+    minutes: float | int = MINUTES,
     seed: int = 0,
     settings: SearchSettings = _DEFAULTS,
     complete: bool = False,
 ) -> Decompiled:
     """Find the program that a model runs on such inputs. Labels only mark the positions that count.
 
-    The search stops after about `minutes`, and what it has then is still tested. `settings`
+    `minutes` bounds the search and the tests, to within one step. The match is always measured; a
+    test that the time does not allow is `untested`, and a slow model gets fewer inputs. `settings`
     steer the search, and leave the verdict's thresholds as they are. With `complete`, the inputs
     are all that there are, and every one is tested; a full grid of symbols is recognised anyway.
 
@@ -73,24 +100,78 @@ def decompile(
     check_minutes(minutes)
     if not isinstance(settings, SearchSettings):
         raise CircuitsError(f"settings takes SearchSettings(…), not a {type(settings).__name__}.")
+    end = time.monotonic() + 60 * minutes
     check_size(model, Adapter(model).prepare(inputs))
-    clock, sample = Clock(minutes), Sample.of(model, inputs)
+    sample = Sample.of(model, inputs)
     _check_limits(model, sample.data.longest)
     sample.complete |= complete
     fitted, tested = _split(sample, settings, seed)
-    with progress("decompile", 2 + settings.attempts, unit=" steps") as bar:
-        search, attempts = Search(fitted, clock, seed, settings), []
-        bar.update()
-        for attempt in search.attempts():
-            attempts.append(attempt)
-            bar.update()
-        program = max(attempts, key=lambda attempt: attempt.merit).program
-        program = replace(
-            program, tokens=tuple(Alphabet(Adapter(model).named(inputs).to("cpu")).tokens)
+    cut_short = []
+    if fewer := _fewer(sample, fitted, tested, settings, seed, end):
+        cut_short.append(
+            f"For lack of time, {len(fewer[0]):,} inputs were fitted on and {len(fewer[1]):,} "
+            f"tested, in place of {len(fitted):,} and {len(tested):,}."
         )
-        pair = (sample, sample) if sample.complete else (tested, fitted)
-        measured = checking.measure(program, *pair, seed)
-    return Decompiled(program, measured, tuple(search.needed), len(fitted), clock.ran_out, settings)
+        fitted, tested = fewer
+
+    search, pruned, out_of_time = Search(fitted, seed, settings), False, True
+    with progress("decompile", 2 + settings.attempts, unit=" steps") as bar:
+        with until(partway(end, _SEARCHING)):
+            for _ in search.steps():
+                pruned = True  # That is the first step.
+                bar.update()
+            out_of_time = False
+        with until(partway(end, _TRIMMING)):
+            search.drop_patches()
+        if out_of_time:
+            early = "" if pruned else " Pruning did not end, so needless parts may be left."
+            cut_short.append(f"The time ran out, so this is the best program so far.{early}")
+        tokens = tuple(Alphabet(Adapter(model).named(inputs).to("cpu")).tokens)
+        program = replace(naming.named(search.best), tokens=tokens)
+        reference = tested if tested.complete else fitted
+        evidence = checking.measure(program, tested, reference, seed, end=end)
+        cut_short += evidence.omissions
+
+        needed, parts = tuple(search.pruning.needed), list[Account]()
+        if pruned and evidence.verdict != "faithful":
+            with until(end):
+                for account in accounts(program, search.reading):
+                    parts += [account]
+            if missing := needed[len(parts) :]:
+                cut_short.append(f"The time ran out before an account of {', '.join(missing)}.")
+    return Decompiled(
+        program, evidence, needed, len(fitted), out_of_time, settings, (*parts,), (*cut_short,)
+    )
+
+
+def _fewer(
+    sample: Sample, fitted: Sample, tested: Sample, settings: SearchSettings, seed: int, end: float
+) -> tuple[Sample, Sample] | None:
+    """Fewer inputs to fit on and to test, if a timed batch shows that these take too long."""
+    if math.isinf(end) or all(len(_first(one, 0)) == len(one) for one in (fitted, tested)):
+        return None
+    batch = _first(fitted, 0)
+    batch.take(torch.arange(1)).logits([])  # A model's first run also checks it.
+    start = time.monotonic()
+    batch.logits([])
+    seconds = (time.monotonic() - start) / _tokens(batch) * (_tokens(fitted) + _tokens(tested))
+    if _PASSES * seconds <= left(end):
+        return None
+    share = left(end) / (_PASSES * seconds)
+    sizes = [share * _tokens(one) for one in (fitted, tested)]
+    if sample.complete:  # Not all can be tested, so those that are must be unseen.
+        fitted, tested = sample.split(settings.tested_share, seed)
+    return _first(fitted, sizes[0]), _first(tested, sizes[1])
+
+
+def _first(sample: Sample, tokens: float | int) -> Sample:
+    """The first rows, with about this many tokens; but at least a small batch."""
+    rows = int((sample.data.lengths.cumsum(0) <= max(tokens, _BATCH_TOKENS)).sum())
+    return sample.take(torch.arange(min(len(sample), max(rows, _BATCH_ROWS))))
+
+
+def _tokens(sample: Sample) -> int:
+    return int(sample.data.lengths.sum())
 
 
 def _split(sample: Sample, settings: SearchSettings, seed: int) -> tuple[Sample, Sample]:

@@ -1,11 +1,12 @@
 """What the tests of a program showed, and their verdict."""
 
 import html
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from circuits.program.outcome import MATCH, PARTLY, TESTS, Outcome
+from circuits.program.outcome import MATCH, PARTLY, TESTS, UNTESTED, Outcome
 from circuits.program.used import Interchange
 from circuits.shares import wilson
 from circuits.table import describe_method, percent
@@ -21,7 +22,11 @@ class Evidence:
     program and model disagree. The tested inputs had `lengths` from and to these; with `complete`,
     they were all that there are. `commonest` is the share of answers that the commonest one has.
     The `scarce` lines have values that were too rare for their codes to be fitted. `notes`
-    say where a site does nothing, or holds more than its variable.
+    say where a site does nothing or holds more than its variable, how heads divide one, and
+    whether the model's output is graded.
+
+    Where the time ran out, tests are `untested`, and `forcing` is NaN if `whole` is among them.
+    `hurried` says that `notes` and `resisting` may be incomplete for that reason.
     """
 
     match: float
@@ -37,18 +42,19 @@ class Evidence:
     commonest: float
     scarce: tuple[str, ...]
     notes: tuple[str, ...]
+    hurried: bool = False
 
     @property
     def verdict(self) -> str:
-        """`faithful` if there are no `failures`; else `partial` from a match of 0.5, or `none`."""
-        if not self.failures:
+        """`faithful` if every test was passed; else `partial` from a match of 0.5, or `none`."""
+        if not self.failures and not self.untested:
             return "faithful"
         return "partial" if self.match >= PARTLY else "none"
 
     @property
     def failures(self) -> list[str]:
-        """A sentence for each test that was not passed."""
-        sentences = [str(outcome) for outcome in self.outcomes if not outcome.passed]
+        """A sentence for each test that was failed."""
+        sentences = [str(outcome) for outcome in self.outcomes if outcome.failed]
         if not self.complete and wilson(1.0, n := self.method["n"])[0] < MATCH:
             sentences.insert(0, f"Too few distinct inputs: only {n} could be tested. Give more.")
         if sentences and self.scarce:
@@ -61,10 +67,22 @@ class Evidence:
     @property
     def failed(self) -> dict[str, list[str]]:
         """The tests that each line failed. The program's own are under `the program`."""
-        tests: dict[str, list[str]] = {}
-        for outcome in (outcome for outcome in self.outcomes if not outcome.passed):
-            tests.setdefault(outcome.line or "the program", []).append(outcome.test)
-        return tests
+        return _by_line(outcome for outcome in self.outcomes if outcome.failed)
+
+    @property
+    def untested(self) -> dict[str, list[str]]:
+        """The tests for which there was no time, in the form of `failed`."""
+        return _by_line(outcome for outcome in self.outcomes if not outcome.tested)
+
+    @property
+    def omissions(self) -> list[str]:
+        """Sentences on what the time did not allow."""
+        said = []
+        if self.untested:
+            said.append(f"The claims of {named_tests(self.untested)} were {UNTESTED}.")
+        if self.hurried:
+            said.append("The time ran out before the notes on single parts were made.")
+        return said
 
     @property
     def tested_on(self) -> str:
@@ -98,20 +116,22 @@ class Evidence:
             score = "yes" if outcome.score is None else percent(max(0.0, outcome.score))
             low = f" (from {percent(max(0.0, outcome.lower))})" if outcome.lower else ""
             failed = "no" if outcome.score is None else f"{score}{low}, fails"
+            failed = failed if outcome.tested else UNTESTED
             rows.setdefault(blank["line"], blank)[outcome.test] = (
                 score if outcome.passed else failed
             )
         return list(rows.values())
 
     def __repr__(self) -> str:
-        head = f"{self.verdict}: match {percent(self.match)}; whole {percent(self.forcing)}"
+        whole = "not tested" if math.isnan(self.forcing) else percent(self.forcing)
+        head = f"{self.verdict}: match {percent(self.match)}; whole {whole}"
         lines = [
             f"  {row['line']}: "
             + "; ".join(f"{test} {row[test]}" for test in TESTS if row.get(test))
             for row in self.table
         ]
         method = f"({describe_method(self.method)})"
-        return "\n".join([head, *lines, *self.failures, *self.caveats, method])
+        return "\n".join([head, *lines, *self.failures, *self.omissions, *self.caveats, method])
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
@@ -122,10 +142,25 @@ class Evidence:
             name: {"score": scored.score, "swaps": scored.swaps, "source": scored.source or None}
             for name, scored in self.interchange.items()
         }
+        outcomes = [asdict(o) | {"passed": o.passed, "tested": o.tested} for o in self.outcomes]
         return vars(self) | {
             "verdict": self.verdict,
             "failures": self.failures,
+            "untested": self.untested,
+            "forcing": None if math.isnan(self.forcing) else self.forcing,
             "interchange": swaps,
-            "outcomes": [asdict(outcome) | {"passed": outcome.passed} for outcome in self.outcomes],
+            "outcomes": outcomes,
             "match_interval": self.interval,
         }
+
+
+def named_tests(tests: Mapping[str, list[str]]) -> str:
+    """Such as `carry (held, used); the program (whole)`."""
+    return "; ".join(f"{line} ({', '.join(names)})" for line, names in tests.items())
+
+
+def _by_line(outcomes: Iterable[Outcome]) -> dict[str, list[str]]:
+    tests: dict[str, list[str]] = {}
+    for outcome in outcomes:
+        tests.setdefault(outcome.line or "the program", []).append(outcome.test)
+    return tests

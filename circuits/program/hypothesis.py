@@ -29,16 +29,11 @@ class Hypothesis:
     def __init__(self, program: Program, sample: Sample, reference: Sample, seed: int = 0) -> None:
         self.program, self.sample, self.reference, self.seed = program, sample, reference, seed
         self.parts = parts_of(sample.model)
-        self._parts = {v: self._outputs(v.sites) for v in program.variables if v.sites}
+        self._parts = {v: parts_at(v.sites, self.parts) for v in program.variables if v.sites}
         self.lines = [
             Line(variable, tuple(filter(is_head, parts))) for variable, parts in self._parts.items()
         ]
         self._demand = {one: demand(program.answer, one) for one in (sample, reference)}
-
-    def _outputs(self, sites: Sequence[str]) -> list[str]:
-        """The heads and MLPs whose output these sites are."""
-        named = [Site.parse(hook(site)) for site in sites]
-        return [part for part in self.parts if any(_is_output(site, part) for site in named)]
 
     def line(self, name: str) -> Line:
         return next(line for line in self.lines if line.name == name)
@@ -148,6 +143,12 @@ class Hypothesis:
 def parts_of(model: Model) -> list[str]:
     """The heads and MLPs, in the order that they run."""
     return sorted([*heads(model), *mlps(model)], key=turn)
+
+
+def parts_at(sites: Sequence[str], parts: Sequence[str]) -> list[str]:
+    """Those of the heads and MLPs whose output these sites are."""
+    named = [Site.parse(hook(site)) for site in sites]
+    return [part for part in parts if any(_is_output(site, part) for site in named)]
 
 
 def keeping(

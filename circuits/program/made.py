@@ -70,10 +70,8 @@ def _of_heads(hypothesis: Hypothesis, line: Line) -> Iterator[Outcome]:
     yield _keeps(hypothesis, line.name, given, f"with {heads} given only what the line reads")
     if doubt := _needless_choice(hypothesis, line):
         yield Outcome(line.name, "made", failure=doubt)
-    if len(line.carrying) > 1 or any(gather.how != "pick" for gather in line.carrying):
-        scored = used.compare(
-            hypothesis.program, hypothesis.sample, _other_values(hypothesis, line)
-        )
+    if does_arithmetic(line):
+        scored = used.compare(hypothesis.program, hypothesis.sample, other_values(hypothesis, line))
         yield scored.outcome(line.name, "made", f"giving the keys of {heads} other values")
 
 
@@ -136,7 +134,11 @@ def _are_fixed(keys: Bool[Tensor, "n pos pos"]) -> bool:
     return bool((keys * usual).sum() >= KEPT * keys.sum())
 
 
-def _other_values(hypothesis: Hypothesis, line: Line) -> Iterator[used.Swap]:
+def does_arithmetic(line: Line) -> bool:
+    return len(line.carrying) > 1 or any(gather.how != "pick" for gather in line.carrying)
+
+
+def other_values(hypothesis: Hypothesis, line: Line) -> Iterator[used.Swap]:
     """The heads attend as before, to keys whose values come from other inputs. On real inputs many
     formulas agree; only the heads' own still holds on these.
     """

@@ -15,13 +15,16 @@ HELD = USED = 0.8
 PARTLY = 0.5  # a match, from which a program is partial
 _ROUNDING = 0.0005  # of a share that is printed
 TESTS = ("possible", "held", "used", "made", "whole")
+UNTESTED = "not tested: the time ran out"
 
 
 @dataclass(frozen=True)
 class Outcome:
     """A test of one `line`, or with None of the program. `failure` is empty if it passed.
 
-    It is judged by the `lower` end of the score's 95% interval, over `n` cases.
+    It is judged by the `lower` end of the score's 95% interval, over `n` cases. One that the
+    time did not allow is not `tested`: it has not passed, and refutes nothing. One is `undecided`
+    if it fails only by its interval, so that more inputs may pass it.
     """
 
     line: str | None
@@ -30,6 +33,7 @@ class Outcome:
     lower: float | None = None
     n: int = 0
     failure: str = ""
+    undecided: bool = False
 
     @classmethod
     def judged(
@@ -51,15 +55,31 @@ class Outcome:
             else ""
         )
         below = "just below" if lower >= least - _ROUNDING else "below"
-        return cls(line, test, score, lower, n, f"{what}{doubt}, {below} {percent(least, 0)}")
+        failure = f"{what}{doubt}, {below} {percent(least, 0)}"
+        return cls(line, test, score, lower, n, failure, score >= least)
 
     @property
     def passed(self) -> bool:
         return not self.failure
 
+    @property
+    def tested(self) -> bool:
+        return self.failure != UNTESTED
+
+    @property
+    def failed(self) -> bool:
+        return self.tested and not self.passed
+
+    @property
+    def refuted(self) -> bool:
+        return self.failed and not self.undecided
+
     def __str__(self) -> str:
         subject = "The program" if self.line is None else f"The line {self.line}"
-        return f"{subject} fails the test “{self.test}”: {self.failure}."
+        if not self.tested:
+            return f"{subject}, for “{self.test}”, was {UNTESTED}."
+        more = " More inputs may pass it." * self.undecided
+        return f"{subject} fails the test “{self.test}”: {self.failure}.{more}"
 
 
 def keeps(

@@ -21,6 +21,7 @@ from circuits.language.values import NONE, Codes
 from circuits.model import Adapter, Model
 from circuits.model.checks import working
 from circuits.model.sites import Site
+from circuits.program.clock import tick
 from circuits.rules.alphabet import Alphabet
 from circuits.targets import Target
 from circuits.where import as_where
@@ -119,6 +120,12 @@ class Sample:
         other.values, other.codings = self.values.given(values), {}
         return other
 
+    def only(self, cells: Mask) -> "Sample":
+        """The same inputs and activations, with only the answers at these cells counting."""
+        other = copy.copy(self)
+        other.answers, other.scored = self.answers, self.scored & cells
+        return other
+
     def names(self, row: int) -> list[str]:
         ids = self.data.tokens[row][self.data.unpadded[row]]
         return [self.vocab.tokens[i] for i in ids.tolist()]
@@ -133,15 +140,21 @@ class Sample:
         return self.answer([])
 
     def logits(self, edits: Sequence[Intervention]) -> Float[Tensor, "answer output"]:
+        tick()
         logits = run(self.model, self.data, edits).logits
         return logits[self.scored] if self.data.per_position else logits
 
     def under(self, edits: Sequence[Intervention], site: str) -> Float[Tensor, "n pos d"]:
         """A site's activation in an edited run."""
+        tick()
         return working(run(self.model, self.data, edits, read=site).activations[site])
 
     def answer(self, edits: Sequence[Intervention]) -> Float[Tensor, "n pos"]:
-        logits, outputs = self.logits(edits), self.vocab.outputs
+        return self.named(self.logits(edits))
+
+    def named(self, logits: Float[Tensor, "answer output"]) -> Float[Tensor, "n pos"]:
+        """The codes of the answers that these logits give."""
+        outputs = self.vocab.outputs
         if logits.shape[-1] != len(outputs):
             raise CircuitsError(
                 f"The model has {logits.shape[-1]} outputs, but {len(outputs)} have names."
@@ -164,6 +177,7 @@ class Sample:
         """Unedited activations, in at least single precision."""
         parsed = [Site.parse(each) for each in sites]
         if missing := [each for each in parsed if each not in self._read]:
+            tick()
             found = run(self.model, self.data, read=missing).activations
             for each in missing:
                 x = found[str(each)]

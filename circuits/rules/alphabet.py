@@ -45,7 +45,13 @@ class Alphabet:
         self.symbols = [name for name in self.tokens if name not in self.special]
         self.named = self.tokens if len(self.symbols) <= FEW else self.special
         """The tokens that are few enough to try one by one."""
-        self.fixed_length = len(data.lengths.unique()) == 1
+        stands = (data.positions.expand_as(index)[index == columns[s]] for s in self.separators)
+        steady = [len(positions.unique()) == 1 for positions in stands]
+        # Where nearly every position is answered, each beginning is an input of its own length.
+        running = bool((data.answer_positions.sum(1) >= _NEARLY_ALL * (data.lengths - 1)).all())
+        one_length = len(data.lengths.unique()) == 1 and not (running and data.per_position)
+        self.fixed_layout = one_length or (bool(steady) and all(steady))
+        """Whether a position has the same role in every input."""
 
     def _once(self, name: str, symbols: set[str]) -> bool:
         """A symbol must never stand twice, and in enough inputs for that to be no accident."""
@@ -73,10 +79,10 @@ class Alphabet:
 
     @cached_property
     def sizes(self) -> list[Expr]:
-        """The numbers by which a head might order the symbols."""
-        if len(self.symbols) < 4 or not (self._numeric or len(self.order) <= LONGEST_ORDER):
-            return []
-        return [number(TOKEN) if self._numeric else rank(TOKEN, self.order)]
+        """The symbols as numbers: those that spell one by that, and the others by their order."""
+        words = [name for name in self.order if math.isnan(as_number(name)) and name in self.counts]
+        spelt = [number(TOKEN)] if len(self.symbols) - len(words) > 1 else []
+        return spelt + ([rank(TOKEN, words)] if 2 < len(words) <= LONGEST_ORDER else [])
 
     @property
     def _numeric(self) -> bool:

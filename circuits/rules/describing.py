@@ -19,7 +19,7 @@ from circuits.language.inputs import TOKEN
 from circuits.language.interpreter import AttentionBatch, Cells, Interpreter
 from circuits.language.measures import size
 from circuits.model import Adapter
-from circuits.rules.alphabet import Alphabet
+from circuits.rules.alphabet import Alphabet, after, place_of
 from circuits.rules.candidates import candidates
 from circuits.rules.composing import PER_OPERATION, Composer
 from circuits.rules.fitting import Candidate, Fit, Observed, Some
@@ -30,7 +30,8 @@ _ABOVE_EVEN = 1.5
 
 
 class Describer:
-    """For the heads of one layer, from some queries. Rules may read the `variables`.
+    """For the heads of one layer, from some queries. Rules may read the `variables`: by default,
+    the token and where the separators stand.
 
     Of two rules that fit alike, the one of less `cost` is preferred.
     """
@@ -41,9 +42,14 @@ class Describer:
         values: Interpreter,
         cells: Cells,
         visible: Seen,
-        variables: Sequence[Expr] = (TOKEN,),
+        variables: Sequence[Expr] | None = None,
         cost: Callable[[Expr], float] = size,
     ) -> None:
+        if variables is None:
+            variables = [
+                TOKEN,
+                *(f(name) for name in alphabet.separators for f in (after, place_of)),
+            ]
         self.alphabet, self.variables, self.cost = alphabet, variables, cost
         self.values, self.cells, self.visible = values, cells, visible
         self._composer: Composer | None = None

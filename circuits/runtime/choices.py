@@ -3,6 +3,7 @@
 from circuits.errors import CircuitsError
 
 METHODS = ("auto", "exact", "attribution", "mask")
+MINUTES = 4.5  # for the decompiler, so that a command ends within five
 
 
 def check_method(method: str) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from jaxtyping import Int
@@ -37,6 +37,7 @@ def exhaustive(
     threads: int | None = None,
     keep_progress: bool = False,
     bounds: bool = True,
+    watch: Callable[[], object] = lambda: None,
 ) -> Verification:
     """Check every input, or every one `containing` any of some symbols and `without` others.
 
@@ -44,6 +45,7 @@ def exhaustive(
     Progress is kept in the file `resume` until the check ends, and a rerun goes on from it.
     With `keep_progress` the file stays, for the caller to remove once the result is safe.
     `bounds=False` runs the model on every input, which for a few is quicker than compiling.
+    `watch` is called between steps of the work, and may raise to stop it.
 
     >>> model, task = models.planted({"L1H0": "abc"}, models.UniqueCount(4, 3))  # d is not counted
     >>> found = exhaustive(model, task, bounds=False)
@@ -57,7 +59,7 @@ def exhaustive(
             "exact count. Use zero or mean ablation."
         )
     obstacle = lattice.obstacle(model, space, interventions) if bounds else "they are switched off"
-    limit = min(_MAX_INPUTS, _MAX_WORK // Adapter(model).work(space.width))
+    limit = most_listed(model, space)
     if obstacle and space.n_words > limit:
         counted = "words, valid or not" if space.validity == "declared" else "inputs"
         raise CircuitsError(
@@ -87,10 +89,10 @@ def exhaustive(
         # A floor for any model; the bounds, which work in float64, raise it by what they measure.
         tally.rounding = tally.rounding or 2**-19 * float(sample.logits.abs().max())
         if obstacle:
-            _enumerate(model, space, interventions, tally)
+            _enumerate(model, space, interventions, tally, watch)
             inputs = tally.enumerated
         else:
-            inputs = lattice.count(model, space, interventions, sample, tally, threads)
+            inputs = lattice.count(model, space, interventions, sample, tally, threads, watch)
     if not inputs:
         raise CircuitsError("The task answers none of these inputs.")
     hardest = space.data(torch.tensor([word for _, word in tally.hardest]))
@@ -118,12 +120,22 @@ def exhaustive(
     return Verification(inputs, wrong, by_answer, tally.borderline, least, found, hardest, method)
 
 
+def most_listed(model: Model, space: Space) -> int:
+    """The most inputs on which this model is run, where bounds do not apply."""
+    return min(_MAX_INPUTS, _MAX_WORK // Adapter(model).work(space.width))
+
+
 def _enumerate(
-    model: Model, space: Space, interventions: Sequence[Intervention], tally: Tally
+    model: Model,
+    space: Space,
+    interventions: Sequence[Intervention],
+    tally: Tally,
+    watch: Callable[[], object],
 ) -> None:
     total, block = space.n_words, max(1, _BLOCK_TOKENS // space.width)
     with progress("verify", total, initial=tally.done, unit=" inputs") as bar:
         for start in range(tally.done, total, block):
+            watch()
             words = space.between(start, start + block)
             size, words = len(words), space.inputs(words)
             if not len(words):

@@ -7,7 +7,7 @@ value depend only on its edge, and the answer position's query only on the final
 import math
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -63,6 +63,7 @@ def count(
     sample: Result,
     tally: Tally,
     threads: int | None,
+    watch: Callable[[], object],
 ) -> int:
     """Returns how many inputs there are. The tables are first checked against the run `sample`."""
     from circuits.verify.listing import Checker
@@ -88,9 +89,11 @@ def count(
         with progress("verify", total, initial=done, unit=unit, unit_scale=long, miniters=0) as bar:
 
             def show(settled: int) -> None:
+                watch()
                 bar.update(done + settled - bar.n if long else 0)
 
             for rows, chunks in _waves(order[tally.done :], tables.orderings, threads):
+                watch()
                 interesting = min(ceiling, _interesting(tally))
                 _record(tally, tables.answers[rows], *checker.check(chunks, interesting, show))
                 done = int(work[: tally.done].sum())

@@ -1,5 +1,6 @@
 """From weights to a program, with its evidence, as a report."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
@@ -10,8 +11,10 @@ from circuits import CircuitsError, files, program, run
 from circuits.data import Inputs
 from circuits.model import Model
 from circuits.program import Evidence
+from circuits.program.clock import left
 from circuits.program.decompiler import check_size
 from circuits.program.sample import Sample
+from circuits.runtime.choices import MINUTES, check_minutes
 from circuits.table import percent
 from interp.decompile import exact, sections, sentences
 from interp.decompile.circuit import diagram
@@ -29,6 +32,8 @@ SOURCE, TREE = "program.py", "program.json"
 _DRAWN_TOKENS, _FEWEST_DRAWN, _MOST_DRAWN = 100_000, 500, 5000
 _WORKS = 0.9
 _FOREVER = 10**9  # minutes, since JSON has no infinity
+_REPORTING = 0.05  # of the minutes, kept for the report
+_INSTANT = 1e-9  # minutes, for when loading has taken them all
 
 
 class ProgramReport(Report):
@@ -47,21 +52,25 @@ def decompile(
     model: Model,
     task: Task | Inputs,
     name: str = "a model",
-    minutes: float | int = 2,
+    minutes: float | int = MINUTES,
     seed: int = 0,
     about: Mapping[str, Any] | None = None,
     threads: int | None = None,
+    started: float | None = None,
 ) -> Report:
     """Decompile on a task's samples; or on `Data` or bare tokens, given in the task's place.
 
     `about` is the checkpoint's record. Only a task allows an exact count of disagreements, which
-    takes `threads`: by default, one for each core.
+    takes `threads`: by default, one for each core. `minutes` bounds all the work, and counts from
+    the call, or from the `time.monotonic()` at which the caller `started`.
 
     >>> model, task = models.planted({"L1H0": "a", "L1H1": "bc"}, models.UniqueCount(3, 5), 2)
     >>> report = decompile(model, task)
     >>> report["verdict"], report["exact"]["inputs"], report["exact"]["disagreements"]
     ('faithful', 243, 0)
     """
+    check_minutes(minutes)
+    end = (time.monotonic() if started is None else started) + 60 * minutes * (1 - _REPORTING)
     name = model_name(name)
     task = as_task(model, task, partial(check_size, model))
     check_fit(model, task, "Cannot decompile")
@@ -69,27 +78,33 @@ def decompile(
     data = task.rows if isinstance(task, FileTask) else task.sample(drawn, seed)
     every = exact.every_input(task, len(data))
     decompiled = program.decompile(
-        model, every or data, minutes=minutes, seed=seed, complete=every is not None
+        model,
+        every or data,
+        minutes=max(left(end) / 60, _INSTANT),
+        seed=seed,
+        complete=every is not None,
     )
-    counted = exact.count(
-        model, task, decompiled.program, hurried=decompiled.out_of_time, threads=threads
-    )
-
     notes = caveats(about or {})
-    if not task.own_answers and (right := run(model, data[:_FEWEST_DRAWN]).input_accuracy) < _WORKS:
+    # No more inputs than there was time to fit on.
+    some = data[: min(_FEWEST_DRAWN, decompiled.fitted_on)]
+    if not task.own_answers and (right := run(model, some).input_accuracy) < _WORKS:
         notes.append(
-            f"This model is right on only {percent(right, 0)} of inputs. The program is fitted to "
-            "the model's own answers, so it need not solve the task."
+            f"This model is right on only {percent(right, 0)} of the first {len(some)} inputs. The "
+            "program is fitted to the model's own answers, so it need not solve the task."
         )
     sample = Sample.of(model, data)
+    counted = exact.count(model, task, decompiled.program, end, threads)
+    uncounted = [sentences.uncounted(exact.NO_TIME)] if counted == exact.NO_TIME else []
     results = {
         "model": name,
         "task": describe(task),
         **decompiled.evidence.to_json(),
         "exact": None if isinstance(counted, str) else counted,
         "needed": decompiled.needed,
+        "parts": [asdict(a) | {"resists": a in decompiled.resisting} for a in decompiled.parts],
         "minutes": min(minutes, _FOREVER),
         "out_of_time": decompiled.out_of_time,
+        "cut_short": [*decompiled.cut_short, *uncounted],
         "settings": asdict(decompiled.settings),
         "source": sentences.source(decompiled, sample, counted),
         "program": decompiled.program.to_json() | {"evidence": summary(decompiled.evidence)},
@@ -105,7 +120,8 @@ def decompile(
 
 def summary(evidence: Evidence) -> dict[str, Any]:
     """What `program.json` says of the tests, since it may travel without its report."""
-    said = {name: getattr(evidence, name) for name in ("verdict", "match", "failed", "failures")}
+    names = ("verdict", "match", "failed", "failures", "untested", "omissions")
+    said = {name: getattr(evidence, name) for name in names}
     return said | {"inputs": evidence.method["n"], "lengths": list(evidence.lengths)}
 
 

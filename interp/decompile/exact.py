@@ -1,5 +1,7 @@
 """Count a program's disagreements with a model exactly, by verifying the model against it."""
 
+import math
+import time
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -8,24 +10,30 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from circuits import CircuitsError, Data, targets, verify
+from circuits import CircuitsError, Data, run, targets, verify
 from circuits.language.expr import AtKey, Const, Expr
 from circuits.language.gathers import Gather
 from circuits.language.values import SET
 from circuits.model import Model
 from circuits.program import POSITION, TOKEN, Program, key
+from circuits.program.clock import OutOfTime, deadline, left, tick
+from circuits.verify import lattice
+from circuits.verify.exhaustive import most_listed
 from circuits.verify.space import Space
 from models import Task
 from models.tasks.file import FileTask
 
 _QUICK_TOKENS = 20_000_000  # of all inputs together, to run the model on each
 _FEW_TOKENS = 1_000_000
+_TIMED_TOKENS, _SAMPLED = 5000, 500  # The check begins with a run on so many inputs.
+_COMPILING = 45  # seconds, in which the bounds' kernels cannot be stopped
+NO_TIME = "the time ran out"
 
 
 def count(
-    model: Model, task: Task, program: Program, hurried: bool, threads: int | None = None
+    model: Model, task: Task, program: Program, end: float = math.inf, threads: int | None = None
 ) -> dict[str, Any] | str:
-    """Over every input of the task; or why there is no such count."""
+    """Over every input of the task; or why there is no such count. It stops at the `end`."""
     if isinstance(task, FileTask):
         return f"{task.name} does not say which other inputs there are"
     labelled: Any = _Relabelled(task, program)
@@ -34,11 +42,19 @@ def count(
         tokens = space.n_words * space.width
         if tokens > _QUICK_TOKENS and not labelled.order_free:
             return "there are too many inputs to list, and bounds need answers that ignore order"
-        if hurried:
-            return "the time ran out"
-        checked = verify.exhaustive(model, labelled, threads=threads, bounds=tokens > _FEW_TOKENS)
+        bounds = tokens > _FEW_TOKENS and not lattice.obstacle(model, space, ())
+        with deadline(end):
+            tick()
+            if end < math.inf and _least_seconds(model, space, bounds) > left(end):
+                return NO_TIME
+            checked = verify.exhaustive(
+                model, labelled, threads=threads, bounds=tokens > _FEW_TOKENS, watch=tick
+            )
+    except OutOfTime:
+        return NO_TIME
     except CircuitsError as error:
-        return str(error).split(" A search can")[0].rstrip(".")
+        reason = str(error).split(" A search can")[0].rstrip(".")
+        return reason[0].lower() + reason[1:]
     examples = [
         {"input": wrong["input"], "program": wrong["answer"], "model": wrong["prediction"]}
         for wrong in checked.counterexamples
@@ -50,6 +66,18 @@ def count(
         "examples": examples,
         "method": dict(checked.method),
     }
+
+
+def _least_seconds(model: Model, space: Space, bounds: bool) -> float:
+    """How long the count takes, by a timed batch. With bounds, only until it can be stopped."""
+    words = space.skewed(max(2, _TIMED_TOKENS // space.width), torch.Generator().manual_seed(0))
+    start = time.monotonic()
+    run(model, space.data(words))
+    each = (time.monotonic() - start) / len(words)
+    if bounds:
+        return each * _SAMPLED + _COMPILING
+    # Too many to list in any time are refused by the check itself, which says why.
+    return each * (_SAMPLED + space.n_words) if space.n_words <= most_listed(model, space) else 0
 
 
 def every_input(task: Task, drawn: int) -> Data | None:

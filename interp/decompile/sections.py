@@ -15,17 +15,22 @@ from interp.report.document import Block
 from interp.report.wording import listing
 
 _TRACED, _LONGEST_TRACE, _WIDTH = 12, 40, 600  # positions; pixels
+_TRIED, _TRIED_TOKENS = 20, 1000  # the most that are run, to choose the example
 
 
 def sections(decompiled: Decompiled, sample: Sample) -> list[Block]:
     program = decompiled.program
+    rows = (sample.data.lengths - _TRACED).abs().argsort(stable=True)[:_TRIED]
+    near = sample.take(rows[: max(1, _TRIED_TOKENS // int(sample.data.lengths[rows[0]]))])
     circuit = diagram(program)
     drawn = figure("diagram", circuit, width=_WIDTH) if circuit.flows else None
     made = [
         section("The program", code(program.source(), beside=drawn)),
-        section("The evidence", *_evidence(decompiled, sample)),
-        section("An example, through every variable", *_trace(program, sample)),
+        section("The evidence", *_evidence(decompiled, near)),
     ]
+    if decompiled.parts:
+        made.append(section("What the program leaves out", *_parts(decompiled)))
+    made.append(section("An example, through every variable", *_trace(program, near)))
     if decompiled.evidence.differences:
         made.append(section("Where it differs from the model", *_differences(decompiled)))
     return made
@@ -72,9 +77,29 @@ def _restricted(part: str, hypothesis: Hypothesis) -> str:
     return f"{given}, and attends {'only within their keys' if confined else 'by itself'}"
 
 
-def _trace(program: Program, sample: Sample) -> Iterator[str | Block]:
-    """An input of readable length, on which the model's answers vary if there is one."""
-    near = sample.take((sample.data.lengths - _TRACED).abs().argsort(stable=True)[:20])
+def _parts(decompiled: Decompiled) -> Iterator[str | Block]:
+    yield (
+        "These are the parts that the answers need, measured on the fitted inputs. Of what each "
+        "writes beyond the token and the position, the program's variables explain this share, and "
+        "leave out the rest. The best other line was seen in the activations, and not tested."
+    )
+    rows = [
+        {
+            "part": account.part,
+            "resists": "yes" if account in decompiled.resisting else "",
+            "needed at": account.positions,
+            "reads": listing(["the embedding", *account.reads]),
+            "explained": percent(account.explained, 0),
+            "best other line": account.best or "–",
+            "it adds": percent(account.added, 0) if account.best else "–",
+        }
+        for account in decompiled.parts
+    ]
+    yield table(rows)
+
+
+def _trace(program: Program, near: Sample) -> Iterator[str | Block]:
+    """One of these inputs, on which the model's answers vary if there is one."""
     kinds = [len(a[s].unique()) for a, s in zip(near.answers, near.scored, strict=True)]
     row = kinds.index(max(kinds))
     rows = []

@@ -1,5 +1,6 @@
 """What a decompilation found, in words that claim no more than was tested."""
 
+import math
 from collections.abc import Mapping
 from textwrap import fill
 from typing import Any
@@ -7,7 +8,9 @@ from typing import Any
 from circuits.language.comments import comment_lines
 from circuits.language.listing import MAX_CODE_LENGTH, code_length
 from circuits.program import Decompiled, Evidence
-from circuits.program.outcome import MATCH
+from circuits.program.evidence import named_tests
+from circuits.program.lines import turn
+from circuits.program.outcome import MATCH, UNTESTED
 from circuits.program.sample import Sample
 from circuits.table import percent
 from interp.report.wording import listing
@@ -18,9 +21,14 @@ _WIDTH, _LONGEST_EXAMPLE = 96, 300  # characters
 def source(decompiled: Decompiled, sample: Sample, exact: Mapping[str, Any] | str) -> str:
     """`program.py`, which may travel without its report: with its verdict, and an input.
 
+    The notes and the accounts of parts that resist are comments, since they may hold tokens.
+
     Where the program leaves no room, the input goes, and then the heading becomes a comment.
     """
-    listed, said = decompiled.program.source(), _heading(decompiled, exact)
+    remarks = [*decompiled.evidence.notes, *map(str, decompiled.resisting)]
+    comments = "\n#\n".join("\n".join(comment_lines(remark, _WIDTH)) for remark in remarks)
+    listed = "\n\n".join(filter(None, [comments, decompiled.program.source()]))
+    said = _heading(decompiled, exact)
     title, *rest = (fill(sentence, _WIDTH) for sentence in said)
     text = "\n".join([f'"""{title}', "", *rest, '"""', "", listed])
     names = repr(sample.names(int((sample.data.lengths - 5).abs().argmin())))
@@ -33,7 +41,7 @@ def source(decompiled: Decompiled, sample: Sample, exact: Mapping[str, Any] | st
 
 
 def _heading(decompiled: Decompiled, exact: Mapping[str, Any] | str) -> list[str]:
-    """Only lines' and tests' names and numbers go in, so that no token can end the docstring."""
+    """Only numbers and names of lines, tests and parts go in, so no token can end the docstring."""
     evidence = decompiled.evidence
     said = [
         f"Decompiled from a transformer. Verdict: {evidence.verdict}.",
@@ -42,8 +50,9 @@ def _heading(decompiled: Decompiled, exact: Mapping[str, Any] | str) -> list[str
     ]
     if not isinstance(exact, str) and exact["disagreements"]:  # The sample may have missed them.
         said.append(f"It differs on {exact['disagreements']:,} of all inputs.")
-    if failed := [f"{line} ({', '.join(tests)})" for line, tests in evidence.failed.items()]:
-        said.append(f"Failed tests: {'; '.join(failed)}.")
+    if evidence.failed:
+        said.append(f"Failed tests: {named_tests(evidence.failed)}.")
+    said += decompiled.cut_short
     return [*said, "A comment names where the model is taken to compute that line."]
 
 
@@ -55,19 +64,19 @@ def findings(decompiled: Decompiled, exact: Mapping[str, Any] | str) -> list[str
         f"Match: on {percent(evidence.match)} of {evidence.tested_on}, every answer of the program "
         f"is the model's own ({interval}{percent(evidence.answer_match)} of single answers, where "
         f"always giving the commonest would get {percent(evidence.commonest)}).",
-        f"Whole: with every part, position and edge that the program leaves out removed, the model "
-        f"keeps its answers on {percent(evidence.forcing)} of those inputs.",
+        f"Whole: {UNTESTED}."
+        if math.isnan(evidence.forcing)
+        else "Whole: with every part, position and edge that the program leaves out removed, the "
+        f"model keeps its answers on {percent(evidence.forcing)} of those inputs.",
     ]
     names = dict.fromkeys(row["line"] for row in evidence.table)
-    if passed := [name for name in names if name not in evidence.failed]:
+    if passed := [name for name in names if name not in evidence.failed | evidence.untested]:
         said.append(f"The lines that pass all their own tests: {listing(passed)}.")
-    said += [*evidence.failures, *evidence.notes]
-    if evidence.resisting:
-        said.append(f"The parts that resist: {listing(evidence.resisting)}.")
-    if decompiled.out_of_time:
-        said.append("The time ran out, so this is the best program so far. Raise --minutes.")
+    said += [*evidence.failures, *evidence.notes, *_resistance(decompiled), *decompiled.cut_short]
+    if decompiled.cut_short:
+        said[-1] += " Raise --minutes."
     if isinstance(exact, str):
-        return [*said, f"There is no exact count of disagreements: {exact[0].lower()}{exact[1:]}."]
+        return [*said, uncounted(exact)]
     near = f" On {exact['borderline']:,}, rounding could decide." if exact["borderline"] else ""
     warning = f" {exact['method']['warning']}" if "warning" in exact["method"] else ""
     return [
@@ -75,6 +84,20 @@ def findings(decompiled: Decompiled, exact: Mapping[str, Any] | str) -> list[str
         f"Exactly: program and model disagree on {exact['disagreements']:,} of all "
         f"{exact['inputs']:,} inputs {exact['method']['words']}.{near}{warning}",
     ]
+
+
+def uncounted(reason: str) -> str:
+    return f"There is no exact count of disagreements: {reason}."
+
+
+def _resistance(decompiled: Decompiled) -> list[str]:
+    accounts = decompiled.resisting
+    parts = dict.fromkeys([*decompiled.evidence.resisting, *(account.part for account in accounts)])
+    return (
+        [f"The parts that resist: {listing(sorted(parts, key=turn))}.", *map(str, accounts)]
+        if parts
+        else []
+    )
 
 
 def _meaning(evidence: Evidence) -> str:

@@ -13,8 +13,6 @@ from models import Histogram, Lists, MaxOfList, Task, UniqueCount
 from models.tasks import TASKS
 from models.tasks.numeric import NumericTask
 
-_MINUTES = 10  # for the decompiler: ample, since a search that the clock ends is not repeatable
-
 
 class Analysis(NamedTuple):
     """`measure` gives columns, and the bytes of its `files`. Without one, it watches training.
@@ -89,9 +87,10 @@ def held_columns(model: Model, task: Any, seed: int = 0) -> dict[str, Any]:
 
 
 def _decompile(model: Model, task: Any) -> dict[str, Any]:
-    found = decompile(model, task, minutes=_MINUTES, threads=1).content
+    found = decompile(model, task, threads=1).content
     return {
-        **{name: found[name] for name in ("verdict", "match", "forcing", "out_of_time")},
+        **{name: found[name] for name in ("verdict", "match", "forcing")},
+        "out_of_time": bool(found["cut_short"]),  # Then the cell is not repeatable.
         "needed": " ".join(found["needed"]),
         "disagreements": found["exact"] and found["exact"]["disagreements"],
         SOURCE: found["source"].encode(),

@@ -61,6 +61,22 @@ def test_induction_is_found_under_any_names_and_holds_on_longer_inputs():
     assert alone(found.program)(["BOS", *names, "SEP", *names[:-1]])[14:] == names[1:]
 
 
+def test_relabelled_heads_and_a_rotated_stream_change_only_the_sites():
+    plain, other = copier.model(), copier.model()
+    generator = torch.Generator().manual_seed(0)
+    rotation = torch.linalg.qr(torch.randn(56, 56, generator=generator)).Q
+    for name, weight in other.named_parameters():
+        if name.endswith(("W_E", "W_pos", "W_O")):
+            weight.data = weight.data @ rotation
+        elif name.endswith(("W_Q", "W_K", "W_V", "W_U")):
+            weight.data = rotation.T @ weight.data
+        if ".attn.W_" in name:
+            weight.data = weight.data.flip(0)
+    ours, theirs = (found_for(model, copier.inputs(400)) for model in (plain, other))
+    assert theirs.evidence.verdict == "faithful" and theirs.needed == ("L0H1", "L1H1")
+    assert theirs.program.source() == ours.program.source().replace("H0", "H1")
+
+
 def test_any_precision_gives_the_same_program():
     single, half, double = (
         found_for(copier.model().to(dtype, print_details=False), copier.inputs(100)).program

@@ -41,11 +41,6 @@ def counting(marked_by="L0H0", **groups):
     return Program(name(sum(terms), "#"))
 
 
-def copying(previous_at="L0H0", after_at="L1H0"):
-    previous = variable("previous", pick(TOKEN, key(POSITION).eq(POSITION - 1)), at=previous_at)
-    return Program(variable("after", pick(TOKEN, key(previous).eq(TOKEN)), at=after_at))
-
-
 def test_the_planted_groups_pass_and_other_groups_fail_with_the_same_match(counter):
     right = check(counting(L1H0="ab", L1H1="cd"), *counter)
     wrong = check(counting(L1H0="ac", L1H1="bd"), *counter)
@@ -90,9 +85,9 @@ def test_the_match_is_what_a_count_by_hand_gives_and_differences_are_real(counte
 
 def test_a_copier_is_induction_at_the_right_heads_only():
     model, data = copier.model(), copier.inputs(200)
-    assert check(copying(), model, data).verdict == "faithful"
-    assert check(copying(previous_at="L0H1"), model, data).failed["previous"][0] == "held"
-    assert check(copying(after_at="L1H1"), model, data).forcing == 0
+    assert check(copier.program(), model, data).verdict == "faithful"
+    assert check(copier.program(previous_at="L0H1"), model, data).failed["previous"][0] == "held"
+    assert check(copier.program(after_at="L1H1"), model, data).forcing == 0
 
 
 def test_forced_attention_does_not_hide_what_the_head_really_reads():
@@ -108,13 +103,13 @@ def test_forced_attention_does_not_hide_what_the_head_really_reads():
 @pytest.mark.slow
 def test_a_variable_that_changes_no_answer_gets_no_score():
     idle = variable("idle", seen(key(TOKEN).eq("0")), at="L0H1")
-    after = copying().answer
+    after = copier.program().answer
     found = check(Program(choose(idle, after, after)), copier.model(), copier.inputs(200))
     assert found.interchange["idle"].score is None and found.verdict == "partial"
 
 
 def test_each_of_a_heads_rules_is_forced_in_either_order():
-    after = copying().answer
+    after = copier.program().answer
     false = variable("false", after.expr, at="L1H0", attends=key(POSITION).eq(1))
     model, data, odd = copier.model(), copier.inputs(100), (POSITION % 2).eq(1)
     one, other = (
@@ -127,7 +122,7 @@ def test_each_of_a_heads_rules_is_forced_in_either_order():
 def test_what_follows_the_last_answer_does_not_make_inputs_distinct():
     rows = [[copier.BOS, a, 5, copier.SEP, a, b, c] for a in (1, 2) for b in (6, 7) for c in (8, 9)]
     data = Data(rows, [[None] * 4 + [5, None, None]] * 8, copier.inputs(1).vocab)
-    assert check(copying(), copier.model(), data).method["n"] == 1
+    assert check(copier.program(), copier.model(), data).method["n"] == 1
 
 
 def test_padding_on_the_left_changes_nothing():
@@ -136,7 +131,7 @@ def test_padding_on_the_left_changes_nothing():
     tokens, answers, mask = (x.gather(1, columns) for x in (data.tokens, data.truth, data.unpadded))
     left = Data(tokens, answers, data.vocab, mask=mask)
     assert not left.unpadded[:, 0].all()
-    ours, theirs = (check(copying(), model, each) for each in (left, data))
+    ours, theirs = (check(copier.program(), model, each) for each in (left, data))
     assert (ours.match, ours.interchange) == (theirs.match, theirs.interchange)
 
 

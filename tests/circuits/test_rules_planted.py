@@ -5,10 +5,9 @@ import pytest
 import torch
 
 from circuits import Data, Pairs, Vocab, force, rules, run, where
-from circuits.program import POSITION, Keys, SearchSettings, key
+from circuits.program import POSITION, TOKEN, Keys, SearchSettings, key
 from circuits.program.sample import Sample
-from circuits.program.search.clock import Clock
-from circuits.program.search.offers import offers
+from circuits.program.search.heads import Layer
 from circuits.rules import queries
 from circuits.rules.alphabet import Alphabet
 from circuits.rules.habits import habits
@@ -149,6 +148,5 @@ def test_explain_the_circuit_report_and_the_decompiler_describe_a_head_alike():
     assert seen[0].startswith(f"from the answer: 100% to {keys}")
 
     sample = Sample.of(model, data)
-    pool = offers(sample, ["L0H0"], Alphabet(sample.data), Clock(1), SearchSettings())
-    cheapest = min(pool.values(), key=lambda offer: offer.surcharge)
-    assert cheapest.attention["L0H0"].rule == keys
+    layer = Layer(sample, sample.alphabet, {"L0H0": sample.scored}, [TOKEN], SearchSettings())
+    assert max(layer.gathered(), key=lambda found: found.support).gather.keys == keys

@@ -29,8 +29,7 @@ def test_changed_settings_are_obeyed_and_recorded():
         ("fitted_answers", 100, "a whole number from 512 up"),
         ("pruning_keeps", 97, "a finite number from 0 to 1, not 97"),
         ("pruning_keeps", math.nan, "a finite number from 0 to 1"),
-        ("unseen_price", -1, "a finite number from 0 up"),
-        ("unseen_price", math.inf, "a finite number from 0 up"),
+        ("match_slack", -1, "a finite number from 0 to 1"),
     ],
 )
 def test_a_value_out_of_range_is_refused(name, value, wanted):

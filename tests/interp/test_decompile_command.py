@@ -121,8 +121,8 @@ def test_the_example_and_then_the_heading_give_way_to_the_program(monkeypatch):
     model, task = models.planted({"L1H0": "a", "L1H1": "bc"}, models.UniqueCount(3, 5), 2)
     data = task.sample(200)
     written = Program(name(variable("n", count(key(TOKEN).eq("a")), at="L1H0"), "#"))
-    evidence = Mock(verdict="none", match=0.1, tested_on="9 inputs", failed={})
-    decompiled = Mock(Decompiled, program=written, evidence=evidence)
+    evidence = Mock(verdict="none", match=0.1, tested_on="9 inputs", failed={}, notes=())
+    decompiled = Mock(Decompiled, program=written, evidence=evidence, resisting=(), cut_short=())
     parts = decompiled, Sample.of(model, data), "Not counted"
     text = sentences.source(*parts)
     for kept in ({"EXAMPLE", "__doc__"}, {"__doc__"}, set()):
@@ -135,17 +135,19 @@ def test_the_example_and_then_the_heading_give_way_to_the_program(monkeypatch):
         assert code_length(text) <= limit or not kept
 
 
-def test_the_files_say_what_failed_and_refuse_a_token_never_seen(cli, planted):
+def test_the_files_say_what_failed_or_was_not_tested_and_refuse_a_token_never_seen(cli, planted):
     assert cli("decompile", planted, "--minutes", "1e-9", "--out", "out").code == 0
     alone, saved = (
         runpy.run_path("out/program.py"),
         json.loads(Path("out/program.json").read_text()),
     )
     assert saved["evidence"]["verdict"] == Report.load("out")["verdict"] != "faithful"
-    assert "whole" in saved["evidence"]["failed"]["the program"]
+    assert saved["evidence"]["failed"]["the program"] == ["match"]
+    assert saved["evidence"]["untested"] == {"the program": ["whole"]}
     assert saved["evidence"]["lengths"] == [7, 7]
     heading = " ".join(alone["__doc__"].split())
-    assert "all 243 inputs of 7 tokens" in heading and "the program (match, whole)" in heading
+    assert "all 243 inputs of 7 tokens" in heading and "the program (match)." in heading
+    assert "the program (whole) were not tested: the time ran out" in heading
     with pytest.raises(ValueError, match="never saw the token 'z'"):
         alone["answers"](["BOS", "z"])
     with pytest.raises(CircuitsError, match="never saw the token 'z'"):
@@ -183,14 +185,14 @@ def test_the_exact_count_is_that_of_brute_force(planted):
         program.answers(["BOS", *word, "ANS"])[-1] != answer
         for word, answer in zip(words, theirs, strict=True)
     )
-    assert exact.count(model, task, program, hurried=False)["disagreements"] == wrong == 32
+    assert exact.count(model, task, program)["disagreements"] == wrong == 32
 
 
 @pytest.mark.slow
 def test_the_exact_count_of_a_large_task_is_by_bounds():
     model, task = models.planted({"L1H0": "a", "L1H1": "bc"}, models.UniqueCount(3, 12), 2)
     program = Program(name(1 + seen(key(TOKEN).eq("a")) + seen(key(TOKEN).eq("b")), "#"))
-    counted = exact.count(model, task, program, hurried=False)
+    counted = exact.count(model, task, program)
     assert counted["method"]["by"].startswith("bounds")
     # The program takes c for granted, so it is wrong on the words of a and b.
     assert (counted["inputs"], counted["disagreements"]) == (3**12, 2**12)
@@ -200,7 +202,7 @@ def test_the_exact_count_takes_sets_at_every_position():
     built = logic.compile("true", "ab", max_length=5, next_token={"a": "#a < 2", "EOS": "true"})
     right = choose(count(key(TOKEN).eq("a")) < 2, {"a", "EOS"}, {"EOS"})
     found = [
-        exact.count(built.model, built.task, Program(answer), hurried=False)["disagreements"]
+        exact.count(built.model, built.task, Program(answer))["disagreements"]
         for answer in (right, choose(TOKEN.eq("b"), {"a", "EOS"}, right))
     ]
     words = ["".join(word) for word in itertools.product("ab", repeat=5)]

@@ -1,108 +1,140 @@
-"""Make variables of the candidates that an expression uses, and name each by what it is."""
+"""Name each variable by what it is."""
 
+import re
 from dataclasses import replace
 from itertools import count
 
-from circuits.language.edge import EMBED
 from circuits.language.expr import AtKey, Const, Expr, Op, conjuncts, is_op, key
 from circuits.language.gathers import Gather
 from circuits.language.inputs import POSITION, TOKEN
 from circuits.language.listing import is_reserved
+from circuits.language.loops import equal_to
 from circuits.language.program import Program
-from circuits.language.tree import rewrite, with_children
+from circuits.language.tables import Lookup
+from circuits.language.tree import Node, rewrite
+from circuits.language.values import NUMBER, TRUTH
 from circuits.language.variables import Variable
-from circuits.program.search.pool import Pool
+from circuits.program.lines import gathers, steps
+
+_LONGEST = 28  # characters
+_TESTS = {"==": "is", "in": "is", "!=": "is_not", "<": "under", ">": "over"}
 
 
-def with_variables(program: Program, pool: Pool) -> Program:
-    """The program with a variable for each candidate in it, placed at the heads that offered it."""
-    made: dict[Expr, Expr] = {}
-    taken = {variable.name for variable in program.variables}
+def named(program: Program) -> Program:
+    taken: set[str] = set()
+    names: dict[str, str] = {}
+    sums = [step.parts[0] for step in program.answer.below() if is_op(step, "%")]
+    terms = [term for step in sums if is_op(step, "+") for term in step.parts]
+    carries = {term.name for term in terms if isinstance(term, Variable) and term.type == TRUTH}
 
-    def visit(expr: Expr, in_keys: bool) -> Expr:
-        """The expression with its largest candidates named: a difference, and not its counts."""
-        if isinstance(expr, Variable) or expr == TOKEN or (expr == POSITION and in_keys):
-            return expr
-        if expr not in pool:
-            return rebuilt(expr, in_keys)
-        if expr not in made:
-            inner = rebuilt(expr, True, top=True)
-            gathers = any(isinstance(node, Gather) for node in expr.below())
-            sites = tuple(sorted(pool[expr].attention)) if gathers else (EMBED,)
-            taken.add(name := _free(_stem(inner), taken))
-            made[expr] = Variable(name, inner, sites)
-        return made[expr]
+    def renamed(_: Node, new: Node) -> Node:
+        if not isinstance(new, Variable):
+            return new
+        if new.name not in names:
+            stem = "carry" if new.name in carries else stem_of(new.expr)[-_LONGEST:]
+            stem = new.name if new.name.startswith("group_") else stem.lstrip("_0123456789")
+            numbered = (stem if n == 1 else f"{stem}_{n}" for n in count(1))
+            names[new.name] = next(n for n in numbered if n not in taken and not is_reserved(n))
+            taken.add(names[new.name])
+        return replace(new, name=names[new.name])
 
-    def rebuilt(expr: Expr, in_keys: bool, top: bool = False) -> Expr:
-        if isinstance(expr, Gather):
-            by, value = (None if e is None else visit(e, True) for e in (expr.keys.by, expr.value))
-            keys = replace(expr.keys, where=visit(expr.keys.where, True), by=by)
-            return Gather(expr.how, keys, value)
-        if isinstance(expr, Op) and top:  # A difference, a remainder, or a guard and its pick.
-            guard = expr.args[:1] if expr.op == "if" else ()
-            return Op(expr.op, (*guard, *(rebuilt(e, True) for e in expr.args[len(guard) :])))
-        return with_children(expr, lambda part: visit(part, in_keys))
-
-    return replace(program, answer=visit(program.answer, False))
+    return rewrite(program, renamed)
 
 
-def bare(expr: Expr) -> Expr:
-    """The expression with each variable replaced by its definition."""
-    return rewrite(expr, lambda _, new: new.expr if isinstance(new, Variable) else new)
-
-
-def unguarded(expr: Expr) -> Expr:
-    return expr.args[1] if isinstance(expr, Op) and expr.op == "if" else expr
-
-
-def counted(variable: Variable) -> list[Expr]:
-    """The conditions that a variable asks of its keys and that are made from other variables."""
-    if not isinstance(gather := variable.expr, Gather):
-        return []
-    tests = [test for test in conjuncts(gather.keys.where) if isinstance(test, AtKey)]
-    asked = [test.parts[0] for test in tests]
-    return [
-        e for e in asked if isinstance(e, Op) and any(isinstance(v, Variable) for v in e.below())
-    ]
-
-
-def unused(stem: str, program: Program) -> str:
-    return _free(stem, {variable.name for variable in program.variables})
-
-
-def _free(stem: str, taken: set[str]) -> str:
-    names = (stem if n == 1 else f"{stem}_{n}" for n in count(1))
-    return next(name for name in names if name not in taken and not is_reserved(name))
-
-
-def _stem(expr: Expr) -> str:
-    expr = unguarded(expr)
+def stem_of(expr: Expr) -> str:
+    if isinstance(expr, Variable):
+        return expr.name
+    if isinstance(expr, Gather):
+        return _picked(expr) if expr.how == "pick" else _counted(expr)
+    if expr == POSITION:
+        return "position"
     if is_op(expr, "%"):
-        return "parity" if expr.parts[1] == Const(2) else "remainder"
-    if not isinstance(expr, Gather):
-        return "balance" if is_op(expr, "-") else "position"
-    tests = [test for test in conjuncts(expr.keys.where) if isinstance(test, Op) and test.args[1:]]
-    relations = {t.op for t in tests if t.args[0] != key(POSITION) and _varies(t.args[1])}
-    if expr.how != "pick":
-        stems = {"commonest": "most_frequent", "rarest": "least_frequent"}
-        prefixes = {"==": "same_", ">": "larger_", "<": "smaller_"}
-        prefix = next((word for op, word in prefixes.items() if op in relations), "")
-        return stems.get(expr.how, prefix + expr.how)
-    if expr.keys.by is not None:
-        if steps := relations & {"<", ">"}:
-            return "next_larger" if ">" in steps else "next_smaller"
-        return {"smallest": "minimum", "largest": "maximum"}[expr.keys.order]
+        return f"{stem_of(expr.parts[0]).removeprefix('pair_')}_mod_{expr.parts[1]}"
+    if is_op(expr, "+"):
+        return "pair_sum"
+    if is_op(expr, "-"):
+        return "difference"
+    if isinstance(expr, Op) and expr.op in _TESTS and isinstance(expr.args[0], Gather | Variable):
+        values = [_spelt(arg) if isinstance(arg, Const) else "" for arg in expr.args[1:]]
+        if all(values) and len(values) <= 2:
+            return f"{stem_of(expr.args[0])}_{_TESTS[expr.op]}_{'_or_'.join(values)}"
+    if expr.type == TRUTH:
+        words = {"==": "equal", "!=": "unequal", "<": "is_less", ">": "is_more"}
+        return words.get(expr.op, "condition") if isinstance(expr, Op) else "condition"
+    compared = [step for step in steps(expr) if is_op(step, "<", ">", "<=", ">=")]
+    if compared and expr.type != NUMBER and not any(is_op(step, "%") for step in steps(expr)):
+        signed = len(compared) > 1 and all(step.parts[1] == Const(0) for step in compared)
+        return "sign" if signed else "comparison"
+    return "looked_up" if isinstance(expr, Lookup) else "result"
+
+
+def _spelt(constant: Const) -> str:
+    """As much of it as can be part of a Python name."""
+    text = re.sub("^-(?=[0-9])", "minus ", str(constant.value).lower())
+    return "_".join(re.findall("[a-z0-9]+", text))[:12]
+
+
+def _counted(gather: Gather) -> str:
+    if gather.how in ("commonest", "rarest"):
+        return "most_frequent" if gather.how == "commonest" else "least_frequent"
+    if gather.how == "total":
+        if is_op(gather.keys.where, "or"):
+            return "pair_sum"
+        return "balance" if isinstance(gather.value, Lookup) else "running_sum"
+    if isinstance(token := equal_to(gather.keys.where, TOKEN), Const) and _spelt(token):
+        return f"{gather.how}_{_spelt(token)}"
+    if isinstance(test := gather.keys.where, AtKey):
+        return f"{'any' if gather.how == 'seen' else 'count'}_{stem_of(test.expr)}"
+    if "==" in _relations(gather) and (place := _place(gather)):
+        return f"equals_{place}"
+    prefixes = {"==": "same_", ">": "larger_", "<": "smaller_"}
+    return (
+        next((word for op, word in prefixes.items() if op in _relations(gather)), "") + gather.how
+    )
+
+
+def _picked(gather: Gather) -> str:
+    assert gather.value is not None
+    stem = _key(gather)
+    if gather.value == POSITION:
+        return f"{stem}_position"
+    if gather.value == TOKEN:
+        return stem
+    carried = stem_of(gather.value)
+    return f"{carried}_at_{stem[6:]}" if stem.startswith("token_") else f"{stem}_{carried}"
+
+
+def _key(gather: Gather) -> str:
+    relations, order = _relations(gather), gather.keys.order
+    if gather.keys.by is not None:
+        if relations & {"<", ">"}:
+            return "next_larger" if ">" in relations else "next_smaller"
+        return "minimum" if order == "smallest" else "maximum"
+    if place := _place(gather):
+        return place
     if "==" in relations:
-        return "matching" if expr.value == TOKEN else "beside_match"
-    for test in (t for t in tests if t.op == "==" and t.args[0] == key(POSITION)):
-        place = test.args[1]
+        same = AtKey(TOKEN).eq(TOKEN) in conjuncts(gather.keys.where)
+        return "same_token" if same else "matching"
+    return {"first": "earliest", "last": "latest", "all": "marked"}[order]
+
+
+def _place(gather: Gather) -> str:
+    """If it takes the key at one position, a word for that."""
+    for place in (equal_to(test, POSITION) for test in conjuncts(gather.keys.where)):
         if isinstance(place, Const):
             return f"token_{place.value}"
-        if place.parts[:1] == (POSITION,) and isinstance(back := place.parts[1], Const):
+        if place is not None and set(place.below()) & {TOKEN} | set(gathers(place)):
+            return "indexed"
+        if place is not None and is_op(place, "-") and isinstance(back := place.parts[1], Const):
             return "previous" if back.value == 1 else f"back_{back.value}"
-        return "aligned"
-    return {"first": "earliest", "last": "latest", "all": "marked"}[expr.keys.order]
+        if place is not None and is_op(place, "-") and isinstance(place.parts[0], Const):
+            return "mirror"
+        if place is not None:
+            return "own" if place == POSITION else "indexed"
+    return ""
 
 
-def _varies(expr: Expr) -> bool:
-    return not isinstance(expr, Const)
+def _relations(gather: Gather) -> set[str]:
+    """How something at the key, other than its position, is compared with the query."""
+    tests = [t for t in conjuncts(gather.keys.where) if isinstance(t, Op) and len(t.args) == 2]
+    return {t.op for t in tests if t.args[0] != key(POSITION) and not isinstance(t.args[1], Const)}

@@ -1,120 +1,60 @@
-"""The candidate variables, and the simple conditions that can be asked of them."""
+"""The variables that the parts were seen to hold, from which a program is written."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import combinations
+from dataclasses import dataclass
+from functools import lru_cache
 
-from jaxtyping import Bool
-from torch import Tensor
-
-from circuits.language.expr import TRUE, Const, Expr, is_op
-from circuits.language.functions import number
+from circuits.language.expr import Expr, is_op
+from circuits.language.functions import Rank
 from circuits.language.gathers import Gather
-from circuits.language.inputs import POSITION, TOKEN
-from circuits.language.measures import of_type, own_size, size
-from circuits.language.tree import substitute
-from circuits.language.values import NAME, NUMBER, TRUTH
-from circuits.language.variables import Attends
-from circuits.program.sample import Sample
-from circuits.program.search.settings import SearchSettings
-from circuits.rules.alphabet import FEW, Alphabet
+from circuits.language.inputs import POSITION
+from circuits.language.loops import equal_to
+from circuits.language.measures import own_size
+from circuits.language.tables import Lookup
+from circuits.language.tree import rewrite
+from circuits.language.values import NUMBER
+from circuits.language.variables import Variable
 
 
-@dataclass
+@dataclass(frozen=True)
 class Offer:
-    """A variable that some heads may compute, and how each would then attend.
+    """`price` is in operations. A `core` variable is among the few that account for its parts.
+    One of a `family` may explain little singly: the token at a place, the sum of two, or a
+    symbol's count.
 
-    `surcharge` is added to its size, so that what the model plainly has is preferred.
+    `explained` is the share of each part's output that it explains, beyond the token and position.
     """
 
-    surcharge: float
-    attention: dict[str, Attends] = field(default_factory=dict)
+    price: float
+    core: bool
+    family: str | None
+    explained: dict[str, float]
 
 
-Pool = dict[Expr, Offer]
+FAMILIES = ("picks", "pairs", "counts")
+Pool = dict[Variable, Offer]
 
 
-def cost(expr: Expr, pool: Pool) -> float:
-    """An expression's size with its variables' prices, each paid once however often it is read."""
-    if expr in pool:
-        return pool[expr].surcharge + size(expr) / 4
-    return _size_above(expr, pool) + sum(cost(variable, pool) for variable in read(expr, pool))
+def bare(expr: Expr) -> Expr:
+    """With each variable replaced by its definition."""
+    return rewrite(expr, lambda _, new: new.expr if isinstance(new, Variable) else new)
 
 
-def read(expr: Expr, pool: Pool) -> list[Expr]:
-    """The pool's variables that an expression reads directly."""
-    if expr in pool:
-        return [expr]
-    return list(dict.fromkeys(variable for part in expr.parts for variable in read(part, pool)))
+def reads_variable(expr: Expr) -> bool:
+    return any(isinstance(part, Variable) for part in expr.below())
 
 
-def _size_above(expr: Expr, pool: Pool) -> float:
-    if expr in pool:
-        return 0.0
-    return own_size(expr) + sum(_size_above(part, pool) for part in expr.parts)
-
-
-def with_differences(pool: Pool, settings: SearchSettings) -> Pool:
-    """The pool and the differences between its counts over the same keys, where those are few."""
-    families: dict[object, list[Expr]] = {}
-    for expr in pool:
-        if isinstance(expr, Gather) and expr.how == "count":
-            names = {
-                e: Const(None) for e in expr.below() if isinstance(e, Const) and e.type == NAME
-            }
-            families.setdefault(substitute(expr, names), []).append(expr)
-    wider = dict(pool)
-    for family in families.values():
-        for one, other in combinations(family, 2) if len(family) <= settings.paired_counts else ():
-            offers = pool[one], pool[other]
-            attention = offers[1].attention | offers[0].attention
-            wider[one - other] = Offer(max(offer.surcharge for offer in offers), attention)
-    return wider
-
-
-def conditions(
-    variables: Sequence[Expr],
-    sample: Sample,
-    cells: Bool[Tensor, "n pos"],
-    alphabet: Alphabet,
-    settings: SearchSettings,
-) -> list[Expr]:
-    """Conditions on one variable or two that hold at some of the cells, and their negations.
-
-    Where no value is common enough to ask about, the only condition is the one that always holds.
-    """
-    return list(_conditions(variables, sample, cells, alphabet, settings)) or [TRUE]
-
-
-def _conditions(
-    variables: Sequence[Expr],
-    sample: Sample,
-    cells: Bool[Tensor, "n pos"],
-    alphabet: Alphabet,
-    settings: SearchSettings,
-) -> Iterator[Expr]:
-    for variable in variables:
-        values = sample.values(variable)[cells]
-        if variable.type == TRUTH:
-            yield from (variable, ~variable)
-            continue
-        distinct, counts = values[~values.isnan()].unique(return_counts=True)
-        if variable.type == NAME:
-            few = len(distinct) <= FEW + len(alphabet.special) + 1
-            for code, times in zip(distinct.tolist(), counts.tolist(), strict=True):
-                name = sample.codes.decode(code)
-                common = times >= settings.common_name * len(values)
-                if few or common or name in (None, *alphabet.special):
-                    yield from (variable.eq(name), variable.ne(name))
-        elif variable.type == NUMBER:
-            levels = sorted({0, *map(int, distinct.tolist())}, key=abs)[: settings.thresholds]
-            if variable == POSITION and not alphabet.fixed_length:
-                levels = levels[: settings.position_thresholds]
-            for level in levels:
-                yield from (variable.eq(level), variable.ne(level))
-                if not is_op(variable, "%"):
-                    yield from (variable > level, variable < level)
-    for one, other in combinations(of_type(variables, NAME), 2):
-        yield from (one.eq(other), one.ne(other))
-        if number(TOKEN) in alphabet.sizes:
-            yield from (number(one) < number(other), number(one) > number(other))
+@lru_cache(maxsize=100_000)
+def length(expr: Expr) -> float:
+    """The operations in one line. The variables that it reads have lines of their own."""
+    if isinstance(expr, Variable):
+        return 0.25
+    if (place := equal_to(expr, POSITION)) is not None:  # One key is the plainest choice of all.
+        return 0.5 + length(place) / 4
+    if isinstance(expr, Lookup):
+        each = 1 / 2 if expr.type == NUMBER else 1 / 8  # Free weights would fit anything.
+        return 1 + each * len(expr.entries) * len(expr.inputs) - (expr.type == NUMBER) * 0.75
+    if isinstance(expr, Rank) or is_op(expr, "in"):
+        return 0.5 + own_size(expr) / 4 + length(expr.parts[0])
+    if isinstance(expr, Gather) and expr.how in ("commonest", "rarest"):
+        return 2.5 + sum(map(length, expr.parts))
+    return own_size(expr) + 0.25 * is_op(expr, "!=") + sum(map(length, expr.parts))

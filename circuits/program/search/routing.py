@@ -11,18 +11,17 @@ from circuits.language.variables import Variable
 from circuits.program import forcing, used
 from circuits.program.hypothesis import Hypothesis
 from circuits.program.lines import turn
-from circuits.program.search.clock import Clock
 from circuits.program.search.settings import SearchSettings
 
 Test = Callable[[Program], Hypothesis]
 
 
 def completed(
-    program: Program, test: Test, needed: Sequence[str], clock: Clock, settings: SearchSettings
+    program: Program, test: Test, needed: Sequence[str], settings: SearchSettings
 ) -> Program:
     """Edges join one at a time, the most useful first, while the routes alone lose answers."""
     for name in [line.name for line in test(program).lines if line.routed]:
-        for _ in clock.while_time(range(settings.added_edges)):
+        for _ in range(settings.added_edges):
             line, kept = test(program).line(name), _kept(test(program), name)
             if kept >= settings.good_routes:
                 break
@@ -31,7 +30,7 @@ def completed(
             edges = [Edge(*ends) for ends in product(senders, ("symbols", "answer"), receivers)]
             gains = {
                 edge: _kept(test(_added(program, line.routed[0], edge)), name) - kept
-                for edge in clock.while_time(edges)
+                for edge in edges
             }
             if not gains or gains[best := max(gains, key=gains.__getitem__)] <= 0:
                 break

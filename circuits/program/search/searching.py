@@ -1,151 +1,134 @@
-"""Propose programs, test each on inputs of the search's own, and learn from what fails."""
+"""Prune, read the parts, write the answers' formula, place its lines, and retry if they fail."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import islice, product
 
-import torch
-
-from circuits.language.expr import Const, Expr, branches
-from circuits.language.inputs import TOKEN
+from circuits.language.expr import Const, Expr
+from circuits.language.gathers import Gather
 from circuits.language.program import Program
-from circuits.language.values import NAME, NONE
 from circuits.language.variables import Variable
-from circuits.program import checking, used
-from circuits.program.evidence import Evidence
-from circuits.program.hypothesis import Hypothesis
-from circuits.program.outcome import MATCH, USED
+from circuits.program.outcome import MATCH, PARTLY
 from circuits.program.sample import Sample
-from circuits.program.search import defaults, naming, pruning
-from circuits.program.search.clock import Clock
-from circuits.program.search.grounding import Grounding
-from circuits.program.search.offers import offers
-from circuits.program.search.pool import Offer, Pool, cost, read
-from circuits.program.search.readout import Readout
+from circuits.program.search.judging import shortfall
+from circuits.program.search.placing import FAR, Attempt, Placing
+from circuits.program.search.pool import FAMILIES, bare, length
+from circuits.program.search.pruning import Pruning
+from circuits.program.search.reading import Reading
 from circuits.program.search.settings import SearchSettings
-from circuits.program.search.tokens import alphabet_of
+from circuits.program.search.writing import Writer
+from circuits.rules.alphabet import Alphabet
 
-
-@dataclass(frozen=True)
-class Attempt:
-    """A proposed program. One that matches too little, or comes too late, has no evidence."""
-
-    program: Program
-    match: float
-    measured: Evidence | None = None
-
-    @property
-    def merit(self) -> tuple[float, ...]:
-        if self.measured is None:
-            return 0, self.match
-        scores = [swaps.score or 0 for swaps in self.measured.interchange.values()]
-        return 1, -len(self.measured.failures), min(scores, default=0) + self.measured.forcing
+_HARDLY = 0.25  # a score in the test `used`
 
 
 class Search:
-    """The search for a program on `sample`, whose first rows serve for experiments on the model."""
+    """The search on `sample`, whose first rows serve for experiments on the model.
 
-    def __init__(self, sample: Sample, clock: Clock, seed: int, settings: SearchSettings) -> None:
-        self.sample, self.clock, self.seed, self.settings = sample, clock, seed, settings
-        self.trial = sample.first(settings.trial_tokens)
-        self.alphabet = alphabet_of(sample, settings.order_agreement)
-        self.needed = pruning.needed(self.trial, sample, clock, settings)
-        self.grounding = Grounding(
-            self.trial, sample, self.needed, self.alphabet, clock, seed, settings
-        )
+    It can be stopped at any time, and `best` is then the best program so far.
+    """
 
-    def attempts(self) -> Iterator[Attempt]:
-        """Programs in turn. After a failed swap, the readout is refitted or a variable barred."""
-        settings = self.settings
-        pool = defaults.positions(self.alphabet, settings)
-        pool |= offers(self.trial, self.needed, self.alphabet, self.clock, settings)
-        unseen = defaults.unseen(self.alphabet, settings)
-        best, refitted = 0.0, None
+    def __init__(self, sample: Sample, seed: int, settings: SearchSettings) -> None:
+        self.sample, self.settings, alphabet = sample, settings, Alphabet(sample.data)
+        self.pruning = Pruning(sample.first(settings.trial_tokens), sample, alphabet, settings)
+        self.reading = Reading(sample, alphabet, self.pruning, settings)
+        self.writer = Writer(sample, alphabet, settings)
+        self.placing = Placing(self.writer, self.reading, seed)
+        self.attempts = [self._draft(Const(self.writer.commonest))]
+
+    @property
+    def best(self) -> Program:
+        """Of those that match about as well as any, the nearest to passing."""
+        least = max(attempt.match for attempt in self.attempts) - self.settings.match_slack
+        near = [attempt for attempt in self.attempts if attempt.match >= least]
+        return min(near, key=self.placing.distance).program
+
+    def steps(self) -> Iterator[None]:
+        """Does the work, and yields after each step of it."""
+        self.pruning.prune()
         tried: set[Expr] = set()
-        for _ in range(settings.attempts):
-            answer = self._answer(pool, unseen) if refitted is None else refitted
-            if answer in tried or (match := self._match(answer)) < best - settings.match_slack:
+        for number in range(self.settings.attempts):
+            yield
+            # The second forgets what each variable explains, and is simply the shortest.
+            if number != 1:
+                self.reading.barred |= self._weakest(self.attempts[-1])
+                self.reading.read()
+            draft = self._next(tried, by_length=number == 1)
+            most = max(attempt.match for attempt in self.attempts)
+            if draft is not None and draft.match >= most - self.settings.match_slack:
+                tried.add(bare(draft.program.answer))
+                self._place(draft)
+            elif number > 1:
                 return
-            tried.add(answer)
-            best = max(best, match)
-            whole = unseen | pool
-            program = self.grounding.program(answer, whole, self._otherwise(answer))
-            program = _shortened(program, settings.longest_program)
-            match = self.sample.agreement(program.evaluate(self.sample.values))
-            if match < MATCH or not self.clock.has_time():
-                yield Attempt(program, match)
+            nearest = min(attempt.shortfall for attempt in self.attempts)
+            if not nearest:
+                return self._divide()
+            if number and (nearest > FAR or max(one.match for one in self.attempts) < MATCH):
                 return
-            measured = checking.measure(program, self.trial, self.sample, self.seed, blame=False)
-            yield Attempt(program, match, measured)
-            suspects = [v for v in program.variables if naming.bare(v) in whole]
-            if not measured.failures or not suspects or not self.clock.has_time():
-                return
-            weakest = min(
-                suspects,
-                key=lambda v: (
-                    v.name not in measured.failed,
-                    measured.interchange[v.name].score or 0,
-                ),
-            )
-            score, refitted = measured.interchange[weakest.name].score, None
-            if score is not None and score < USED and weakest.sites:
-                refitted = self._refitted(program, weakest, whole)
-                if refitted not in tried and self._match(refitted) >= best - settings.match_slack:
-                    continue
-            refitted = None
-            for candidates in (pool, unseen):
-                candidates.pop(naming.bare(weakest), None)
 
-    def _match(self, answer: Expr) -> float:
-        return self.sample.agreement(self.sample.values(answer))
+    def drop_patches(self) -> None:
+        """Where no formula matches, a variable that the model hardly uses only pads the match."""
+        while max(attempt.match for attempt in self.attempts) < MATCH:
+            names = {variable.name for variable in self.best.variables}
+            own = {v: offer.price for v, offer in self.reading.pool.items() if v.name in names}
+            outcomes = self.placing.outcomes(self.best) if own else ()
+            patches = {o.line for o in outcomes if o.test == "used" and (o.score or 0) < _HARDLY}
+            kept: dict[Expr, float] = {
+                variable: price
+                for variable, price in own.items()
+                if not any(isinstance(v, Variable) and v.name in patches for v in variable.below())
+            }
+            if len(kept) == len(own):
+                return
+            draft = self._draft(self.writer.answer(kept))
+            self.attempts.clear()
+            self._place(draft)
 
-    def _answer(self, pool: Pool, unseen: Pool) -> Expr:
-        """The best readout: of the heads' offers and the shorter inputs, unless more is better."""
-        sample, settings, lengths = self.sample, self.settings, self.sample.data.lengths
-        shorter = lengths <= lengths.double().quantile(settings.shorter_share)
-        every, whole, merits = torch.ones_like(shorter), unseen | pool, {}
-        for offered, rows in product((pool, whole), [every] if shorter.all() else [shorter, every]):
-            answer = Readout(offered, sample, rows, self.alphabet, settings).fit(self.clock)
-            wrong = float(sample.differs(sample.values(answer)).sum() / sample.scored.sum())
-            price = settings.match_per_operation * cost(answer, whole)
-            merits[answer] = self._match(answer) - wrong - price
-            if self._match(answer) >= settings.good_match or not self.clock.has_time():
+    def _divide(self) -> None:
+        """Heads that hold one count between them may each count their own symbols."""
+        passed, needed = self.attempts[-1], set(self.pruning.needed)
+        gathered = [(v, v.expr) for v in passed.program.variables]
+        counts = [v for v, expr in gathered if isinstance(expr, Gather) and expr.how == "count"]
+        if any(len(needed & set(variable.sites)) > 1 for variable in counts):
+            offers = self.reading.pool.items()
+            terms: dict[Expr, float] = {v: o.price for v, o in offers if o.family == "counts"}
+            draft = self._draft(self.writer.answer(terms))
+            if draft.match >= passed.match - self.settings.site_slack:
+                divided = next(self.placing.attempts(draft.program, revise=False))
+                if not divided.shortfall and any(v.route for v in divided.program.variables):
+                    self.attempts[-1] = divided
+
+    def _place(self, draft: Attempt) -> None:
+        self.attempts.append(draft)
+        if self.writer.merit(draft.program) >= PARTLY / 2:  # No site would bear out a worse one.
+            for placed in self.placing.attempts(draft.program, revise=draft.match >= MATCH):
+                self.attempts[-1] = placed
+
+    def _draft(self, answer: Expr) -> Attempt:
+        program = self.writer.program(answer)
+        return Attempt(program, self.writer.match(program))
+
+    def _next(self, tried: set[Expr], by_length: bool) -> Attempt | None:
+        """The cheapest new formula. A greedy search may do better on a part of the pool."""
+        pool = self.reading.pool
+        prices: dict[Expr, float] = {
+            variable: length(variable.expr) / 3 + offer.price / 10 if by_length else offer.price
+            for variable, offer in pool.items()
+        }
+        families = [{v for v, offer in pool.items() if offer.core}, set(pool)]
+        families += [{v for v in pool if pool[v].family == name} for name in FAMILIES]
+        answers = []
+        for family in [family for family in families if family] or [set()]:
+            answer = self.writer.answer({v: prices[v] for v in pool if v in family})
+            answers += [] if bare(answer) in tried else [answer]
+            if answers and self.writer.cost(answer, prices) < -self.settings.good_formula:
                 break
-        return max(merits, key=merits.__getitem__)
+        best = min(answers, key=lambda answer: self.writer.cost(answer, prices), default=None)
+        return None if best is None else self._draft(best)
 
-    def _refitted(self, program: Program, variable: Variable, pool: Pool) -> Expr:
-        """A readout of the same variables that also fits the model's answers under swaps.
-
-        On real inputs a variable may stand in for the token. Only a swap shows which is read.
-        """
-        trial, reads = self.trial, read(naming.bare(program.answer), pool)
-        named = {naming.bare(v): v for v in program.variables}
-        hypothesis = Hypothesis(program, trial, self.sample, self.seed)
-        _, endless = used.settings(hypothesis, hypothesis.line(variable.name))
-        changes = [used.Swap({}, [])] * 2 + list(islice(endless, 1))
-        both = trial.take(torch.arange(len(trial)).repeat(len(changes)))
-        both.answers = torch.cat([trial.answer(swap.edits) for swap in changes])
-        runs = [trial.values.given(swap.values) for swap in changes]
-        values = {expr: torch.cat([run(named.get(expr, expr)) for run in runs]) for expr in reads}
-        both.values = both.values.given(values)
-        offered = {TOKEN: Offer(0.0)} | {expr: pool[expr] for expr in reads}
-        every = torch.ones(len(both), dtype=torch.bool)
-        return Readout(offered, both, every, self.alphabet, self.settings).fit(self.clock)
-
-    def _otherwise(self, answer: Expr) -> str | None:
-        """The commonest answer where the expression gives none, so that every position has one."""
-        sample = self.sample
-        missing = sample.values(answer) == NONE
-        if answer.type != NAME or all(isinstance(e, Const) for _, e in branches(answer)):
-            return None
-        cells = sample.scored & missing if (sample.scored & missing).any() else sample.scored
-        return str(sample.codes.decode(float(sample.answers[cells].mode().values)))
-
-
-def _shortened(program: Program, longest: int) -> Program:
-    """The program within so many characters: its latest lines go first, and then its default."""
-    while len(program.source()) > longest and program.answer.parts:
-        lines = list(branches(program.answer))
-        rest = program.answer.parts[2] if len(lines) > 1 else Const(program.otherwise or ())
-        program = replace(program, answer=rest)
-    return program
+    def _weakest(self, attempt: Attempt) -> set[Expr]:
+        """What the variable that fails worst gathers; of equals, the dearest's."""
+        outcomes = attempt.measured.outcomes if attempt.measured else ()
+        names = {variable.name for variable in attempt.program.variables}
+        pool = self.reading.pool
+        own = [v for v in pool if v.name in names and v.sites]
+        own.sort(key=lambda v: (shortfall(o for o in outcomes if o.line == v.name), pool[v].price))
+        return {bare(variable) for variable in own[-1:]}

@@ -12,11 +12,11 @@ from circuits.language.tree import substitute
 from circuits.language.variables import Variable
 from circuits.model.sites import heads
 from circuits.program import used
+from circuits.program.clock import tick
 from circuits.program.lines import seen_symbol
 from circuits.program.outcome import USED
 from circuits.program.sample import Sample, overwrite
-from circuits.program.search.clock import Clock
-from circuits.program.search.leaves import numeric_answers
+from circuits.program.search.answers import numeric_answers
 from circuits.program.search.settings import SearchSettings
 
 
@@ -25,16 +25,17 @@ def by_head(
     trial: Sample,
     reference: Sample,
     needed: Sequence[str],
-    clock: Clock,
     seed: int,
     settings: SearchSettings,
 ) -> Program:
     """The sum regrouped, if one layer's heads share out its terms; else the program as it is."""
     default = list(branches(program.answer))[-1][1]
     sums = [node for node in default.below() if isinstance(node, Op) and node.op == "+"]
-    if not sums or len(terms := [e for e in sums[-1].args if not isinstance(e, Const)]) < 2:
+    added = [term for term in sums[-1].args if not isinstance(term, Const)] if sums else []
+    terms = [term.expr for term in added if isinstance(term, Variable)]
+    if len(terms) < max(2, len(added)) or not all(map(seen_symbol, terms)):
         return program
-    for layer in clock.while_time(reversed(range(trial.model.cfg.n_layers))):
+    for layer in reversed(range(trial.model.cfg.n_layers)):
         here = [head for head in heads(trial.model, layer) if head in needed]
         shares = {head: _shares(head, terms, reference, seed) for head in here}
         groups: dict[tuple[str, ...], list[Expr]] = {}
@@ -49,7 +50,7 @@ def by_head(
         names = {term: f"seen_{number}" for number, term in enumerate(listed, 1)}
         for number, sites in enumerate(sorted(groups), 1):
             group = groups[sites]
-            if len(terms) <= settings.routed_terms and clock.has_time():
+            if len(terms) <= settings.routed_terms:
                 group = [_routed(term, names[term], sites, trial, seed) for term in group]
             made.append(Variable(f"group_{number}", sum(group[1:], group[0]), sites))
         rest = [term for term in sums[-1].args if isinstance(term, Const)]
@@ -63,7 +64,9 @@ def _shares(head: str, terms: Sequence[Expr], sample: Sample, seed: int) -> list
     donors = used.donors(sample, sample.live(head), [POSITION], generator)
     patch = overwrite(head, sample.read(head)[0].flatten(0, 1)[donors], sample.live(head))
     both = torch.stack([sample.answer([patch]), sample.answers])[:, sample.scored]
-    after, before = numeric_answers(sample, both)[1]
+    codes, index = both.unique(return_inverse=True)
+    numbers = numeric_answers([str(sample.codes.decode(code)) for code in codes.tolist()])[1]
+    after, before = both.new_tensor(numbers)[index]
     values = [sample.values(term).double() for term in terms]
     changes = [value.flatten()[donors] - value for value in values]
     columns = torch.stack(changes, -1)[sample.scored]
@@ -79,6 +82,7 @@ def _owners(shares: dict[str, float], settings: SearchSettings) -> tuple[str, ..
 
 
 def _routed(term: Expr, name: str, into: Sequence[str], sample: Sample, seed: int) -> Expr:
+    tick()
     symbol = seen_symbol(term)
     if symbol is None or not (pair := used.twins(sample, symbol, seed)):
         return term
