@@ -69,8 +69,8 @@ def _at_query(test: Expr) -> list[Expr]:
 
 
 def _reads(expr: Expr) -> list[Expr]:
-    """The variables that it reads directly, and the token and the position."""
-    if isinstance(expr, Variable) or expr in (TOKEN, POSITION):
+    """The token, the position and the variables that it reads, through steps without a site."""
+    if (isinstance(expr, Variable) and (expr.sites or expr.route)) or expr in (TOKEN, POSITION):
         return [expr]
     return [source for part in expr.parts for source in _reads(part)]
 

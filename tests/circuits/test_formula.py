@@ -6,8 +6,19 @@ import pytest
 import torch
 
 from circuits import Data, Vocab
+from circuits.language.expr import Const, is_op
 from circuits.language.tables import Lookup
-from circuits.program import POSITION, TOKEN, SearchSettings, key, number, pick, total, variable
+from circuits.program import (
+    POSITION,
+    TOKEN,
+    SearchSettings,
+    count,
+    key,
+    number,
+    pick,
+    total,
+    variable,
+)
 from circuits.program.sample import Sample
 from circuits.program.search.writing import Writer
 from models import Transformer
@@ -60,6 +71,14 @@ def test_a_threshold_holds_beyond_the_values_that_were_seen():
     summed = variable("summed", total(number(TOKEN), key(TOKEN).ne("BOS")), at="L0H0")
     program = written(planted(lambda d: int(sum(d) > 12), 300, every=True), [summed])
     assert program.answers(["BOS", *"9" * 40]) == ["0", "0", *"1" * 39]
+
+
+def test_two_numbers_that_must_both_be_zero_are_each_compared_with_zero():
+    counts = [variable(f"n{s}", count(key(TOKEN).eq(s)), at="L0H0") for s in "12"]
+    sample = planted(lambda d: int(1 not in d and 2 not in d))
+    program = written(sample, counts)
+    tests = [step for step in program.answer.below() if is_op(step, "==", "!=", "<", ">")]
+    assert match(program, sample) == 1 and all(isinstance(t.parts[1], Const) for t in tests)
 
 
 def test_an_arbitrary_mapping_is_a_table():

@@ -165,6 +165,12 @@ def test_the_diagram_has_only_the_arrows_that_the_program_claims():
     ]
 
 
+def test_the_diagram_follows_a_variable_through_a_step_without_a_site():
+    depth = variable("depth", count(key(TOKEN).eq("(")), at="L0H0")
+    flows = diagram(Program(choose(variable("deep", depth > 2), "no", "yes"))).flows
+    assert (flows[-1].sender, flows[-1].receiver, flows[-1].label) == ("L0H0", "logits", "depth")
+
+
 def test_bad_input_gets_one_plain_message(cli, planted):
     Path("few.jsonl").write_text('{"tokens": ["a", "b", "c", "a", "a"]}\n' * 50)
     for arguments, cause in [

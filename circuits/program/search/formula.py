@@ -7,15 +7,17 @@ import numpy as np
 from jaxtyping import Bool
 from numpy import ndarray
 
-from circuits.language.expr import TRUE, Expr, all_of, as_expr
+from circuits.language.expr import TRUE, Const, Expr, all_of, as_expr, is_op
 from circuits.language.functions import choose
 from circuits.language.tables import Lookup
+from circuits.language.values import NUMBER
 from circuits.program.clock import tick
 from circuits.program.search.features import Bits, Features, ones, packed
 
 Cells = Bool[ndarray, " cell"]
 _SHORT, _LONG = 3, 20  # operations, for a formula to need no rival; and to be tried by position
 _MOST_LINES, _MOST_TESTS, _BEAM = 10, 3, 2
+_PLAIN = 200  # the cheapest tests
 _CAUTIOUS, _BOLD = 25, 3  # right answers that a line must gain for each that it gets wrong
 
 
@@ -65,6 +67,7 @@ class Formulas:
                 break
         if self._cost(best, cells) > _LONG * self.worth and (apart := self._by_place(plain, cells)):
             best = min(best, self._pruned(apart, cells), key=lambda some: self._cost(some, cells))
+        best = self._plainer(best, cells)
         return Leaf(self._written(best), self._price(best), self._right(best))
 
     def condition(self, holds: Cells, cells: Cells) -> Leaf:
@@ -151,6 +154,19 @@ class Formulas:
                 return clauses
             clauses = best
 
+    def _plainer(self, clauses: list[Clause], cells: Cells) -> list[Clause]:
+        """That two numbers are equal may stand for two plain tests, of which a line has one."""
+        for index, clause in enumerate(clauses[:-1]):
+            for old in clause.tests:
+                if _equates_numbers(self.features.test(old)):
+                    options = [clauses]
+                    for new in range(min(old, _PLAIN)):  # They are in order of price.
+                        tests = tuple(new if test == old else test for test in clauses[index].tests)
+                        options.append([*clauses])
+                        options[-1][index] = Clause(tests, clause.leaf)
+                    clauses = min(options, key=lambda some: self._cost(some, cells))
+        return clauses
+
     def _holds(self, clause: Clause) -> Cells:
         return np.asarray(self.features.unpacked(np.array(clause.tests, dtype=int)).all(0))
 
@@ -177,3 +193,8 @@ class Formulas:
             else:
                 written = choose(condition, value, written)
         return written
+
+
+def _equates_numbers(test: Expr) -> bool:
+    sides = test.parts if is_op(test, "==", "!=") else ()
+    return bool(sides) and all(s.type == NUMBER and not isinstance(s, Const) for s in sides)

@@ -6,6 +6,7 @@ from circuits.language.expr import Const, Expr
 from circuits.language.gathers import Gather
 from circuits.language.program import Program
 from circuits.language.variables import Variable
+from circuits.program.lines import inputs
 from circuits.program.outcome import MATCH, PARTLY
 from circuits.program.sample import Sample
 from circuits.program.search.judging import shortfall
@@ -66,18 +67,19 @@ class Search:
 
     def drop_patches(self) -> None:
         """Where no formula matches, a variable that the model hardly uses only pads the match."""
-        while max(attempt.match for attempt in self.attempts) < MATCH:
-            names = {variable.name for variable in self.best.variables}
-            own = {v: offer.price for v, offer in self.reading.pool.items() if v.name in names}
-            outcomes = self.placing.outcomes(self.best) if own else ()
-            patches = {o.line for o in outcomes if o.test == "used" and (o.score or 0) < _HARDLY}
-            kept: dict[Expr, float] = {
-                variable: price
-                for variable, price in own.items()
-                if not any(isinstance(v, Variable) and v.name in patches for v in variable.below())
-            }
-            if len(kept) == len(own):
-                return
+        names = {variable.name for variable in self.best.variables}
+        own = {v: offer.price for v, offer in self.reading.pool.items() if v.name in names}
+        if not own or max(attempt.match for attempt in self.attempts) >= MATCH:
+            return
+        outcomes = self.placing.outcomes(self.best)
+        patches = {o.line for o in outcomes if o.test == "used" and (o.score or 0) < _HARDLY}
+        # One that is used stays whatever it reads, and a step without a site goes with its inputs.
+        kept: dict[Expr, float] = {
+            variable: price
+            for variable, price in own.items()
+            if not any(isinstance(v, Variable) and v.name in patches for v in inputs(variable))
+        }
+        if len(kept) < len(own):
             draft = self._draft(self.writer.answer(kept))
             self.attempts.clear()
             self._place(draft)
