@@ -146,7 +146,7 @@ def test_the_files_say_what_failed_or_was_not_tested_and_refuse_a_token_never_se
     assert saved["evidence"]["untested"] == {"the program": ["whole"]}
     assert saved["evidence"]["lengths"] == [7, 7]
     heading = " ".join(alone["__doc__"].split())
-    assert "all 243 inputs of 7 tokens" in heading and "the program (match)." in heading
+    assert "all 243 inputs of 7 tokens" in heading and "tests: the program (match)" in heading
     assert "the program (whole) were not tested: the time ran out" in heading
     with pytest.raises(ValueError, match="never saw the token 'z'"):
         alone["answers"](["BOS", "z"])
