@@ -26,7 +26,7 @@ def test_the_posts_rules_are_found_untold(request, source, shuffle):
     assert str(found[name("L0H0")][0].queries) == f"symbols other than {aside}"
     assert str(found[name("L1H0")][0].rule) == f"{name('b')}, else BOS"
     assert str(found[name("L1H2")][0].rule) == f"the last of symbols other than {aside}"
-    assert repr(found[name("L1H3")][0]) == "from ANS: no rule fits"
+    assert not found[name("L1H3")][0].accepted  # It counts by small shares of its attention.
 
 
 def test_an_untrained_model_has_no_rules():
