@@ -56,7 +56,7 @@ def _is_plain(condition: Expr) -> bool:
 
 
 def _selected(gather: Gather, queries: Mask, sample: Sample) -> Mask:
-    values, times = sample.values, torch.zeros(queries.shape)
+    values, times = sample.values, torch.zeros(queries.shape, dtype=torch.float32)
     for cells in values.chunks(queries):
         times.index_add_(
             0, cells.rows, gather.keys.select(values, cells, values.visible(cells)).float()

@@ -97,7 +97,7 @@ def _served(
     """Whether each case's value needs this head far more than any other."""
     levels, index = sortable(values).unique(return_inverse=True)
     counts = index[choosing].bincount(minlength=len(levels))
-    losses = torch.zeros(len(lost), len(levels))
+    losses = torch.zeros(len(lost), len(levels)).float()
     shares = losses.index_add(1, index[choosing], lost[:, choosing].float()) / counts.clamp(min=1)
     most, second = shares.topk(2, 0).values
     clear = (counts >= _FEWEST) & (most >= _NEEDED) & (most >= 2 * second)

@@ -20,7 +20,7 @@ from circuits.rules.fitting import Observed
 PER_OPERATION = 0.01  # of the attention, that one more operation must explain
 _BEAM, _DEPTH = 6, 3
 _MOST_TERMS, _RIVALS, _LEAST_GAIN = 5, 3, 0.02  # the gain is in nats for each query
-_BONUSES = torch.tensor([0.5, 1.0, 2.0, 3.0, 5.0, 8.0])  # to the attention scores of some keys
+_BONUSES = torch.tensor([0.5, 1.0, 2.0, 3.0, 5.0, 8.0]).float()  # to some keys' attention scores
 
 
 class Composer:
@@ -57,7 +57,7 @@ class Composer:
         """
         expected = _even(head.visible) if expected is None else expected
         weight = torch.full([len(expected)], 1 / len(expected)) if weight is None else weight
-        for where, allowed in self._promising(head, expected, weight):
+        for where, allowed in self._promising(head, expected.float(), weight.float()):
             tried = self.orders[:1] if allowed.sum(1).max() <= 1 else self.orders
             for order in tried + (self._preferences(head) if where == TRUE else []):
                 yield (
@@ -71,7 +71,7 @@ class Composer:
         The pattern is taken as a softmax in which each set has a bonus. Sets join one at a time,
         by how much likelier they make it. Each comes with its nearest rivals.
         """
-        expected, weight = _even(head.visible), weight / weight.sum()
+        expected, weight = _even(head.visible).float(), weight.float() / weight.sum()
         for _ in range(_MOST_TERMS):
             scored = []
             for keys, chosen in self.keys(head, expected, weight):
@@ -117,7 +117,7 @@ class Composer:
         own = [head.values.pairs(test, head.cells) & head.visible for test in fitted]
         tests, stacks = self.tests + fitted, [self.masks]
         stacks += [torch.stack(own, -1).float()] if own else []
-        prices = torch.tensor([PER_OPERATION * self.cost(test) / 4 for test in tests])
+        prices = torch.tensor([PER_OPERATION * self.cost(test) / 4 for test in tests]).float()
 
         beam: list[tuple[Expr, Tensor, float]] = [(TRUE, head.visible, 0.0)]
         yield TRUE, head.visible

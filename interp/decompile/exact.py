@@ -18,7 +18,6 @@ from circuits.model import Model
 from circuits.program import POSITION, TOKEN, Program, key
 from circuits.program.clock import OutOfTime, deadline, left, tick
 from circuits.verify import lattice
-from circuits.verify.exhaustive import most_listed
 from circuits.verify.space import Space
 from models import Task
 from models.tasks.file import FileTask
@@ -70,6 +69,8 @@ def count(
 
 def _least_seconds(model: Model, space: Space, bounds: bool) -> float:
     """How long the count takes, by a timed batch. With bounds, only until it can be stopped."""
+    from circuits.verify.exhaustive import most_listed  # A file of inputs never needs the checker.
+
     words = space.skewed(max(2, _TIMED_TOKENS // space.width), torch.Generator().manual_seed(0))
     start = time.monotonic()
     run(model, space.data(words))

@@ -12,6 +12,7 @@ from interp.circuit import Settings, circuit
 from interp.decompile import decompile
 from interp.explain import explain
 from models.built import coherence, pcoc
+from tests import copier
 
 GROUPS = {"L1H0": "a", "L1H1": "bc"}
 RECIPE = models.Recipe(steps=2, batch_size=8, attempts=1)
@@ -45,6 +46,13 @@ def test_reports_with_float64_as_the_default():
     assert decompile(model, task)["exact"]["disagreements"] == 0
     judged = circuit(model, Pairs.resampled(model, task.sample(40)), Settings(20, "attribution"))
     assert judged["faithfulness"] == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_a_program_of_picks_with_float64_as_the_default():
+    model = copier.model()
+    with float64():
+        assert decompile(model, copier.inputs(400), minutes=1000)["verdict"] == "faithful"
 
 
 def test_analyses_and_built_models_with_float64_as_the_default():

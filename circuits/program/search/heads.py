@@ -92,20 +92,20 @@ class Layer:
         patterns = torch.stack([pattern[cells] for pattern in self._patterns], 1).float()
 
         def overlap(chosen: Seen) -> Float[Tensor, " head"]:
-            even = chosen / chosen.sum(1, keepdim=True).clamp(min=1)
+            even = chosen.float() / chosen.sum(1, keepdim=True).clamp(min=1)
             return (patterns.minimum(even[:, None]).sum(2) * present).sum(0)
 
         evenness, in_sight = overlap(self.visible), self.visible.sum(1)
         held = {e: values(e)[cells.rows] for e in (POSITION, *self.variables, *self._summed())}
         best: dict[bytes, tuple[float, Gathered]] = {}
-        at_answers = self.sample.scored[cells] / self.sample.scored[cells].sum()
+        at_answers = self.sample.scored[cells].float() / self.sample.scored[cells].sum()
         for keys, where, chosen, attended in self._keys():
             tick()
             if where != TRUE:
                 chosen = chosen & values(where)[cells][:, None]
             counts, shared = chosen.sum(1), overlap(chosen)
             applies = ((counts > 0).float() @ present).clamp(min=_SOMETIMES)
-            above_chance = (shared - _CHANCE * (counts / in_sight) @ present) / applies
+            above_chance = (shared - _CHANCE * (counts / in_sight).float() @ present) / applies
             pointed = (above_chance / _POINTED).clamp(0, 1)
             if by_place := is_place(keys):
                 notable = shared.maximum(at_answers @ (patterns * chosen[:, None]).sum(2))
@@ -187,12 +187,12 @@ class Layer:
             [Keys(test).select(self.sample.values, cells, self.visible) for test in tests]
         ).float()
         place = self.sample.values(POSITION)[cells].long()
-        at_place = torch.zeros(len(tests), int(place.max()) + 1)
+        at_place = chosen.new_zeros(len(tests), int(place.max()) + 1)
         index = at_place.index_copy(1, place, chosen.argmax(2).float())
         apart = index[:, None] != index[None]
         shares = []
         for pattern, needed in zip(self._patterns, self.needed.values(), strict=True):
-            here = needed[cells] / needed[cells].sum().clamp(min=1)
+            here = needed[cells].float() / needed[cells].sum().clamp(min=1)
             mass = at_place.index_add(1, place, (chosen * pattern[cells].float()).sum(2) * here)
             shares.append(2 * mass[:, None].minimum(mass[None]) * apart)
         # Heads may also take turns, from position to position.

@@ -35,7 +35,7 @@ class Outputs:
     ) -> None:
         self.parts, self.known, self.places = list(written), known, places
         self.present = torch.stack([cells for _, cells in written.values()], 1).float()
-        self.rest = torch.zeros(len(self.present), len(written), _DIRECTIONS)
+        self.rest = self.present.new_zeros(len(self.present), len(written), _DIRECTIONS)
         for index, (output, cells) in enumerate(written.values()):
             x = output[cells].double()
             floor = _STILL * x.square().sum().sqrt()
