@@ -67,6 +67,13 @@ def test_a_formula_holds_on_new_inputs_and_reads_only_what_it_needs(rule, reads)
     assert not any(isinstance(step, Lookup) for step in program.answer.below())
 
 
+def test_a_carry_is_a_variable_of_its_own():
+    sample = planted(lambda d: (d[0] + d[1] + (d[2] + d[3] > 9)) % 10)
+    (carry,) = (each for each in written(sample, PLACES).variables if not each.sites)
+    digits = [[*map(int, sample.names(row)[1:])] for row in range(len(sample))]
+    assert sample.values(carry)[sample.scored].tolist() == [d[2] + d[3] > 9 for d in digits]
+
+
 def test_a_threshold_holds_beyond_the_values_that_were_seen():
     summed = variable("summed", total(number(TOKEN), key(TOKEN).ne("BOS")), at="L0H0")
     program = written(planted(lambda d: int(sum(d) > 12), 300, every=True), [summed])

@@ -40,8 +40,8 @@ def held(
         {part: (x[mask], cells[mask]) for part, (x, cells) in written.items()}, [], None
     )
     outputs.know([*map(column, prices)])
-    whole = [e for e in _conditions(features, plain) if reads_variable(e)]
-    if whole and not any(map(is_head, written)):
+    conditions = () if any(map(is_head, written)) else _conditions(features, plain)
+    if whole := [e for e in conditions if reads_variable(e)]:
         shares = plain.explained([*map(column, whole)]).mean(1)
         best = int((shares - settings.variance_per_operation * _lengths(whole, prices)).argmax())
         if shares[best] >= _WHOLLY:  # Then its inputs' own effects are no other account of it.
