@@ -29,7 +29,9 @@ def directions(
     """Each row's place along the first `n` principal directions."""
     axes, shares = principal(vectors)
     numbered = enumerate(shares[:n].tolist(), 1)
-    columns = [f"direction {i} ({percent(share, 0)} of variance)" for i, share in numbered]
+    columns = [
+        f"direction {i} ({percent(round(share, 4), 0)} of variance)" for i, share in numbered
+    ]
     return Table.of(title, vectors @ axes[:n].T, rows, ("", columns), method)
 
 

@@ -1,8 +1,7 @@
 """Labelled numbers that carry the method that produced them."""
 
-import html
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from circuits.errors import CircuitsError
+from circuits.runtime import notebook
 from circuits.runtime.terminal import printable
 
 if TYPE_CHECKING:  # It is slow to import, and `run` needs it only once a table is asked for.
@@ -84,10 +84,8 @@ class Table:
         return printable(f"{self.title}\n{cells}\n({describe_method(self.method)})")
 
     def _repr_html_(self) -> str:
-        title, method = html.escape(self.title), html.escape(describe_method(self.method))
-        return (
-            f"<p><b>{title}</b></p>{self.cells().to_html(border=0)}<p><small>{method}</small></p>"
-        )
+        cells, method = self.cells().to_html(border=0), describe_method(self.method)
+        return notebook.output(notebook.title(self.title), cells, notebook.small(method))
 
 
 class Tabular:
@@ -125,6 +123,12 @@ def percent(share: float, digits: int = 1) -> str:
     ('25.0%', '99.996%', '100%')
     """
     return f"{_rounded(100 * share, digits, perfect=100)}%"
+
+
+def listing(names: Iterable[str], word: str = "and") -> str:
+    """`a`, `a and b`, `a, b and c`."""
+    *rest, last = names
+    return f"{', '.join(rest)} {word} {last}" if rest else str(last)
 
 
 def ranges(numbers: Sequence[int]) -> str:

@@ -34,6 +34,10 @@ _RECORDS = (
 )
 
 
+class Misshapen(CircuitsError):
+    """Tensors that are whole, and are of another architecture."""
+
+
 class InertObject:
     """It stands for an object that a training script saved beside its weights, and runs nothing."""
 
@@ -94,7 +98,8 @@ def check_tensors(
             problems.append(f"{name} holds NaN or infinite values")
     if problems:
         more = f"; and {len(problems) - 4} more" if len(problems) > 4 else ""
-        raise CircuitsError(f"{where}: {'; '.join(problems[:4])}{more}.")
+        fit = {n: list(t.shape) for n, t in tensors.items()} == {n: [*s] for n, s in shapes.items()}
+        raise (CircuitsError if fit else Misshapen)(f"{where}: {'; '.join(problems[:4])}{more}.")
 
 
 def assign(model: Model, tensors: Mapping[str, Tensor]) -> None:

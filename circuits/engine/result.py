@@ -1,6 +1,5 @@
 """What a run returns, and the measurements that follow from it."""
 
-import html
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +12,7 @@ from torch import Tensor
 from circuits.data import Data
 from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
+from circuits.runtime import notebook
 from circuits.shares import wilson
 from circuits.table import Table, describe_method, number, percent
 from circuits.targets import argmax
@@ -154,8 +154,8 @@ class Result:
         return "\n".join([*lines, describe_method(self.method)])
 
     def _repr_html_(self) -> str:
-        first, *rest = html.escape(repr(self)).split("\n")
-        return f"<b>{first}</b><br><small>{'<br>'.join(rest)}</small>"
+        first, *rest = repr(self).split("\n")
+        return notebook.output(notebook.title(first), *map(notebook.small, rest))
 
 
 def in_any_place(marks: Bool[Tensor, " n *pos"]) -> Bool[Tensor, " n"]:

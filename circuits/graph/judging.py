@@ -11,6 +11,7 @@ from circuits.graph.ranking import Ranking
 from circuits.graph.trials import Trials
 from circuits.model import Model
 from circuits.pairs import Pairs
+from circuits.runtime import notebook
 from circuits.table import Table, Tabular
 
 
@@ -39,8 +40,7 @@ class Judgement(Tabular):
     def _repr_html_(self) -> str:
         if self.nodes is None:
             return self.table._repr_html_()
-        folded = f"<details><summary>Nodes</summary>{self.nodes._repr_html_()}</details>"
-        return self.table._repr_html_() + folded
+        return self.table._repr_html_() + notebook.folded("Nodes", self.nodes._repr_html_())
 
 
 def judge(

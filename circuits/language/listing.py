@@ -5,11 +5,14 @@ import re
 import textwrap
 import tokenize
 from collections.abc import Sequence
+from functools import reduce
 from itertools import groupby
+from operator import or_
 
 from circuits.language.comments import clauses, comment_lines
-from circuits.language.expr import TRUE, Expr, branches
+from circuits.language.expr import TRUE, Const, Expr, Op, branches, conjuncts
 from circuits.language.gathers import Gather
+from circuits.language.inputs import POSITION
 from circuits.language.printer import Binding, Printer, enclosed
 from circuits.language.steps import is_loop, with_steps
 from circuits.language.values import TRUTH
@@ -67,24 +70,10 @@ def source(
 
     The variables are local to `lines(tokens)`, so their names cannot hide the module's own.
     """
-    named = {expr.name: expr for expr in answer.below() if isinstance(expr, Variable)}
-    answer = with_steps(answer)
-    every = answer.below()
-    printer = Printer(ahead, hoists=True, taken=named)
-    at_keys = {part for expr in every if isinstance(expr, Gather) for part in expr.below()[:-1]}
-    functions, traced = [], []
-    for variable in (expr for expr in every if isinstance(expr, Variable)):
-        # What is read at every key would otherwise be computed again for every query.
-        slow = variable in at_keys and any(map(is_loop, variable.below()))
-        comment = []
-        if variable.name in named:  # A step is the listing's own: it has no site and no trace.
-            comment = clauses(named[variable.name])
-            traced.append(_traced(printer, variable))
-        functions.append(_function(printer, variable, comment, slow))
-    comment = [", ".join(readers)] if readers else []
-    functions.append(_function(printer, Variable("answer", answer), comment, cached=False))
-    functions.append(f"return answer, {enclosed(traced, '{}', _LONGEST_RETURN - 16)}")
-    lines = "def lines(tokens):\n" + textwrap.indent("\n\n".join(functions), "    ")
+    printer, defined, traced = _defined(answer, ahead, readers)
+    returned = f"return answer, {enclosed(traced, '{}', _LONGEST_RETURN - 16)}"
+    body = "\n\n".join([*defined.values(), returned])
+    lines = "def lines(tokens):\n" + textwrap.indent(body, "    ")
 
     fallback = "" if otherwise is None else f" or {otherwise!r}"
     entries = [_ENTRIES.format(listed="list" if known is None else "checked", fallback=fallback)]
@@ -103,6 +92,37 @@ def source(
     )
 
 
+def functions(
+    answer: Expr, ahead: bool, readers: Sequence[str] = (), comments: bool = True
+) -> tuple[dict[str, str], list[str]]:
+    """Each function of `lines(tokens)` by its name, and the constants that they use."""
+    printer, defined, _ = _defined(answer, ahead, readers, comments)
+    return defined, list(printer.constants.values())
+
+
+def _defined(
+    answer: Expr, ahead: bool, readers: Sequence[str], comments: bool = True
+) -> tuple[Printer, dict[str, str], list[str]]:
+    """The printer that wrote the functions, those, and their entries for `trace`."""
+    named = {expr.name: expr for expr in answer.below() if isinstance(expr, Variable)}
+    answer = with_steps(answer)
+    every = answer.below()
+    printer = Printer(ahead, hoists=True, taken=named)
+    at_keys = {part for expr in every if isinstance(expr, Gather) for part in expr.below()[:-1]}
+    defined, traced = {}, []
+    for variable in (expr for expr in every if isinstance(expr, Variable)):
+        # What is read at every key would otherwise be computed again for every query.
+        slow = variable in at_keys and any(map(is_loop, variable.below()))
+        comment = []
+        if variable.name in named:  # A step is the listing's own: it has no site and no trace.
+            comment = clauses(named[variable.name]) if comments else []
+            traced.append(_traced(printer, variable))
+        defined[variable.name] = _function(printer, variable, comment, slow)
+    comment = [", ".join(readers)] if readers else []
+    defined["answer"] = _function(printer, Variable("answer", answer), comment, cached=False)
+    return printer, defined, traced
+
+
 def _function(printer: Printer, variable: Variable, comment: Sequence[str], cached: bool) -> str:
     """A short comment goes beside the `def`, and a long one above it, a clause to a line."""
     head = [f"def {variable.name}(i):"]
@@ -116,8 +136,19 @@ def _function(printer: Printer, variable: Variable, comment: Sequence[str], cach
     body = _returns(printer, variable.expr)
     if variable.where != TRUE:
         nothing = printer.nothing(variable.type)
-        body = f"if {printer.text(~variable.where)}:\n    return {nothing}\n{body}"
+        body = f"if {printer.text(_outside(variable.where))}:\n    return {nothing}\n{body}"
     return "\n".join([*head, textwrap.indent(body, "    ")])
+
+
+def _outside(where: Expr) -> Expr:
+    """`i < 9` for `not (i >= 9)`. Only a position is sure not to be NaN."""
+    opposite = {">=": "<", "<=": ">"}
+    tests = [t for t in conjuncts(where) if isinstance(t, Op) and t.op in opposite]
+    if len(tests) < len(conjuncts(where)) or any(
+        t.parts[0] != POSITION or not isinstance(t.parts[1], Const) for t in tests
+    ):
+        return ~where
+    return reduce(or_, (Op(opposite[test.op], test.parts) for test in tests))
 
 
 def _returns(printer: Printer, expr: Expr) -> str:

@@ -110,6 +110,8 @@ def _indexed(place: Expr, value: Expr, printer: Printer) -> Code:
     if shift is not None:
         place = plus(POSITION, shift)
     index = printer.text(place, Binding.SUM)
+    if place == Const(0):  # Every query sees it.
+        return value.python(printer.moved(index, printer.key_at))
     if shift is not None and shift < 0:
         test = f"{at} >= {-shift}"
     elif shift is not None and printer.ahead:

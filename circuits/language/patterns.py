@@ -16,6 +16,7 @@ from circuits.language.interpreter import reads_only_key
 from circuits.language.tree import with_children
 from circuits.language.values import NAME, TRUTH
 from circuits.language.variables import Variable
+from circuits.table import listing
 
 BY_SIZE = ("largest", "smallest", "next larger", "next smaller")
 INDEXED = ", for a query at i"
@@ -144,8 +145,8 @@ def limits(keys: Keys) -> str:
     if indices:
         suffix = "" if all(isinstance(index, Const) for index in indices) else INDEXED
         noun = "positions" if len(indices) > 1 else "position"
-        others.append(f"{noun} {_listing([*map(_index, indices)])}{suffix}")
-    return _listing(others)
+        others.append(f"{noun} {listing([*map(_index, indices)])}{suffix}")
+    return listing(others)
 
 
 def _index(index: Expr) -> str:
@@ -154,10 +155,6 @@ def _index(index: Expr) -> str:
     for name in (name for part in index.below() for name in part._names):
         text = text.replace(str(pick(POSITION, key(TOKEN).eq(name))), f"position({name})")
     return text
-
-
-def _listing(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def _named(keys: Keys) -> str | None:

@@ -1,6 +1,5 @@
 """A whole program: it runs, prints, traces and saves."""
 
-import html
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from circuits.language.tree import Node
 from circuits.language.values import NAME, NONE, SET
 from circuits.language.variables import Variable
 from circuits.model.sites import Site
+from circuits.runtime import notebook
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,10 +82,16 @@ class Program(Node, kind="program"):
         """A Python module whose `answers(tokens)` and `trace(tokens)` agree with this program's."""
         return listing.source(self.answer, self.ahead, self.otherwise, self.mlps or (), self.tokens)
 
+    def outline(self) -> str:
+        """The part of `source()` that is worth reading: each variable, the answer, their tables."""
+        functions, constants = listing.functions(self.answer, self.ahead, self.mlps or ())
+        return "\n\n".join([*functions.values(), *constants])
+
     __str__ = __repr__ = source
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(self.source())}</pre>"
+        whole = notebook.folded("The whole module", notebook.code(self.source()))
+        return notebook.output(notebook.code(self.outline()), whole)
 
     def answers(self, tokens: Sequence[str]) -> list[Any]:
         """For the names of all an input's tokens, each position's answer: a name, or a list."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from jaxtyping import Float
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from circuits.errors import CircuitsError
 from circuits.model.backend import config_of
+from circuits.table import listing
 
 _HEAD_PARTS = ("z", "q", "k", "v", "pattern")
 _LAYER_PARTS = {
@@ -139,3 +141,22 @@ def mlps(model: Any) -> list[str]:
     """
     layers = 0 if getattr(config_of(model), "attn_only", False) else model.cfg.n_layers
     return [f"L{layer}.mlp" for layer in range(layers)]
+
+
+def name_parts(names: Iterable[str]) -> str:
+    """In the order in which they run, with three or more neighbouring heads as `L0H0 to L0H3`."""
+    listed = set(names)
+    inner = sorted(
+        map(Site.parse, listed - {"embed", "logits"}),
+        key=lambda site: (site.layer, site.head is None, site.head, site.part),
+    )
+    words = ["the embedding"] if "embed" in listed else []
+    for _, members in groupby(enumerate(inner), key=_run_of):
+        row = [str(site) for _, site in members]
+        words += [f"{row[0]} to {row[-1]}"] if len(row) > 2 else row
+    return listing([*words, "the logits"] if "logits" in listed else words)
+
+
+def _run_of(numbered: tuple[int, Site]) -> tuple[int, int, str]:
+    index, site = numbered
+    return site.layer, index if site.head is None else site.head - index, site.part

@@ -1,6 +1,5 @@
 """Find how a model that counts distinct symbols splits its alphabet among last-layer heads."""
 
-import html
 import math
 import threading
 from collections.abc import Mapping, Sequence
@@ -19,7 +18,7 @@ from circuits.errors import CircuitsError
 from circuits.model import Model
 from circuits.model.sites import heads
 from circuits.partition.head_sweep import HeadSweep
-from circuits.runtime import threads
+from circuits.runtime import notebook, threads
 from circuits.table import Table, Tabular
 from circuits.where import ANSWER
 
@@ -67,7 +66,7 @@ class Partition:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>{self.shift._repr_html_()}"
+        return notebook.output(notebook.code(repr(self)), self.shift._repr_html_())
 
 
 def discover(model: Model, task: Task, n: int = 4000, seed: int = 0) -> Partition:

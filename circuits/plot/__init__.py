@@ -20,4 +20,5 @@ __all__ = [
     "scatter",
     "shape",
     "simplex",
+    "trace",
 ]

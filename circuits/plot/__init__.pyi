@@ -8,6 +8,7 @@ from .graph import circuit as circuit
 from .grids import attention as attention
 from .grids import heatmap as heatmap
 from .layers import layers as layers
+from .positions import trace as trace
 from .triangles import simplex as simplex
 from .variables import code as code
 from .variables import scan as scan

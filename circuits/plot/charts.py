@@ -1,15 +1,15 @@
 """Bar, line and scatter charts of a table."""
 
-import math
 from collections.abc import Sequence
 
 import plotly.graph_objects as go
 
 from circuits.errors import CircuitsError
-from circuits.plot.style import Figure, finish, text, texts
+from circuits.plot.style import Figure, finish, spaced, text, texts
 from circuits.table import Table
 
 _MOST_LABELS = 40
+_MARGINS = 130  # pixels, above and below the points
 _MARKERS = ("circle-open", "square-open", "diamond-open", "x-thin-open", "cross-thin-open")
 
 
@@ -71,22 +71,24 @@ def lines(table: Table, y_title: str = "", log_y: bool = False, log_x: bool = Fa
     return finish(figure, table.title, showlegend=len(frame) > 1)
 
 
-def scatter(table: Table) -> Figure:
-    """A labelled point for each row, placed by the first two columns on axes of one scale.
+def scatter(table: Table, height: int = 520, ordered: bool = False) -> Figure:
+    """A point for each row, placed by the first two columns on axes of one scale.
 
-    Of more than 40 points, evenly spaced rows are labelled; hovering names the others.
+    A point is labelled if there is room; hovering names the others. `ordered` rows get a colour
+    scale.
 
-    >>> scatter(circuits.embeddings.directions(model, task.vocab)).data[0].text[:2]
+    >>> scatter(circuits.embeddings.directions(model, task.vocab)).data[0].hovertext[:2]
     ('a', 'b')
     """
     if table.frame.shape[1] < 2:
         raise CircuitsError(f"A scatter plot needs two columns; '{table.title}' has fewer.")
     x, y = table.frame.iloc[:, 0], table.frame.iloc[:, 1]
-    names, step = texts(x.index), math.ceil(len(x) / _MOST_LABELS)
-    labels = [name if i % step == 0 else "" for i, name in enumerate(names)]
-    points = go.Scatter(x=x.tolist(), y=y.tolist(), text=labels, hovertext=names)
+    labels = spaced(x.index, table.frame.to_numpy()[:, :2], height - _MARGINS)
+    points = go.Scatter(x=x.tolist(), y=y.tolist(), text=labels, hovertext=texts(x.index))
     figure = go.Figure(points)
-    figure.update_traces(mode="markers+text", textposition="top center")
+    figure.update_traces(mode="markers+text", textposition="top center", cliponaxis=False)
+    if ordered:
+        figure.update_traces(marker={"color": list(range(len(x))), "colorscale": "Viridis"})
     figure.update_xaxes(title=text(x.name))
-    figure.update_yaxes(title=text(y.name), scaleanchor="x")
-    return finish(figure, table.title, height=520)
+    figure.update_yaxes(title=text(y.name), scaleanchor="x", ticklabelstandoff=14)
+    return finish(figure, table.title, height=height)

@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Float
 
 from circuits.graph.nodes import depth
-from circuits.plot.flows import COLOUR_OF, FILL, OUTLINE, Diagram, Flow, legend, stroke, touched
+from circuits.plot.flows import COLOUR_OF, FILL, OUTLINE, Diagram, Flow, arrow, legend, touched
 from circuits.plot.layout import GAP, Box, Placement, Point
 from circuits.plot.style import Figure, finish, text
 
-_WIDTH, _ROW, _WIDEST_BOX, _LETTER, _LINE = 940, 150, 384, 6.2, 14  # pixels
+_WIDTH, _ROW, _WIDEST_BOX, _LETTER, _LINE = 740, 150, 384, 6.2, 14  # pixels
 _TIP, _STEP = 16, 5  # an arrowhead's size; the distance between the places tried for a label
 _HIDING = 20  # Covering words or an arrowhead is so much worse than crossing a line.
 
@@ -42,12 +42,9 @@ def diagram(
     weighted = any(flow.strength != 1 for flow in flows)
     for flow, path in zip(flows, placed.paths, strict=True):
         line_width = 0.8 + 2.7 * abs(flow.strength) if weighted else 2
-        sizes = [0] * (len(path) - 1) + [8 + 1.5 * line_width]
-        tip = {"symbol": "arrow", "angleref": "previous", "size": sizes}
         strength = "" if flow.strength == 1 else f": {flow.strength:.3f}"
         hover = {"hoverinfo": "text", "hovertext": text(f"{flow!r}{strength} {flow.label}")}
-        arrow = stroke([path], flow.port, line_width)
-        figure.add_trace(arrow.update(mode="lines+markers", marker=tip, **hover))
+        figure.add_trace(arrow(flow, path, line_width).update(**hover))
     _add_labels(figure, flows, placed)
 
     ends = [name for name, (_, y) in placed.centres.items() if y in (0, placed.height)]
@@ -55,7 +52,8 @@ def diagram(
     figure.update_xaxes(visible=False, range=[0, width], fixedrange=True)
     figure.update_yaxes(visible=False, range=[-margin, placed.height + margin], fixedrange=True)
     finish(figure, title, int(placed.height + 2 * margin) + 80, legend={"orientation": "h", "y": 0})
-    return figure.update_layout(margin={"l": 10, "r": 10, "t": 40, "b": 40})
+    # Words do not shrink with the figure, so it keeps the width that they were placed for.
+    return figure.update_layout(margin={"l": 10, "r": 10, "t": 40, "b": 40}, width=width + 20)
 
 
 def _boxes(

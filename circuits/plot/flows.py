@@ -87,6 +87,16 @@ def stroke(paths: Sequence[Sequence[Point]], port: str, width: float) -> Any:
     )
 
 
+def arrow(flow: Flow, path: Sequence[Point], width: float) -> Any:
+    """A stroke with a head."""
+    tip = {
+        "symbol": "arrow",
+        "angleref": "previous",
+        "size": [0] * (len(path) - 1) + [8 + 1.5 * width],
+    }
+    return stroke([path], flow.port, width).update(mode="lines+markers", marker=tip)
+
+
 def legend(flows: Sequence[Flow]) -> list[Any]:
     """An empty trace for each port in use."""
     ports = {flow.port for flow in flows}

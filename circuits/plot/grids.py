@@ -14,15 +14,17 @@ from circuits.table import Table
 _MAX_LABELLED_CELLS = 200
 
 
-def heatmap(table: Table) -> Figure:
+def heatmap(table: Table, numbers: bool = True) -> Figure:
     """One table, with zero as white: blue is positive and red negative.
+
+    With `numbers`, the cells of a small table show their values.
 
     >>> heatmap(decompose.composition(model, "v")).data[0].type
     'heatmap'
     """
     frame = table.frame
     figure = go.Figure(trace(table))
-    if frame.size <= _MAX_LABELLED_CELLS:
+    if numbers and frame.size <= _MAX_LABELLED_CELLS:
         digits = 2 if frame.abs().max().max() < 10 else 0
         labels = [
             ["" if math.isnan(v) else f"{v:z.{digits}f}" for v in row] for row in frame.values

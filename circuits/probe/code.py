@@ -1,6 +1,5 @@
 """How a site holds a variable."""
 
-import html
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -20,6 +19,7 @@ from circuits.probe.decoder import Decoder
 from circuits.probe.scores import Reading
 from circuits.probe.setting import SetVariable, require_width
 from circuits.probe.values import NO_CLASS, Values, as_plain, require_seen
+from circuits.runtime import notebook
 from circuits.table import Table, describe_method, number
 from circuits.where import At, as_where
 
@@ -132,5 +132,7 @@ class Code:
 
 def paragraph(text: str) -> str:
     """HTML for a title, some lines, and a method."""
-    title, *lines, method = html.escape(text).split("\n")
-    return f"<p><b>{title}</b><br>{'<br>'.join(lines)}<br><small>{method}</small></p>"
+    title, *lines, method = text.split("\n")
+    return notebook.output(
+        notebook.title(title), notebook.paragraphs(lines), notebook.small(method)
+    )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from circuits import geometry
@@ -27,41 +28,19 @@ _FEWEST_FOR_CURVE, _FEWEST_FOR_WAVES = 5, 7
 _SHUFFLES, _BY_LUCK = 200, 0.05
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Shape:
-    """`kind` is `line`, `circles`, `curve` or `no order`, and `share` its share of the variance of
-    the code's vectors. `dimensions` is how many directions hold 90% of that.
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Outline:
+    """How a vector for each value lies. `kept` is the part of the `vectors` that has the shape."""
 
-    Circles have `frequencies`, in cycles over the values, and some of those have `harmonics`.
-    `alone` is the share of inputs that are answered as before when the code is cut down to its
-    shape, and `scrambled` when each value gets another's place in the shape. `vectors` and `values`
-    are in order.
-    """
-
-    code: Code
     values: tuple[Any, ...]
     vectors: Tensor
+    kept: Tensor
     kind: str
     dimensions: int
-    method: Mapping[str, Any]
+    tried: list[str]
     share: float | None = None
     frequencies: tuple[int, ...] = ()
     harmonics: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
-    alone: float | None = None
-    scrambled: float | None = None
-
-    @property
-    def directions(self) -> Table:
-        """Each value's place along the first two principal directions."""
-        rows = "value", list(map(str, self.values))
-        title = f"Main directions of the code of {self.code.title}"
-        return geometry.directions(title, self.vectors, 2, rows, self.code.method)
-
-    @property
-    def spectrum(self) -> Table:
-        """The share of the variance at each frequency."""
-        title = f"Fourier spectrum of the code of {self.code.title}"
-        return geometry.spectrum(title, self.vectors, self.code.method)
 
     @property
     def summary(self) -> str:
@@ -80,7 +59,37 @@ class Shape:
             "circles": f"{several} {', '.join(listed)}",
             "curve": f"a curve through {self.dimensions} directions",
         }
-        return f"{words[self.kind]}, with {percent(self.share)} of its variance"
+        return f"{words[self.kind]}, with {percent(round(self.share, 4))} of its variance"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Shape(Outline):
+    """`kind` is `line`, `circles`, `curve` or `no order`, and `share` its share of the variance of
+    the code's vectors. `dimensions` is how many directions hold 90% of that. `summary` says it.
+
+    Circles have `frequencies`, in cycles over the values, and some of those have `harmonics`.
+    `alone` is the share of inputs that are answered as before when the code is cut down to its
+    shape, and `scrambled` when each value gets another's place in the shape. `vectors` and `values`
+    are in order.
+    """
+
+    code: Code
+    method: Mapping[str, Any]
+    alone: float | None = None
+    scrambled: float | None = None
+
+    @property
+    def directions(self) -> Table:
+        """Each value's place along the first two principal directions."""
+        rows = "value", list(map(str, self.values))
+        title = f"Main directions of the code of {self.code.title}"
+        return geometry.directions(title, self.vectors, 2, rows, self.code.method)
+
+    @property
+    def spectrum(self) -> Table:
+        """The share of the variance at each frequency."""
+        title = f"Fourier spectrum of the code of {self.code.title}"
+        return geometry.spectrum(title, self.vectors, self.code.method)
 
     def __repr__(self) -> str:
         code = self.code
@@ -123,16 +132,33 @@ def shape(
             f"{code.name} was fitted as numbers, whose code is straight by construction. To see "
             "how its values lie, fit them with kind='class', rounded if need be."
         )
-    values, tried = _ordered(code.classes, order)
-    rows = torch.tensor([code.classes.index(value) for value in values])
-    vectors = code.vectors[rows] - code.vectors.mean(0)
     if not code.decoder.weights.any():
         raise CircuitsError(f"{code.site} is constant at {code.positions.at}, so has no shape.")
+    lying, data = outline(code.vectors, code.classes, order), Adapter(model).prepare(data)
+    method, kept, details = data.method | {"shapes tried": lying.tried}, lying.kept, {}
+    if lying.share is not None:
+        # Merely taking the shape out would leave a value halfway to the next, which may do as well.
+        cycle = torch.randperm(len(kept), generator=torch.Generator().manual_seed(0))
+        back = torch.tensor([lying.values.index(value) for value in code.classes])
+        parts = {
+            "alone": lying.vectors - kept,
+            "scrambled": kept - kept[cycle.roll(1)[cycle.argsort()]],
+        }
+        cuts = {name: _less(code, part[back]) for name, part in parts.items()}
+        answered = data.scored.reshape(len(data), -1).any(1).cpu()
+        for name, changed in measure(model, data, cuts, any_changed, batch_size=batch_size).items():
+            details[name] = 1 - float(changed[answered].double().mean())
+    return Shape(**vars(lying), code=code, method=method, **details)
 
+
+def outline(
+    vectors: Float[Tensor, "value d"], classes: tuple[Any, ...], order: Sequence[Any] | None = None
+) -> Outline:
+    """The geometry alone, of a vector for each class."""
+    values, tried = _ordered(classes, order)
+    vectors = vectors[[classes.index(value) for value in values]] - vectors.mean(0)
     axes, shares = geometry.principal(vectors)
     dimensions = int((shares.cumsum(0) < _NEARLY_ALL).sum()) + 1
-    data = Adapter(model).prepare(data)
-    method = data.method | {"shapes tried": tried}
     kept, details = vectors @ axes[:dimensions].T @ axes[:dimensions], dict[str, Any]()
     places = vectors @ axes.T  # The same geometry, in no more dimensions than there are values.
     if dimensions == 1:
@@ -140,21 +166,12 @@ def shape(
     elif "circles" in tried and (frequencies := _frequencies(places)):
         kind, kept = "circles", geometry.waves(vectors, frequencies)
         details = _with_harmonics(frequencies, geometry.power(places), len(values))
-    elif "curve" in tried and _is_curve(places):
-        kind = "curve"
     else:
-        return Shape(code, values, vectors, "no order", dimensions, method)
-
-    # Merely taking the shape out would leave a value halfway to the next, which may do as well.
-    cycle = torch.randperm(len(kept), generator=torch.Generator().manual_seed(0))
-    others, back = kept[cycle.roll(1)[cycle.argsort()]], rows.argsort()
-    parts = {"alone": vectors - kept, "scrambled": kept - others}
-    cuts = {name: _less(code, part[back]) for name, part in parts.items()}
-    answered = data.scored.reshape(len(data), -1).any(1).cpu()
-    for name, changed in measure(model, data, cuts, any_changed, batch_size=batch_size).items():
-        details[name] = 1 - float(changed[answered].double().mean())
-    share = min(1.0, float(kept.square().sum() / vectors.square().sum()))
-    return Shape(code, values, vectors, kind, dimensions, method, share, **details)
+        kind = "curve" if "curve" in tried and _is_curve(places) else "no order"
+    if kind != "no order":
+        details["share"] = min(1.0, float(kept.square().sum() / vectors.square().sum()))
+    details |= {"kept": kept, "kind": kind, "dimensions": dimensions, "tried": tried}
+    return Outline(values=values, vectors=vectors, **details)
 
 
 def _ordered(classes: tuple[Any, ...], order: Any) -> tuple[tuple[Any, ...], list[str]]:

@@ -14,6 +14,8 @@ from circuits.program.evidence import Evidence
 from circuits.program.outcome import Outcome
 from circuits.program.search.accounts import Account
 from circuits.program.search.settings import SearchSettings
+from circuits.program.trace import Parting, Trace
+from circuits.program.tracer import Tracer
 
 __all__ = [
     "POSITION",
@@ -24,8 +26,11 @@ __all__ = [
     "Expr",
     "Keys",
     "Outcome",
+    "Parting",
     "Program",
     "SearchSettings",
+    "Trace",
+    "Tracer",
     "Variable",
     "average",
     "check",

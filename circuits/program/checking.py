@@ -19,7 +19,7 @@ from circuits.language.tree import substitute
 from circuits.language.values import NAME, SET
 from circuits.language.variables import Variable
 from circuits.model import Model
-from circuits.model.sites import Site
+from circuits.model.sites import Site, name_parts
 from circuits.program import made, used, whole
 from circuits.program.clock import partway, until
 from circuits.program.division import division
@@ -186,8 +186,8 @@ def _notes(hypothesis: Hypothesis, line: Line) -> Iterator[str]:
         and held(hypothesis, line, number).passed
     ):
         yield (
-            f"{', '.join(line.variable.sites)} also holds the number that {line.name} is worked "
-            "out from, so that last step may be its reader's."
+            f"The output of {name_parts(line.variable.sites)} also holds the number that "
+            f"{line.name} is worked out from, so that last step may be its reader's."
         )
 
 

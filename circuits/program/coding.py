@@ -7,11 +7,13 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.engine.intervention import Intervention
+from circuits.errors import CircuitsError
 from circuits.language.edge import EMBED
 from circuits.language.expr import Expr
 from circuits.language.inputs import POSITION, TOKEN
 from circuits.language.interpreter import Interpreter
 from circuits.language.values import NUMBER, place, sortable
+from circuits.language.variables import is_head
 from circuits.probe.additive import BACKGROUND, DETAIL, VARIABLE, Column, Moments, Summand
 from circuits.program.clock import tick
 from circuits.program.sample import Mask, Sample, overwrite
@@ -23,6 +25,17 @@ _MOST_CLASSES, _CELLS_FOR_A_DETAIL = 1000, 5
 def activations(sample: Sample, sites: Sequence[str], cells: Mask) -> Float[Tensor, "cell d"]:
     """Several sites' activations, side by side."""
     return torch.cat([activation[cells] for activation in sample.read(*map(hook, sites))], 1)
+
+
+def contributions(sample: Sample, sites: Sequence[str], cells: Mask) -> Float[Tensor, "cell d"]:
+    """The same, but of heads the sum of what they write, which has the stream's geometry."""
+    try:
+        writers = {site: sample.output_weights(site) for site in sites if is_head(site)}
+    except CircuitsError:  # Its heads' weights could not be checked.
+        writers = {}
+    written = [activations(sample, [head], cells).double() @ w for head, w in writers.items()]
+    others = [activations(sample, [site], cells).double() for site in sites if site not in writers]
+    return torch.cat([torch.stack(written).sum(0), *others] if written else others, 1)
 
 
 def hook(site: str) -> str:

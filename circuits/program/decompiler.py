@@ -1,6 +1,5 @@
 """From a model and some inputs to a program, tested on inputs that the search never saw."""
 
-import html
 import math
 import time
 from dataclasses import dataclass, replace
@@ -22,6 +21,7 @@ from circuits.program.search.accounts import Account, accounts
 from circuits.program.search.searching import Search
 from circuits.program.search.settings import SearchSettings
 from circuits.rules.alphabet import Alphabet
+from circuits.runtime import notebook
 from circuits.runtime.choices import MINUTES, check_minutes
 from circuits.runtime.progress import progress
 
@@ -68,12 +68,17 @@ class Decompiled:
         least = sorted(self.parts, key=lambda account: account.explained)[:_LEAST_EXPLAINED]
         return tuple(named or least)
 
-    def __repr__(self) -> str:
+    @property
+    def _remarks(self) -> list[str]:
         unsaid = [said for said in self.cut_short if said not in self.evidence.omissions]
-        return "\n".join(map(str, [self.program, self.evidence, *self.parts, *unsaid]))
+        return [*map(str, self.parts), *unsaid]
+
+    def __repr__(self) -> str:
+        return "\n".join([self.program.outline(), "", repr(self.evidence), *self._remarks])
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
+        parts = self.program._repr_html_(), self.evidence._repr_html_()
+        return notebook.output(*parts, notebook.paragraphs(self._remarks))
 
 
 def decompile(
@@ -105,7 +110,7 @@ def decompile(
     sample = Sample.of(model, inputs)
     _check_limits(model, sample.data.longest)
     sample.complete |= complete
-    fitted, tested = _split(sample, settings, seed)
+    fitted, tested = split(sample, settings, seed)
     cut_short = []
     if fewer := _fewer(sample, fitted, tested, settings, seed, end):
         cut_short.append(
@@ -174,7 +179,7 @@ def _tokens(sample: Sample) -> int:
     return int(sample.data.lengths.sum())
 
 
-def _split(sample: Sample, settings: SearchSettings, seed: int) -> tuple[Sample, Sample]:
+def split(sample: Sample, settings: SearchSettings, seed: int) -> tuple[Sample, Sample]:
     """The inputs that the search sees, and those on which its program is tested."""
     if len(sample) < FEWEST_INPUTS:
         raise CircuitsError(

@@ -1,6 +1,5 @@
 """What the tests of a program showed, and their verdict."""
 
-import html
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
@@ -8,6 +7,7 @@ from typing import Any
 
 from circuits.program.outcome import MATCH, PARTLY, TESTS, UNTESTED, Outcome
 from circuits.program.used import Interchange
+from circuits.runtime import notebook
 from circuits.shares import wilson
 from circuits.table import describe_method, percent
 
@@ -122,19 +122,35 @@ class Evidence:
             )
         return list(rows.values())
 
-    def __repr__(self) -> str:
+    @property
+    def _headline(self) -> str:
         whole = "not tested" if math.isnan(self.forcing) else percent(self.forcing)
-        head = f"{self.verdict}: match {percent(self.match)}; whole {whole}"
+        return f"{self.verdict}: match {percent(self.match)}; whole {whole}"
+
+    @property
+    def _remarks(self) -> list[str]:
+        return [*self.failures, *self.omissions, *self.caveats]
+
+    def __repr__(self) -> str:
         lines = [
             f"  {row['line']}: "
             + "; ".join(f"{test} {row[test]}" for test in TESTS if row.get(test))
             for row in self.table
         ]
         method = f"({describe_method(self.method)})"
-        return "\n".join([head, *lines, *self.failures, *self.omissions, *self.caveats, method])
+        return "\n".join([self._headline, *lines, *self._remarks, method])
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
+        rows = self.table
+        failed = [
+            (n, test) for n, row in enumerate(rows) for test in self.failed.get(row["line"], ())
+        ]
+        return notebook.output(
+            notebook.title(self._headline),
+            notebook.grid(rows, failed),
+            notebook.paragraphs(self._remarks),
+            notebook.small(describe_method(self.method)),
+        )
 
     def to_json(self) -> dict[str, Any]:
         """Plain JSON values; a score that could not be measured is null."""

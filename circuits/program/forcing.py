@@ -116,12 +116,16 @@ def pattern(hypothesis: Hypothesis, head: str, sample: Sample) -> Pattern | None
     return forced / total.where(total > 0, 1)
 
 
-def keys_of(hypothesis: Hypothesis, line: Line, sample: Sample) -> Bool[Tensor, "n pos pos"]:
-    """The keys whose values a line takes, from the queries where it is needed and has a value."""
+def keys_of(
+    hypothesis: Hypothesis, line: Line, sample: Sample, counted: bool = False
+) -> Bool[Tensor, "n pos pos"]:
+    """The keys whose values a line takes, and if asked those that are `counted`, from the queries
+    where it is needed and has a value.
+    """
     values, shape = sample.values, sample.scored.shape
     keys = torch.zeros(*shape, shape[1], dtype=torch.bool)
     queries = hypothesis.cells([line], sample) & values(line.has_value)
-    for gather in line.carrying:
+    for gather in line.gathers if counted else line.carrying:
         for cells in values.chunks(hypothesis.needed(gather, sample) & queries):
             keys[cells] |= gather.keys.select(values, cells, values.visible(cells))
     return keys

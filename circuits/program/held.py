@@ -1,29 +1,24 @@
 """The test `held`: a variable can be read from its sites, without help from the others there."""
 
 import math
-from collections.abc import Sequence
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.language.expr import Expr
-from circuits.language.inputs import POSITION
-from circuits.language.values import NUMBER
+from circuits.language.values import NUMBER, place
 from circuits.language.variables import Variable
-from circuits.probe.additive import Column, Moments, Summand
-from circuits.probe.decoder import Decoder, some
-from circuits.program.coding import EMBEDDING, Classes, Coding, activations
+from circuits.program.coding import Classes
 from circuits.program.hypothesis import Hypothesis
 from circuits.program.lines import Line
 from circuits.program.outcome import HELD, Outcome
-from circuits.program.sample import Mask
+from circuits.program.readout import Readout
 from circuits.shares import wilson
 from circuits.table import percent
 
-_FEWEST_OF_A_CLASS = 3  # in the reference, for its vector to be known
+FEWEST_OF_A_CLASS = 3  # in the reference, for its vector to be known
 _SOME = 0.01  # of the cells
-_MOST_VALUES = 1000  # of a number, for each to have a vector
 
 
 def held(hypothesis: Hypothesis, line: Line, step: Expr | None = None) -> Outcome:
@@ -41,72 +36,24 @@ def held(hypothesis: Hypothesis, line: Line, step: Expr | None = None) -> Outcom
     if not theirs.any() or not ours.any() or Classes([variable], sample.values, ours).size < 2:
         return Outcome(line.name, "held", failure="it has fewer than two values on these inputs")
 
-    pairs, number = ((reference, theirs), (sample, ours)), variable.type == NUMBER
-    alone = [activations(one, variable.sites, cells) for one, cells in pairs]
-    truths = [one.values(variable)[cells] for one, cells in pairs]
-    classes, readings = Classes([variable], reference.values, theirs), []
-    if classes.size <= _MOST_VALUES or not number:
-        known = _background(hypothesis, line, theirs)
-        coding = Coding(reference, variable.sites, theirs, [variable], known, detail=False)
-        columns = [coding.columns(one.values, cells) for one, cells in pairs]
-        rest = [
-            x - coding.additive.predict([None, *own[1:]])
-            for x, own in zip(alone, columns, strict=True)
-        ]
-        taught, asked = (own[0] for own in columns)
-        common = taught.bincount() >= _FEWEST_OF_A_CLASS
-        if not number and (asked >= 0).logical_and(common[asked]).double().mean() < 0.5:
-            return Outcome(
-                line.name,
-                "held",
-                failure="most of its values are too rare to learn; give more inputs",
-            )
-        for fitted, tested in (alone, rest):
-            read = _decoder(fitted, taught, classes.size)(tested)
-            if number:
-                readings.append(_r_squared(classes.levels[read], truths[1]))
-            else:
-                readings.append(_balanced(read, asked.where(common[asked], -1)))
-    if number and (has_one := ~truths[0].isnan()).any():
-        # Times the length so far too, since even attention holds a sum as a mean.
-        lengths = [one.values(POSITION)[cells][:, None] + 1 for one, cells in pairs]
-        scaled = [
-            torch.cat([x, x * n / lengths[0].mean()], 1)
-            for x, n in zip(alone, lengths, strict=True)
-        ]
-        read = _decoder(scaled[0][has_one], truths[0][has_one, None], 1)(scaled[1])
-        readings.append(_r_squared(read[:, 0], truths[1]))
+    readout, truth = Readout(hypothesis, line, theirs, variable), sample.values(variable)[ours]
+    read, classes = [way(sample, ours) for way in readout.ways], readout.classes
+    if number := variable.type == NUMBER:
+        readings = [_r_squared(values, truth) for values in read]
+    else:
+        asked = classes(sample.values, ours)
+        common = classes(reference.values, theirs).bincount() >= FEWEST_OF_A_CLASS
+        if (asked >= 0).logical_and(common[asked]).double().mean() < 0.5:
+            failure = "most of its values are too rare to learn; give more inputs"
+            return Outcome(line.name, "held", failure=failure)
+        asked = asked.where(common[asked], -1)
+        readings = [_balanced(place(classes.levels, values, -1), asked) for values in read]
     score, lower = max(readings)
     measure = "an R²" if number else "a balanced accuracy"
     failure = (
         f"it is read from {', '.join(variable.sites)} with {measure} of {percent(max(0, score))}"
     )
     return Outcome.judged(line.name, "held", score, lower, int(ours.sum()), HELD, failure)
-
-
-def _background(hypothesis: Hypothesis, line: Line, cells: Mask) -> Sequence[Expr]:
-    """The token and the position are known to whatever reads the site. But where they fix the
-    variable, they would give it away; the site's other variables are then taken out in their place.
-    """
-
-    def fixed(variable: Expr) -> bool:
-        values = hypothesis.reference.values
-        sizes = [
-            Classes(exprs, values, cells).size for exprs in (EMBEDDING, [*EMBEDDING, variable])
-        ]
-        return sizes[0] == sizes[1]
-
-    if not fixed(line.variable):
-        return EMBEDDING
-    sites = set(line.variable.sites)
-    beside = [other.variable for other in hypothesis.lines if sites & set(other.variable.sites)]
-    return [variable for variable in beside if not fixed(variable)]
-
-
-def _decoder(x: Float[Tensor, "cell d"], column: Column, size: int) -> Decoder:
-    moments = Moments([Summand(size)], x.shape[1]).add(x, [column])
-    decoder, kept = Decoder.of(moments, not column.is_floating_point(), len(x)), some(len(x))
-    return decoder.refined(x[kept], column[kept]) if decoder.of_classes else decoder
 
 
 def _r_squared(read: Float[Tensor, " cell"], truth: Float[Tensor, " cell"]) -> tuple[float, float]:
@@ -137,4 +84,4 @@ def is_scarce(hypothesis: Hypothesis, line: Line) -> bool:
         return True
     classes = Classes([line.variable], reference.values, theirs)
     asked, times = classes(sample.values, ours), classes(reference.values, theirs).bincount()
-    return float(((asked < 0) | (times[asked] < _FEWEST_OF_A_CLASS)).double().mean()) > _SOME
+    return float(((asked < 0) | (times[asked] < FEWEST_OF_A_CLASS)).double().mean()) > _SOME

@@ -20,7 +20,7 @@ from circuits.language.interpreter import AttentionBatch, Cells, Interpreter
 from circuits.language.values import NONE, Codes
 from circuits.model import Adapter, Model
 from circuits.model.checks import working
-from circuits.model.sites import Site
+from circuits.model.sites import Site, parse_head
 from circuits.program.clock import tick
 from circuits.rules.alphabet import Alphabet
 from circuits.targets import Target
@@ -43,6 +43,7 @@ class Sample:
         self.codings: dict[Any, Any] = {}
         """What has been fitted with this sample as the reference."""
         self._read: dict[Site, Tensor] = {}
+        self._writers: dict[int, Tensor] = {}
 
     @classmethod
     def of(cls, model: Model, inputs: Inputs) -> "Sample":
@@ -111,8 +112,10 @@ class Sample:
         )
         return self.take(torch.arange(min(len(self), max(most, _FEWEST_ROWS))))
 
-    def on(self, data: Data) -> "Sample":
-        return Sample(self.model, data, self.target, self.codes, self.values.ahead)
+    def on(self, data: Data, model: Model | None = None) -> "Sample":
+        """Other inputs, and perhaps another model, with the same codes for names."""
+        model = self.model if model is None else model
+        return Sample(model, data, self.target, self.codes, self.values.ahead)
 
     def given(self, values: Mapping[Any, Tensor]) -> "Sample":
         """The same inputs and activations, with these values in place of some expressions' own."""
@@ -183,6 +186,12 @@ class Sample:
                 x = found[str(each)]
                 self._read[each] = x.to(torch.promote_types(x.dtype, torch.float32))
         return [self._read[each] for each in parsed]
+
+    def output_weights(self, head: str) -> Float[Tensor, "d_head d_model"]:
+        layer, index = parse_head(head)
+        if layer not in self._writers:
+            self._writers[layer] = Adapter(self.model).weights.outputs(layer).weight.double()
+        return self._writers[layer][index]
 
     def with_head(self, head: str) -> Interpreter:
         """For rules that read the head's own attention, which is then the unedited model's."""

@@ -1,6 +1,5 @@
 """A route, with its score and what it does."""
 
-import html
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from circuits.engine.intervention import Intervention
 from circuits.language.edge import Edge
 from circuits.routes.measuring import Effects
 from circuits.routes.twins import patches
+from circuits.runtime import notebook
 from circuits.table import describe_method, number
 
 
@@ -45,7 +45,7 @@ class Route:
 
     def _repr_html_(self) -> str:
         tables = self.effects._repr_html_() if self.effects else ""
-        return f"<pre>{html.escape(repr(self))}</pre>{tables}"
+        return notebook.output(notebook.code(repr(self)), tables)
 
     def to_json(self) -> dict[str, Any]:
         """Plain JSON values; what was not measured is null."""

@@ -7,8 +7,7 @@ from circuits.engine.retention import Retention, name_lost
 from circuits.graph import Curves, Found, Judgement
 from circuits.graph.searching import ENOUGH
 from circuits.shares import wilson
-from circuits.table import Table, number, percent
-from interp.report.wording import listing
+from circuits.table import Table, listing, number, percent
 
 METHODS = {"exact": "exact patching", "attribution": "attribution", "mask": "a learned mask"}
 _NAMED, _FEW_PAIRS = 6, 20

@@ -11,6 +11,7 @@ from interp.commands.repair import repair
 from interp.commands.reproduce import reproduce
 from interp.commands.shared import quiet_stdout
 from interp.commands.sweep import sweep
+from interp.commands.track import track
 from interp.commands.train import train
 from interp.commands.verify import verify
 
@@ -20,7 +21,19 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-COMMANDS = explain, circuit, decompile, verify, repair, reproduce, predict, train, compile, sweep
+COMMANDS = (
+    explain,
+    circuit,
+    decompile,
+    track,
+    verify,
+    repair,
+    reproduce,
+    predict,
+    train,
+    compile,
+    sweep,
+)
 for command in COMMANDS:
     # An input to predict may start with a minus sign.
     settings = {"ignore_unknown_options": command is predict}

@@ -3,6 +3,7 @@ from typing import Annotated
 from typer import Option
 
 import models
+from circuits.runtime.choices import EXPLAIN_MINUTES, check_minutes
 from interp.commands import shared
 
 
@@ -10,6 +11,9 @@ def explain(
     model: shared.Model = "bundled:unique-count",
     task_file: shared.TaskFile = None,
     out: shared.ReportFolder = None,
+    minutes: Annotated[
+        float, Option(help="The most that the search for a program takes; 0 leaves it out.")
+    ] = EXPLAIN_MINUTES,
     samples: Annotated[int, Option(min=500, max=10**6, help="Inputs for each test.")] = 10_000,
     seed: shared.Seed = 0,
     device: shared.Device = "cpu",
@@ -19,7 +23,8 @@ def explain(
     answers_at: shared.AnswersAt = None,
     sets: shared.Sets = None,
 ) -> None:
-    """Find which head does what, test it by ablation, and write a report."""
+    """Say how the model works, test that, and write a report."""
+    check_minutes(minutes, optional=True)
     shared.check_data(data, answers_at, sets)
     source = shared.locate(model, task_file)
 
@@ -29,5 +34,6 @@ def explain(
     loaded, task = shared.load(source, device, task_file, data, answers_at, sets, check_data)
     subject = interp.explain.subject(loaded, samples, seed, task)
     with shared.report_folder(out, model, subject, overwrite) as folder:
-        report = interp.explain.explain(loaded, task, model, samples, seed, models.about(source))
+        about = models.about(source)
+        report = interp.explain.explain(loaded, task, model, samples, seed, about, minutes)
         shared.publish(report, folder, overwrite, as_json)

@@ -1,9 +1,10 @@
 from typing import Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
 import models
 from circuits import CircuitsError
+from circuits.runtime.choices import EXPLAIN_MINUTES, check_minutes
 from interp.commands import shared
 
 Inputs = Annotated[
@@ -21,33 +22,59 @@ def predict(
     data: shared.DataFile = None,
     answers_at: shared.AnswersAt = None,
     sets: shared.Sets = None,
+    trace: Annotated[
+        bool, Option("--trace", help="Show each variable in the program and in the model.")
+    ] = False,
+    program: shared.ProgramFile = None,
+    minutes: Annotated[
+        float, Option(help="The most that the search for a program to trace takes.")
+    ] = EXPLAIN_MINUTES,
+    seed: shared.Seed = 0,
 ) -> None:
     """Print the model's answer to each input or row of --data, beside the true one if known."""
     if not inputs and data is None:
         raise CircuitsError("Give at least one input, or a file of them with --data.")
+    if program is not None and not trace:
+        raise CircuitsError("--program says what to trace. Give it with --trace.")
+    check_minutes(minutes)
     shared.check_data(data, answers_at, sets)
     source = shared.locate(model, task_file)
 
     from models.tasks.file import FileTask
 
-    if data is None:
+    given = None if program is None else shared.load_program(program)
+    if data is None and not trace:
         loaded, task = models.load(source, device, task_file)
     else:
         loaded, task = shared.load(source, device, task_file, data, answers_at, sets)
     if inputs:
-        rows = _typed(loaded, task, inputs)
+        rows, cases = zip(*_typed(loaded, task, inputs), strict=True)
     else:
         assert isinstance(task, FileTask)
-        rows = [_of_file(loaded, task, row) for row in range(len(task.rows))]
+        rows, cases = zip(
+            *(_of_file(loaded, task, row) for row in range(len(task.rows))), strict=True
+        )
     lines = [_line(row) for row in rows]
+    content: dict[str, Any] = {"predictions": rows}
+    if trace:
+        from interp.decompile import tracing
+
+        traced = range(len(rows)) if inputs else tracing.chosen(rows)
+        tracer, said = tracing.tracer(loaded, task, given, minutes, seed)
+        for index in traced:
+            followed = tracer.trace(cases[index])
+            rows[index]["trace"] = followed.to_json()
+            lines[index] += f"\n\n{followed!r}\n"
+        lines = [*said, "", *(lines[index] for index in traced)]
+        content |= {"program": tracer.program.to_json(), "findings": said}
     replies = task.word_lengths and task.layout.reply
     if replies and not all(row["correct"] for row in rows):
         lines.append("Each token of a reply is predicted after reading the true ones before it.")
-    shared.show(as_json, {"predictions": rows}, "\n".join(lines))
+    shared.show(as_json, content, "\n".join(lines))
 
 
-def _typed(model: Any, task: Any, inputs: list[str]) -> list[dict[str, Any]]:
-    """An input that is a row of the task's file has that row's answers."""
+def _typed(model: Any, task: Any, inputs: list[str]) -> list[tuple[dict[str, Any], Any]]:
+    """Each prediction, and its input. One that is a row of the task's file has its answers."""
     from models.tasks.file import FileTask
 
     file = task if isinstance(task, FileTask) else None
@@ -57,19 +84,20 @@ def _typed(model: Any, task: Any, inputs: list[str]) -> list[dict[str, Any]]:
     rows = []
     for text, data in [(text, task.parse(text)) for text in inputs]:
         if file and (row := file.find(data.tokens[0].tolist())) is not None:
-            rows.append(_of_file(model, file, row) | {"input": text})
+            judged, data = _of_file(model, file, row)
+            rows.append((judged | {"input": text}, data))
         elif data.answers is None:
-            rows.append({"input": text, **_next_token(model, data)})
+            rows.append(({"input": text, **_next_token(model, data)}, data))
         else:
-            rows.append({"input": text, **_judged(model, task, data)})
+            rows.append(({"input": text, **_judged(model, task, data)}, data))
     return rows
 
 
-def _of_file(model: Any, task: Any, row: int) -> dict[str, Any]:
-    judged = _judged(model, task, task.take([row]))
+def _of_file(model: Any, task: Any, row: int) -> tuple[dict[str, Any], Any]:
+    judged = _judged(model, task, data := task.take([row]))
     if task.own_answers:
         judged |= {"answer": None, "correct": None}
-    return {"input": task.typed(row), "line": task.lines[row], **judged}
+    return {"input": task.typed(row), "line": task.lines[row], **judged}, data
 
 
 def _judged(model: Any, task: Any, data: Any) -> dict[str, Any]:

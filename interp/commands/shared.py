@@ -13,6 +13,7 @@ from typer import Argument, Option
 
 import models
 from circuits import CircuitsError, files
+from circuits.errors import blaming
 from circuits.runtime.terminal import printable
 from models import choices, sources
 
@@ -33,6 +34,10 @@ AnswersAt = Annotated[
 Sets = Annotated[
     str | None,
     Option(metavar="|".join(choices.SET_NAMES), help="How the sets in --data are judged."),
+]
+ProgramFile = Annotated[
+    Path | None,
+    Option("--program", help="A program.json, or the folder of a report, in place of a search."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document instead of text.")]
 Seed = Annotated[int, Option(min=0, max=2**62, help="Seed of everything random.")]
@@ -94,6 +99,23 @@ def load(
     if isinstance(task, UnknownTask):
         task.refuse()
     return model, task
+
+
+def load_program(path: Path) -> Any:
+    """From its own file, or from a report's folder or `result.json`."""
+    from circuits.program import Program
+    from interp.report.folder import RESULT
+
+    path = files.as_path(path)
+    if path.suffix == ".py":
+        raise CircuitsError(f"{path} has no sites. Give the program.json beside it.")
+    if path.is_dir():
+        path /= "program.json" if (path / "program.json").exists() else RESULT
+    content = files.read_json(path)
+    if "subject" in content and (content := content.get("program")) is None:
+        raise CircuitsError(f"The report {path} has no program. `interp decompile` writes one.")
+    with blaming(path):
+        return Program.from_json(content)
 
 
 @contextmanager

@@ -41,6 +41,9 @@ def train(
     weight_decay: Rate = None,
     attempts: Count = None,
     checkpoint_every: Annotated[int, Option(help="Steps between checkpoints.")] = 1000,
+    keep_every: Annotated[
+        int | None, Option(help="Keep the model every so many steps, for `interp track`.")
+    ] = None,
     resume: Annotated[
         bool, Option("--resume", help="Go on with the unfinished run in --out.")
     ] = False,
@@ -52,6 +55,7 @@ def train(
 
     from models.tasks import find_task
     from models.training import setup, train
+    from models.training.loop import one_attempt
 
     chosen, architecture, recipe = setup(
         find_task(task),
@@ -68,7 +72,8 @@ def train(
             variant=variant,
             codes=codes,
         ),
-        _given(
+        one_attempt(keep_every)
+        | _given(
             steps=steps,
             batch_size=batch_size,
             learning_rate=learning_rate,
@@ -85,6 +90,7 @@ def train(
             architecture,
             resume=resume,
             checkpoint_every=checkpoint_every,
+            keep_every=keep_every,
             device=device,
         )
     except NotSaved as failure:

@@ -7,18 +7,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from circuits import CircuitsError, files, program, run
+from circuits import CircuitsError, Data, files, program, run
 from circuits.data import Inputs
 from circuits.model import Model
-from circuits.program import Evidence
+from circuits.program import Decompiled, Evidence
 from circuits.program.clock import left
 from circuits.program.decompiler import check_size
 from circuits.program.sample import Sample
 from circuits.runtime.choices import MINUTES, check_minutes
 from circuits.table import percent
-from interp.decompile import exact, sections, sentences
+from interp.decompile import exact, sentences, statements
 from interp.decompile.circuit import diagram
+from interp.decompile.presentation import NO_TIME, Presentation
 from interp.report import Report, fingerprint
+from interp.report.document import group
 from interp.report.folder import RESULT, check_unedited, inputs_subject
 from interp.report.wording import caveats, model_name
 from models import Task
@@ -32,7 +34,7 @@ SOURCE, TREE = "program.py", "program.json"
 _DRAWN_TOKENS, _FEWEST_DRAWN, _MOST_DRAWN = 100_000, 500, 5000
 _WORKS = 0.9
 _FOREVER = 10**9  # minutes, since JSON has no infinity
-_REPORTING = 0.05  # of the minutes, kept for the report
+_WRITING, _PRESENTING = 0.02, 0.06  # of the minutes, kept for the files and for the traces
 _INSTANT = 1e-9  # minutes, for when loading has taken them all
 
 
@@ -70,20 +72,11 @@ def decompile(
     ('faithful', 243, 0)
     """
     check_minutes(minutes)
-    end = (time.monotonic() if started is None else started) + 60 * minutes * (1 - _REPORTING)
+    end = (time.monotonic() if started is None else started) + 60 * minutes * (1 - _WRITING)
     name = model_name(name)
     task = as_task(model, task, partial(check_size, model))
     check_fit(model, task, "Cannot decompile")
-    drawn = min(_MOST_DRAWN, max(_FEWEST_DRAWN, _DRAWN_TOKENS // task.n_positions))
-    data = task.rows if isinstance(task, FileTask) else task.sample(drawn, seed)
-    every = exact.every_input(task, len(data))
-    decompiled = program.decompile(
-        model,
-        every or data,
-        minutes=max(left(end) / 60, _INSTANT),
-        seed=seed,
-        complete=every is not None,
-    )
+    decompiled, data = search(model, task, seed, end)
     notes = caveats(about or {})
     # No more inputs than there was time to fit on.
     some = data[: min(_FEWEST_DRAWN, decompiled.fitted_on)]
@@ -93,29 +86,60 @@ def decompile(
             "program is fitted to the model's own answers, so it need not solve the task."
         )
     sample = Sample.of(model, data)
+    shown = Presentation.of(decompiled, model, data, seed, end)
     counted = exact.count(model, task, decompiled.program, end, threads)
-    uncounted = [sentences.uncounted(exact.NO_TIME)] if counted == exact.NO_TIME else []
+    uncounted = [sentences.counted(counted)] * (counted == exact.NO_TIME)
     results = {
         "model": name,
         "task": describe(task),
         **decompiled.evidence.to_json(),
+        **program_results(decompiled),
+        **shown.results,
         "exact": None if isinstance(counted, str) else counted,
         "needed": decompiled.needed,
         "parts": [asdict(a) | {"resists": a in decompiled.resisting} for a in decompiled.parts],
         "minutes": min(minutes, _FOREVER),
         "out_of_time": decompiled.out_of_time,
-        "cut_short": [*decompiled.cut_short, *uncounted],
+        "cut_short": [*decompiled.cut_short, *[NO_TIME] * shown.hurried, *uncounted],
         "settings": asdict(decompiled.settings),
         "source": sentences.source(decompiled, sample, counted),
-        "program": decompiled.program.to_json() | {"evidence": summary(decompiled.evidence)},
     }
+    verdict = statements.verdict(decompiled)
+    verdict["note"] += f" {sentences.counted(counted)}"
     return ProgramReport.of(
         f"Decompilation of {name}",
         subject(model, task, seed),
         results,
-        [*notes, *sentences.findings(decompiled, counted)],
-        sections.sections(decompiled, sample),
+        [*decompiled.evidence.failures, *map(str, decompiled.resisting)],
+        [*shown.diagram, *shown.sections(sample)],
+        [
+            group("", *notes, verdict),
+            shown.lines,
+            shown.gaps,
+            group("Part by part", *decompiled.evidence.notes),
+        ],
     )
+
+
+def inputs(task: Task, seed: int) -> tuple[Data, bool]:
+    """Those that a program is fitted and tested on, and whether they are all that there are."""
+    drawn = min(_MOST_DRAWN, max(_FEWEST_DRAWN, _DRAWN_TOKENS // task.n_positions))
+    data = task.rows if isinstance(task, FileTask) else task.sample(drawn, seed)
+    every = exact.every_input(task, len(data))
+    return every or data, every is not None
+
+
+def search(model: Model, task: Task, seed: int, end: float) -> tuple[Decompiled, Data]:
+    """A program and its inputs. Some of the time until the `end` is left, to present it."""
+    data, complete = inputs(task, seed)
+    minutes = max(left(end) * (1 - _PRESENTING) / 60, _INSTANT)
+    return program.decompile(model, data, minutes=minutes, seed=seed, complete=complete), data
+
+
+def program_results(decompiled: Decompiled) -> dict[str, Any]:
+    evidence = decompiled.evidence
+    tree = decompiled.program.to_json() | {"evidence": summary(evidence)}
+    return {"verdict": evidence.verdict, "match": evidence.match, "program": tree}
 
 
 def summary(evidence: Evidence) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from circuits.language.variables import is_head
 from circuits.model.sites import Site
 from circuits.plot import Diagram, Flow
 from circuits.program import POSITION, TOKEN, Expr, Program, Variable
-from interp.report.wording import listing
+from circuits.table import listing
 
 _LEGEND = "The arrows are what the program claims; the tests below say how far that holds."
 

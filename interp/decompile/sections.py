@@ -1,38 +1,23 @@
-"""The tables and the diagram of a decompilation's report."""
+"""The tables on how a program was tested, what it leaves out, and where it differs."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from circuits.language.comments import site_comment
-from circuits.program import Decompiled, Program, forcing
+from circuits.program import Decompiled, forcing
 from circuits.program.hypothesis import Hypothesis
 from circuits.program.outcome import HELD, KEPT, USED
 from circuits.program.sample import Sample
-from circuits.table import describe_method, percent
-from interp.decompile.circuit import diagram
-from interp.report import code, figure, section, table
+from circuits.program.trace import plain
+from circuits.table import describe_method, listing, percent
+from interp.report import section, table
 from interp.report.document import Block
-from interp.report.wording import listing
-
-_TRACED, _LONGEST_TRACE, _WIDTH = 12, 40, 600  # positions; pixels
-_TRIED, _TRIED_TOKENS = 20, 1000  # the most that are run, to choose the example
 
 
 def sections(decompiled: Decompiled, sample: Sample) -> list[Block]:
-    program = decompiled.program
-    rows = (sample.data.lengths - _TRACED).abs().argsort(stable=True)[:_TRIED]
-    near = sample.take(rows[: max(1, _TRIED_TOKENS // int(sample.data.lengths[rows[0]]))])
-    circuit = diagram(program)
-    drawn = figure("diagram", circuit, width=_WIDTH) if circuit.flows else None
-    made = [
-        section("The program", code(program.source(), beside=drawn)),
-        section("The evidence", *_evidence(decompiled, near)),
-    ]
+    made = [section("How the program was tested", *_evidence(decompiled, sample.first(0)))]
     if decompiled.parts:
         made.append(section("What the program leaves out", *_parts(decompiled)))
-    made.append(section("An example, through every variable", *_trace(program, near)))
     if decompiled.evidence.differences:
-        made.append(section("Where it differs from the model", *_differences(decompiled)))
+        made.append(section("Inputs on which program and model differ", *_differences(decompiled)))
     return made
 
 
@@ -47,13 +32,8 @@ def _evidence(decompiled: Decompiled, sample: Sample) -> Iterator[str | Block]:
         f"{decompiled.fitted_on:,} inputs, and tested on {evidence.tested_on} "
         f"({describe_method(evidence.method)})."
     )
-    places = {variable.name: site_comment(variable) for variable in program.variables}
-    rows = [
-        {"line": row["line"], "site": places.get(row["line"], ""), **row} for row in evidence.table
-    ]
-    if rows:
-        yield table(rows, brief=True)
-    yield from evidence.caveats
+    yield from (said for said in evidence.caveats if said not in evidence.notes)
+    yield from (said for said in evidence.failures if said not in map(str, evidence.outcomes))
     yield "In the fifth test, whole, a removed part keeps only what token and position predict."
     hypothesis = Hypothesis(program, sample, sample)
     working = [part for part in hypothesis.parts if part not in hypothesis.unused]
@@ -80,8 +60,8 @@ def _restricted(part: str, hypothesis: Hypothesis) -> str:
 def _parts(decompiled: Decompiled) -> Iterator[str | Block]:
     yield (
         "These are the parts that the answers need, measured on the fitted inputs. Of what each "
-        "writes beyond the token and the position, the program's variables explain this share, and "
-        "leave out the rest. The best other line was seen in the activations, and not tested."
+        "writes beyond the token and the position, the program's variables explain this share. "
+        "The best other line was seen in the activations, and not tested."
     )
     rows = [
         {
@@ -98,26 +78,6 @@ def _parts(decompiled: Decompiled) -> Iterator[str | Block]:
     yield table(rows)
 
 
-def _trace(program: Program, near: Sample) -> Iterator[str | Block]:
-    """One of these inputs, on which the model's answers vary if there is one."""
-    kinds = [len(a[s].unique()) for a, s in zip(near.answers, near.scored, strict=True)]
-    row = kinds.index(max(kinds))
-    rows = []
-    for position, values in enumerate(program.trace(near.names(row)).to_dict("records")):
-        cells = {"i": str(position), **{name: _text(value) for name, value in values.items()}}
-        scored = bool(near.scored[row, position])
-        theirs = near.codes.decode(float(near.answers[row, position]))
-        rows.append(
-            cells | ({"the model": _text(theirs)} if scored else {"answer": "", "the model": ""})
-        )
-    cut = f" These are its last {_LONGEST_TRACE} positions." if rows[_LONGEST_TRACE:] else ""
-    yield f"Answers are shown where they are scored; a dash is None.{cut}"
-    rows = rows[-_LONGEST_TRACE:]
-    if len(rows[0]) > len(rows):  # The longer side runs down the page.
-        rows = [{"i": name, **{r["i"]: r[name] for r in rows}} for name in list(rows[0])[1:]]
-    yield table(rows)
-
-
 def _differences(decompiled: Decompiled) -> Iterator[str | Block]:
     yield "The shortest tested inputs with a difference, up to the first one."
     rows = []
@@ -127,14 +87,8 @@ def _differences(decompiled: Decompiled) -> Iterator[str | Block]:
             {
                 "input": " ".join(difference["tokens"][:end]),
                 "at position": str(difference["position"]),
-                "the program": _text(difference["program"]),
-                "the model": _text(difference["model"]),
+                "the program": plain(difference["program"]),
+                "the model": plain(difference["model"]),
             }
         )
     yield table(rows)
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return "{" + ", ".join(value) + "}"
-    return "–" if value is None else str(value)

@@ -1,19 +1,15 @@
-"""What a decompilation found, in words that claim no more than was tested."""
+"""The words of `program.py`'s heading, and of the exact count."""
 
-import math
 from collections.abc import Mapping
 from textwrap import fill
 from typing import Any
 
 from circuits.language.comments import comment_lines
 from circuits.language.listing import MAX_CODE_LENGTH, code_length
-from circuits.program import Decompiled, Evidence
+from circuits.program import Decompiled
 from circuits.program.evidence import named_tests
-from circuits.program.lines import turn
-from circuits.program.outcome import MATCH, UNTESTED
 from circuits.program.sample import Sample
 from circuits.table import percent
-from interp.report.wording import listing
 
 _WIDTH, _LONGEST_EXAMPLE = 96, 300  # characters
 
@@ -56,55 +52,12 @@ def _heading(decompiled: Decompiled, exact: Mapping[str, Any] | str) -> list[str
     return [*said, "A comment names where the model is taken to compute that line."]
 
 
-def findings(decompiled: Decompiled, exact: Mapping[str, Any] | str) -> list[str]:
-    evidence, (low, high) = decompiled.evidence, decompiled.evidence.interval
-    interval = "" if evidence.complete else f"95% interval {percent(low)} to {percent(high)}; "
-    said = [
-        f"Verdict: {evidence.verdict}. That is, {_meaning(evidence)}.",
-        f"Match: on {percent(evidence.match)} of {evidence.tested_on}, every answer of the program "
-        f"is the model's own ({interval}{percent(evidence.answer_match)} of single answers, where "
-        f"always giving the commonest would get {percent(evidence.commonest)}).",
-        f"Whole: {UNTESTED}."
-        if math.isnan(evidence.forcing)
-        else "Whole: with every part, position and edge that the program leaves out removed, the "
-        f"model keeps its answers on {percent(evidence.forcing)} of those inputs.",
-    ]
-    names = dict.fromkeys(row["line"] for row in evidence.table)
-    if passed := [name for name in names if name not in evidence.failed | evidence.untested]:
-        said.append(f"The lines that pass all their own tests: {listing(passed)}.")
-    said += [*evidence.failures, *evidence.notes, *_resistance(decompiled), *decompiled.cut_short]
-    if decompiled.cut_short:
-        said[-1] += " Raise --minutes."
+def counted(exact: Mapping[str, Any] | str) -> str:
     if isinstance(exact, str):
-        return [*said, uncounted(exact)]
+        return f"There is no exact count of disagreements: {exact}."
     near = f" On {exact['borderline']:,}, rounding could decide." if exact["borderline"] else ""
     warning = f" {exact['method']['warning']}" if "warning" in exact["method"] else ""
-    return [
-        *said,
-        f"Exactly: program and model disagree on {exact['disagreements']:,} of all "
-        f"{exact['inputs']:,} inputs {exact['method']['words']}.{near}{warning}",
-    ]
-
-
-def uncounted(reason: str) -> str:
-    return f"There is no exact count of disagreements: {reason}."
-
-
-def _resistance(decompiled: Decompiled) -> list[str]:
-    accounts = decompiled.resisting
-    parts = dict.fromkeys([*decompiled.evidence.resisting, *(account.part for account in accounts)])
     return (
-        [f"The parts that resist: {listing(sorted(parts, key=turn))}.", *map(str, accounts)]
-        if parts
-        else []
+        f"Exactly: program and model disagree on {exact['disagreements']:,} of all "
+        f"{exact['inputs']:,} inputs {exact['method']['words']}.{near}{warning}"
     )
-
-
-def _meaning(evidence: Evidence) -> str:
-    if evidence.verdict == "faithful":
-        return "the program gives the model's answers, and passes all five tests of how they arise"
-    if evidence.verdict == "none":
-        return "no program was found that gives the model's answers; below is the closest"
-    if evidence.match < MATCH:
-        return "the program gives the model's answers on only some inputs"
-    return "the program gives the model's answers, but is not shown to be its algorithm"

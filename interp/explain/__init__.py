@@ -8,8 +8,10 @@ from typing import Any
 from circuits import CircuitsError, run
 from circuits.data import Inputs
 from circuits.model import Model
+from circuits.runtime.choices import EXPLAIN_MINUTES, check_minutes
 from circuits.runtime.progress import announce
 from circuits.table import percent
+from interp.decompile.standing import ESTABLISHED
 from interp.explain import (
     behaviour,
     budget,
@@ -23,11 +25,14 @@ from interp.explain import (
     mlps,
     numeric,
     overview,
+    program,
     routes,
 )
-from interp.explain.stage import Experiment, Stage
+from interp.explain.stage import Contribution, Experiment, Stage
 from interp.report import Report, fingerprint
+from interp.report.document import group
 from interp.report.folder import inputs_subject
+from interp.report.render import sentence
 from interp.report.wording import caveats, model_name
 from models import Task, count_parameters
 from models.checkpoint import check_fit, describe
@@ -49,6 +54,7 @@ _STAGES = (
     mechanisms.EACH_HEAD,
     routes.ROUTES,
     edges.EDGES,
+    program.PROGRAM,
     overview.ATTENTION_SUMMARY,
     mlps.MLPS,
     embeddings.EMBEDDING,
@@ -64,15 +70,18 @@ def explain(
     n: int = 10_000,
     seed: int = 0,
     about: Mapping[str, Any] | None = None,
+    minutes: float | int = EXPLAIN_MINUTES,
 ) -> Report:
     """Run every analysis that applies, on up to `n` inputs. `about` is the checkpoint's record.
 
     `Data` or bare tokens may take the task's place. Without answers, the model's own stand in.
+    The search for a program takes at most `minutes` besides; with 0 there is none.
 
     >>> model, task = models.planted({"L1H0": "a", "L1H1": "bc"}, models.UniqueCount(3, 3), 2)
-    >>> explain(model, task, n=500)["partition"]
+    >>> explain(model, task, n=500, minutes=0)["partition"]
     {'L1H0': ['a'], 'L1H1': ['b', 'c']}
     """
+    check_minutes(minutes, optional=True)
     name = model_name(name)
     task = as_task(model, task, partial(budget.check_data, model, n=n))
     budget.check_size(model, task.n_positions)
@@ -82,27 +91,28 @@ def explain(
             "explain tests whether answers change, and these are real numbers. Give classes as "
             "answers, or measure a loss with circuits.run and circuits.metrics."
         )
-    experiment = Experiment(model, task, budget.inputs(task, n), seed)
+    experiment = Experiment(model, task, budget.inputs(task, n), seed, minutes)
     stages = [stage for stage in _STAGES if stage.applies(experiment)]
     _announce(experiment, stages)
     parts = [stage.run(experiment) for stage in stages]
     results: dict[str, Any] = {"model": name, "task": describe(task)}
     # A model that its user froze for analysis has no trainable ones.
     results["parameters"] = count_parameters(model) or sum(w.numel() for w in model.parameters())
-    results |= {"partition": {}, "unassigned": []}
+    results |= {"partition": {}, "unassigned": [], **program.NO_PROGRAM}
     for part in parts:
         results |= part.results
     mechanism = [sentence for part in parts for sentence in part.mechanism]
     findings = [sentence for part in parts for sentence in part.findings]
+    leading = next((part for part in parts if part.summary), Contribution())
     if isinstance(task, FileTask) and task.n_distinct < _FEWEST_INPUTS:
-        mechanism = []
+        mechanism, leading = [], Contribution()
         findings.insert(
             0,
             f"{task.title} has only {task.n_distinct} distinct inputs, so no mechanism is stated: "
             "the rules and paths below may fit by chance. Give a few hundred inputs.",
         )
     notes = caveats(about or {})
-    if mechanism and (right := results.get("input_accuracy", 1)) < _WORKS:
+    if (mechanism or leading.summary) and (right := results.get("input_accuracy", 1)) < _WORKS:
         notes.append(
             f"This model is right on only {percent(right, 0)} of inputs, so what follows "
             "describes what it does, and not a way to solve the task."
@@ -110,14 +120,25 @@ def explain(
     if not task.sample(1).real_valued:
         in_memory = isinstance(task, FileTask) and not task.file
         how = "interp.decompile.decompile(model, data)" if in_memory else "interp decompile"
-        findings.append(f"For the algorithm as a program that runs, use `{how}`.")
-    sections = [section for part in parts for section in part.sections]
+        findings.append(f"For a longer search, and the program as a file that runs, use `{how}`.")
+    circuit_diagram = diagram.circuit_diagram(experiment, parts)
+    # The first of the diagrams stands beside the opening.
+    sections = [*(leading.diagram or circuit_diagram), *leading.sections]
+    sections += circuit_diagram if leading.diagram else []
+    sections += [section for part in parts if part is not leading for section in part.sections]
+    summary, opening = [], [*notes, *mechanism]
+    if leading.summary:
+        summary = [group("", *notes), *leading.summary, group("Part by part", *mechanism)]
+        said = [one for part in leading.summary for one in part["statements"]]
+        established = [one for one in said if one["tag"] == ESTABLISHED]
+        mechanism, opening = [*map(sentence, established), *mechanism], []
     return Report.of(
         f"Explanation of {name}",
         subject(model, n, seed, task),
         results | {"mechanism": mechanism},
-        [*notes, *mechanism, *findings],
-        [*diagram.circuit_diagram(experiment, parts), *sections],
+        [*opening, *findings],
+        sections,
+        summary,
     )
 
 

@@ -9,9 +9,9 @@ from circuits.model import Adapter
 from circuits.plot import Diagram, Flow
 from circuits.plot.flows import reaching_logits
 from circuits.rules import FITS, Finding
+from circuits.table import listing
 from interp.explain.stage import Contribution, Experiment
 from interp.report import figure, section
-from interp.report.wording import listing
 
 _LEGEND = "A head's box lists its accepted attention rules, as query → key."
 _LONGEST_CAPTION, _MOST_ARROWS = 140, 18

@@ -4,11 +4,10 @@ from dataclasses import asdict
 from typing import Any
 
 from circuits import CircuitsError, Data, embeddings
-from circuits.table import percent
+from circuits.table import listing, percent
 from interp.explain import budget
 from interp.explain.stage import Contribution, Experiment, Stage, on_transformer
 from interp.report import figure, section
-from interp.report.wording import listing
 
 _MOST_SHOWN = 200
 _NO_WAVES = (

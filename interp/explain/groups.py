@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from circuits import partition
 from circuits.plot import Flow
+from circuits.table import listing
 from interp.explain.stage import Contribution, Experiment, Stage, on_transformer
 from interp.report import figure, section, table
-from interp.report.wording import listing
 from models import Task, UniqueCount
 from models.tasks.file import FileTask
 

@@ -4,12 +4,12 @@ from typing import Any
 
 from circuits import CircuitsError, Data, Table, mlps
 from circuits.model import sites
-from circuits.table import percent
+from circuits.model.sites import name_parts
+from circuits.table import listing, percent
 from interp.explain import budget
 from interp.explain.stage import Contribution, Experiment, Stage, on_transformer
-from interp.explain.writers import MATTERS, beats_chance, name_parts
+from interp.explain.writers import MATTERS, beats_chance
 from interp.report import figure, section, table
-from interp.report.wording import listing
 
 _WRITES, _WRITES_MOST = 0.25, 0.5  # of the answer's lead
 _SHOWN_NEURONS, _SHOWN_ANSWERS = 5, 40

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from circuits import ablate, force, heads, run, where
 from circuits.engine.retention import Retention, name_lost
 from circuits.language import places
+from circuits.model.sites import name_parts
 from circuits.rules import Finding
-from circuits.table import percent
+from circuits.table import listing, percent
 from interp.explain import budget
 from interp.explain.stage import Contribution, Experiment, Stage, on_transformer
-from interp.explain.writers import beats_chance, name_parts
-from interp.report.wording import listing
+from interp.explain.writers import beats_chance
 
 _MATTERS = 0.02  # of the answers, that removing a head must change
 _MOST_SENTENCES, _MOST_GAPS = 5, 3
@@ -41,7 +41,10 @@ def attention_summary(case: Experiment) -> Contribution:
     found = {head: case.found["rules"][head] for head in heads_that_matter(case)}
     alike: dict[tuple[tuple[str, str], ...], list[str]] = {}
     for head, findings in found.items():
-        if clauses := tuple(_clauses(each for each in findings if each.accepted)):
+        # A line of the program says more than within which keys its head attends.
+        weak = head in case.found.get("explained", ())
+        stated = [each for each in findings if each.accepted and not (weak and each.confines)]
+        if clauses := tuple(_clauses(stated)):
             alike.setdefault(clauses, []).append(head)
     importance = case.found.get("importance", {})
     ranked = sorted(alike.values(), key=lambda names: -sum(importance.get(n, 0) for n in names))
@@ -51,7 +54,8 @@ def attention_summary(case: Experiment) -> Contribution:
         sentences.append(f"The rules of {listing(rest)}, which matter less, are in the details.")
     ruled = {name for names in ranked for name in names}
     untested = {head for head, findings in found.items() if any(each.too_few for each in findings)}
-    sentences += _by_paths(case, [head for head in found if head not in ruled | untested])
+    said = ruled | untested | case.found.get("in program", set())
+    sentences += _by_paths(case, [head for head in found if head not in said])
     if any(case.found.get("routes", {}).values()):
         return Contribution()  # Routes say more than rules do, and have said how much they explain.
     return Contribution(mechanism=sentences, findings=_unexplained(case, found))
@@ -111,12 +115,13 @@ def _unexplained(case: Experiment, found: dict[str, list[Finding]]) -> list[str]
     if not found:
         least = percent(_MATTERS, 0)
         return [f"No head matters: removing them all at once changes under {least} of answers."]
-    if not any(each.rule for its in found.values() for each in its):
+    explained = case.found.get("explained", set())
+    if not explained and not any(each.rule for its in found.values() for each in its):
         return ["No attention rule fits any head that matters."]
     gaps: dict[str, list[str]] = {}
     for head, findings in found.items():
         for finding in findings:
-            if not (finding.survives or finding.idle):
+            if not (finding.survives or finding.idle or head in explained):
                 gaps.setdefault(f"from {_queries(finding)}, where {_gap(finding)}", []).append(head)
     sentences = []
     if len(gaps) > _MOST_GAPS:
@@ -135,7 +140,7 @@ def _unexplained(case: Experiment, found: dict[str, list[Finding]]) -> list[str]
             f"Some rules of {listing(spare)} hold but are idle, and so are left out: the answers "
             "do not depend on the head's output at those queries."
         )
-    if idle := [name for name in heads(case.model) if name not in found]:
+    if idle := [name for name in heads(case.model) if name not in {*found, *explained}]:
         sentences.append(
             f"Left out of this account: {listing(idle)}, whose removal changes under "
             f"{percent(_MATTERS, 0)} of answers"

@@ -10,9 +10,8 @@ from circuits.model.sites import Site
 from circuits.routes import Route
 from circuits.routes.measuring import AT_ANSWER, AT_CHANGE, COSINE, LATER, WHOLE_COSINE, WHOLE_SIZE
 from circuits.rules import Finding
-from circuits.table import percent
+from circuits.table import listing, percent
 from interp.explain.groups import some
-from interp.report.wording import listing
 
 _NEARLY_ALL, _MOST, _SOME = 0.9, 2 / 3, 0.2
 _OPPOSED = -0.8  # A change with this cosine works against the query.

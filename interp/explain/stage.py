@@ -13,12 +13,16 @@ from models.tasks.numeric import NumericTask
 
 @dataclass(frozen=True)
 class Experiment:
-    """A model, its task, and how many inputs each test may draw with which seed."""
+    """A model, its task, and how many inputs each test may draw with which seed.
+
+    The search for a program may take `minutes`.
+    """
 
     model: Model
     task: Task
     n: int
     seed: int
+    minutes: float | int = 0
     found: dict[str, Any] = field(default_factory=dict)
     """What earlier stages found, for later ones, under the names of their JSON keys."""
 
@@ -37,7 +41,8 @@ class Contribution:
     """What a stage adds to a report: JSON keys, sentences, sections and arrows.
 
     The report opens with every stage's `mechanism`, which says how the model works. The `findings`
-    follow, and say how much that explains and what it does not.
+    follow, and say how much that explains and what it does not. A stage that has a `summary` of
+    the whole model goes before all that, with its `diagram`.
     """
 
     results: dict[str, Any] = field(default_factory=dict)
@@ -45,6 +50,8 @@ class Contribution:
     sections: list[dict[str, Any]] = field(default_factory=list)
     mechanism: list[str] = field(default_factory=list)
     flows: list[Flow] = field(default_factory=list)
+    summary: list[dict[str, Any]] = field(default_factory=list)
+    diagram: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,11 @@
 """Parts that write the answer together, and what the stages on parts share."""
 
-from collections.abc import Iterable
-from itertools import groupby
-
 import torch
 
 from circuits import CircuitsError, Data, Intervention, ablate, mlps, patch, run, where
-from circuits.model.sites import Site
 from circuits.plot import Flow
 from circuits.table import percent
 from interp.explain.stage import Contribution, Experiment
-from interp.report.wording import listing
 
 MATTERS = 0.05  # of the answers changed
 _SOME_LEAD = 0.1
@@ -61,22 +56,3 @@ def beats_chance(case: Experiment, data: Data) -> bool:
     shuffled = torch.randperm(len(truth), generator=torch.Generator().manual_seed(0))
     chance = float(data.target.right(logits, truth[shuffled]).double().mean())
     return out.accuracy - chance > 0.25 * (1 - chance)
-
-
-def name_parts(names: Iterable[str]) -> str:
-    """In the order in which they run, with three or more neighbouring heads as `L0H0 to L0H3`."""
-    listed = set(names)
-    inner = sorted(
-        map(Site.parse, listed - {"embed", "logits"}),
-        key=lambda site: (site.layer, site.head is None, site.head),
-    )
-    words = ["the embedding"] if "embed" in listed else []
-    for _, members in groupby(enumerate(inner), key=_run_of):
-        row = [str(site) for _, site in members]
-        words += [f"{row[0]} to {row[-1]}"] if len(row) > 2 else row
-    return listing([*words, "the logits"] if "logits" in listed else words)
-
-
-def _run_of(numbered: tuple[int, Site]) -> tuple[int, int | None]:
-    index, site = numbered
-    return site.layer, None if site.head is None else site.head - index

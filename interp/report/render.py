@@ -1,9 +1,10 @@
 """Render a report's JSON as terminal text, a notebook's output, or one self-contained page."""
 
 import io
+import re
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jinja2
@@ -11,13 +12,14 @@ import rich.box
 import rich.console
 import rich.table
 
-from circuits import Table, plot
-from circuits.errors import CircuitsError
+from circuits import Table
+from circuits.program import Trace
 from circuits.runtime.terminal import printable
-from circuits.simplex import Probe
 from circuits.table import describe_method
+from interp.report import figures
 
-_CIRCUITS = ("diagram", "layers")
+_CIRCUITS = ("diagram", "layers", "trace")
+Group = Mapping[str, Any]
 
 
 def text(content: Mapping[str, Any]) -> str:
@@ -28,11 +30,13 @@ def text(content: Mapping[str, Any]) -> str:
     )
     unicode = (sys.stdout.encoding or "utf-8").lower().startswith("utf")
     box = rich.box.SIMPLE_HEAD if unicode else rich.box.MARKDOWN
-    opening, rest = _opening(content)
-    lines = content["title"], "", *([*opening, ""] if opening else []), *rest
-    console.print(*map(_line, lines), sep="\n")
+    console.print(_line(content["title"]))
+    for group in (group for groups in _summary(content) for group in groups):
+        lines = [f"{group['heading']}:"] if group["heading"] else []
+        console.print("", *map(_line, [*lines, *map(sentence, group["statements"])]), sep="\n")
     code, tables = _brief(content)
-    for source in code:
+    for block in code:
+        source = block["code"] if "code" in block else f"# {block['site']}\n{block['source']}"
         console.print("", printable(source.rstrip()), sep="\n", soft_wrap=True)
     for block in tables:
         grid = _grid(block)
@@ -48,6 +52,12 @@ def text(content: Mapping[str, Any]) -> str:
     return "\n".join(line.rstrip() for line in out.getvalue().splitlines()) + "\n"
 
 
+def sentence(statement: Mapping[str, str]) -> str:
+    """A statement with its standing and its evidence, as plain text."""
+    tag = f"{statement['tag'].capitalize()}:" if statement.get("tag") else ""
+    return " ".join(filter(None, [tag, statement["text"], statement.get("note")]))
+
+
 def _line(words: str | None) -> str:
     """Escaped before the layout, which would miscount a control character's width, or drop it."""
     return printable(words or "", keep="")
@@ -57,76 +67,94 @@ def page(content: Mapping[str, Any]) -> str:
     """The whole report as HTML that needs no network."""
     from plotly.offline import get_plotlyjs
 
-    sections = list(content["sections"])
-    # The diagram belongs with the opening, above the table of contents.
-    lead = [each for each in sections[:1] if each["blocks"][-1].get("plot") in _CIRCUITS]
-    return _html(
-        "page.html",
-        content,
-        lead=[block for each in lead for block in each["blocks"]],
-        sections=sections[len(lead) :],
-        plotly=get_plotlyjs(),
-        draw=_draw,
-    )
+    drawing, (opening, rest) = lead(content), _summary(content)
+    sections = list(content["sections"])[bool(drawing) :]
+    if rest:
+        blocks = [{"text": one["text"]} for one in rest[0]["statements"]]
+        after_lines = sum(any("line" in block for block in part["blocks"]) for part in sections)
+        sections.insert(after_lines, {"title": "More measurements", "blocks": blocks})
+    values = {"lead": drawing, "sections": sections, "plotly": get_plotlyjs(), "draw": _draw}
+    return _html("page.html", content, opening=opening, **values)
+
+
+def lead(content: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """The first section's blocks, if they end in a diagram. That belongs with the opening."""
+    first = content["sections"][0]["blocks"] if content["sections"] else []
+    return first if first and first[-1].get("plot") in _CIRCUITS else []
 
 
 def cell(content: Mapping[str, Any]) -> str:
     """What `text` shows, as HTML for a notebook."""
-    code, tables = _brief(content)
-    return _html("cell.html", content, blocks=[*({"code": source} for source in code), *tables])
+    (opening, rest), (code, tables) = _summary(content), _brief(content)
+    code = [block | {"beside": None} for block in code]
+    return _html("cell.html", content, opening=opening, rest=rest, code=code, tables=tables)
 
 
 def _html(template: str, content: Mapping[str, Any], **values: Any) -> str:
-    loader, (opening, rest) = jinja2.PackageLoader("interp.report", ""), _opening(content)
+    names = set(content.get("variables", ()))
+
+    def spans(sentence: str) -> list[tuple[str, bool]]:
+        """Only a variable's name is set as code, since a token may hold backticks too."""
+        pieces = re.split(r"(`\w+`)", sentence)
+        return [
+            (p[1:-1], True) if p[:1] == "`" and p[1:-1] in names else (p, False) for p in pieces
+        ]
+
+    loader = jinja2.PackageLoader("interp.report", "")
     layout = jinja2.Environment(loader=loader, autoescape=True).get_template(template)
-    return layout.render(
-        title=content["title"], opening=opening, findings=rest, grid=_grid, **values
-    )
+    helpers = {"grid": _grid, "spans": spans, "revive": figures.revive}
+    return layout.render(title=content["title"], **helpers, **values)
 
 
-def _brief(content: Mapping[str, Any]) -> tuple[list[str], list[Mapping[str, Any]]]:
+def _brief(content: Mapping[str, Any]) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """The code and the tables that are shown with the findings."""
     blocks = [block for part in content["sections"] for block in part["blocks"]]
-    return [b["code"] for b in blocks if "code" in b], [b for b in blocks if b.get("brief")]
+    return [b for b in blocks if {"code", "line"} & set(b)], [b for b in blocks if b.get("brief")]
 
 
-def _opening(content: Mapping[str, Any]) -> tuple[list[str], list[str]]:
-    """The findings up to the last that states the mechanism, and the others."""
+def _summary(content: Mapping[str, Any]) -> tuple[list[Group], list[Group]]:
+    """The groups of statements that a report opens with, and one of the findings after them."""
+
+    def grouped(heading: str, sentences: Sequence[str]) -> list[Group]:
+        statements = [{"text": sentence} for sentence in sentences]
+        return [{"heading": heading, "statements": statements}] if sentences else []
+
     findings, mechanism = list(content["findings"]), content.get("mechanism", [])
-    end = max((i + 1 for i, each in enumerate(findings) if each in mechanism), default=0)
-    return findings[:end], findings[end:]
+    if groups := content.get("summary"):
+        return groups, grouped("", findings[sum(len(group["statements"]) for group in groups) :])
+    end = max((i + 1 for i, sentence in enumerate(findings) if sentence in mechanism), default=0)
+    rest = grouped("How much that explains" if end else "", findings[end:])
+    return [*grouped("How it works", findings[:end]), *rest], []
 
 
 def _grid(block: Mapping[str, Any]) -> dict[str, Any]:
+    plain = {"title": "", "method": "", "numeric": False, "marked": []}
+    if "trace" in block:
+        traced = Trace.from_json(block["trace"])
+        rows, marked = traced.rows()
+        cells = [(row, list(rows[0]).index(name)) for row, name in marked]
+        return _grid({"rows": rows}) | {"marked": cells, "method": traced.legend}
     if "rows" in block:
         header, rows = list(block["rows"][0]), [list(row.values()) for row in block["rows"]]
-        return {"title": "", "header": header, "rows": rows, "method": "", "numeric": False}
+        return plain | {"header": header, "rows": rows}
     table = Table.from_json(block["table"])
-    cells = table.cells()
-    return {
+    frame = table.cells()
+    return plain | {
         "title": table.title,
-        "header": [cells.index.name, *cells.columns],
-        "rows": [[name, *row] for name, row in cells.iterrows()],
+        "header": [frame.index.name, *frame.columns],
+        "rows": [[name, *row] for name, row in frame.iterrows()],
         "method": describe_method(table.method),
         "numeric": True,
     }
 
 
-def _revive(saved: Mapping[str, Any]) -> Table | Probe | plot.Diagram:
-    if "flows" in saved:
-        return plot.Diagram.from_json(saved)
-    return Probe.from_json(saved) if "corners" in saved else Table.from_json(saved)
-
-
 def _draw(block: Mapping[str, Any]) -> dict[str, str]:
-    if block["plot"] not in dir(plot):
-        raise CircuitsError(f"A report asks for the unknown plot {block['plot']!r}.")
-    several = isinstance(block["data"], list)
-    tables = [_revive(saved) for saved in (block["data"] if several else [block["data"]])]
-    figure = getattr(plot, block["plot"])(tables if several else tables[0], **block["options"])
-    config = {"displaylogo": False, "responsive": True}
-    height = f"{figure.layout.height}px"
+    figure, data = figures.drawn(block), block["data"]
     html = figure.to_html(
-        full_html=False, include_plotlyjs=False, config=config, default_height=height
+        full_html=False,
+        include_plotlyjs=False,
+        config={"displaylogo": False, "responsive": True},
+        default_height=f"{figure.layout.height}px",
     )
-    return {"html": html, "method": describe_method(tables[0].method)}
+    method = figures.revive(data[0] if isinstance(data, list) else data).method
+    return {"html": html, "caption": block.get("caption") or describe_method(method)}

@@ -14,12 +14,6 @@ def caveats(about: Mapping[str, Any]) -> list[str]:
     return notes
 
 
-def listing(names: Any) -> str:
-    """`a`, `a and b`, `a, b and c`."""
-    *rest, last = names
-    return f"{', '.join(rest)} and {last}" if rest else str(last)
-
-
 def model_name(name: object) -> str:
     """What a report calls its model."""
     if not isinstance(name, str):

@@ -11,8 +11,6 @@ from models import foreign
 
 _INDEX = ".index.json"
 _WHOLE = ("model.safetensors", "pytorch_model.bin")
-# What Trainer stores beside the weights.
-_TRAINING_STATE = ("optimizer", "scheduler", "scaler", "rng_state", "training_args")
 
 
 def choices(config: Mapping[str, Any]) -> tuple[str, ...]:
@@ -55,5 +53,5 @@ def check(folder: Path, config: Mapping[str, Any]) -> None:
             f"{folder}: {lacking[0]} is missing, a shard that {weights.name} lists. Copy it too."
         )
     stored = [path.name for path in foreign.weight_files(folder)]
-    if unread := [n for n in stored if n not in used and not n.startswith(_TRAINING_STATE)]:
+    if unread := [n for n in stored if n not in used and not n.startswith(foreign.TRAINING_STATE)]:
         notice(f"The weights in {folder} are read from {weights.name}, and not from {unread[0]}.")

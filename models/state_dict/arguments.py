@@ -14,6 +14,7 @@ from circuits.errors import CircuitsError
 from models.architectures.transformer import config_class, configure
 from models.settings import parse, require_range
 from models.state_dict.stored import StateDict
+from models.weights import Misshapen
 
 _MAX_POSITIONS = 2**16
 _REQUIRED = ("n_layers", "d_model", "d_head", "n_ctx")
@@ -60,7 +61,7 @@ def checked(config: Mapping[str, Any], stored: StateDict, path: Path) -> dict[st
         if isinstance(value, int | float | str | None) and getattr(cfg, name) != value:
             ours = json.dumps(getattr(cfg, name)) + ("" if name in config else " by default")
             verb = "has" if name in sizes else "records"
-            raise CircuitsError(
+            raise Misshapen(
                 f"{path}: {name} is {ours}, but {stored.path.name} {verb} {json.dumps(value)}."
             )
     return options

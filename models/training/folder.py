@@ -15,6 +15,7 @@ from circuits.errors import CircuitsError
 from circuits.model import Model
 from circuits.runtime.progress import notice
 from models import checkpoint
+from models.series import PREFIX
 from models.tasks import Task
 from models.weights import read_tensors
 
@@ -40,15 +41,20 @@ class RunFolder:
             yield read_tensors(self.path / STATE) if STATE in found else None
 
     def save_progress(
-        self, model: Model, task: Task, about: Mapping[str, Any], state: Mapping[str, Tensor]
+        self, model: Model, task: Task, about: Mapping[str, Any], state: Mapping[str, Tensor] | None
     ) -> None:
         """Write a checkpoint to resume from. The run is worth more than one, so it goes on."""
         written = checkpoint.encode(model, task, {**about, "unfinished": True})
-        written[STATE] = safetensors.torch.save({k: v.cpu().clone() for k, v in state.items()})
-        try:
-            files.write_files(self.path, written)
-        except CircuitsError as error:
-            notice(f"{error} Training goes on without this checkpoint.")
+        if state is not None:
+            written[STATE] = safetensors.torch.save({k: v.cpu().clone() for k, v in state.items()})
+        _try_to_write(self.path, written)
+
+    def keep(
+        self, model: Model, task: Task, about: Mapping[str, Any], step: int, finished: bool = False
+    ) -> None:
+        """Write one of the series that `track` reads."""
+        about = {**about, "steps": step, **({} if finished else {"unfinished": True})}
+        _try_to_write(self.path / f"{PREFIX}{step}", checkpoint.encode(model, task, about))
 
     def save_final(self, model: Model, task: Task, about: Mapping[str, Any], result: Any) -> None:
         """Write the finished model. If that fails, `NotSaved` carries the `result`."""
@@ -85,3 +91,10 @@ class RunFolder:
                 raise CircuitsError(
                     f"Cannot resume {self.path}: it was started with {key}={old}, not {value}."
                 )
+
+
+def _try_to_write(folder: Path, written: Mapping[str, bytes]) -> None:
+    try:
+        files.write_files(folder, written)
+    except CircuitsError as error:
+        notice(f"{error} Training goes on without this checkpoint.")

@@ -56,6 +56,7 @@ def train(
     *,
     resume: bool = False,
     checkpoint_every: int = 1000,
+    keep_every: int | None = None,
     on_checkpoint: Callable[[int, Any], object] | None = None,
     device: str = "cpu",
     about: Mapping[str, Any] | None = None,
@@ -65,13 +66,20 @@ def train(
     Every `checkpoint_every` steps the run is saved to `out`, and `on_checkpoint(steps, model)`
     is called. If `out` will not take the finished model, `circuits.files.NotSaved` carries it.
 
+    With `keep_every`, the model at step 0, after every so many steps and at the end is also kept,
+    in `out/checkpoint-N`, for `track`. Such a series is of one attempt.
+
     >>> recipe = models.Recipe(steps=20, attempts=1)
     >>> train(models.UniqueCount(3, 4), recipe=recipe).steps
     20
     """
     require_range(0, 2**63 - 1, seed=seed)
     require_range(1, 10**9, checkpoint_every=checkpoint_every)
-    recipe = recipe or default_recipe(task)
+    recipe = recipe or dataclasses.replace(default_recipe(task), **one_attempt(keep_every))
+    if keep_every is not None:
+        require_range(1, 10**9, keep_every=keep_every)
+        if out is None or recipe.attempts > 1:
+            raise CircuitsError("A series of checkpoints takes an output folder, and attempts=1.")
     architecture = architecture or default_architecture(task)
     check_device(device)
     record = {"seed": seed, "recipe": dataclasses.asdict(recipe)}
@@ -85,7 +93,12 @@ def train(
     with folder.claim(resume) if folder else nullcontext() as state, torch.enable_grad():
         if state is not None:
             job.restore(state, f"{out}/{STATE}")
+        elif folder and keep_every:
+            folder.save_progress(model, task, record | {"steps": 0}, None)
+            folder.keep(model, task, record, 0)
         for steps in job.advance():
+            if folder and keep_every and (steps % keep_every == 0 or steps == recipe.steps):
+                folder.keep(model, task, record, steps, finished=steps == recipe.steps)
             if steps % checkpoint_every == 0:
                 if folder:
                     folder.save_progress(model, task, record | {"steps": steps}, job.state())
@@ -97,6 +110,11 @@ def train(
             outcome = {"steps": done.steps, "accuracy": done.accuracy, "method": done.method}
             folder.save_final(model, task, {**record, **outcome, **done.scores}, done)
     return done
+
+
+def one_attempt(keep_every: int | None) -> dict[str, int]:
+    """The recipe's default where a series is kept, which a second attempt would start again."""
+    return {} if keep_every is None else {"attempts": 1}
 
 
 def assess(model: Model, draws: Draws, steps: int) -> Trained:

@@ -141,7 +141,7 @@ def test_a_rule_that_finds_no_key_on_the_fresh_inputs_is_not_accepted():
 @pytest.mark.slow
 def test_a_report_states_the_keys_and_that_their_shares_are_not_explained():
     model = planted(from_sep(lambda i, _: [10 - i, 13 - i]))
-    report = explain(model, inputs(model), n=120)
+    report = explain(model, inputs(model), n=120, minutes=0)
     assert report["mechanism"][0] == (
         "From position 7, 8, 9, L0H0 attends within positions 10 - i and 13 - i, for a query at i."
     )

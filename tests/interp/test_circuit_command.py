@@ -150,7 +150,7 @@ def test_a_model_without_a_graph_is_refused(cli):
 
 @pytest.mark.slow
 def test_explain_draws_the_search(planted):
-    report = explain(*planted, n=300)
+    report = explain(*planted, n=300, minutes=0)
     assert sorted((e["from"], e["to"]) for e in report["edges"]) == sorted(TRUE)
     assert "layers" in [b.get("plot") for each in report["sections"] for b in each["blocks"]]
 

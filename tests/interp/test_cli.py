@@ -22,7 +22,9 @@ def python(*arguments, cwd):
 
 @pytest.mark.slow
 def test_explain_the_released_model(cli, released_source):
-    done = cli("explain", released_source, "--samples", 500, "--out", "out", "--json")
+    done = cli(
+        "explain", released_source, "--samples", 500, "--out", "out", "--minutes", 0, "--json"
+    )
     groups = {head: "".join(group) for head, group in done.json["partition"].items()}
     assert groups == {"L1H0": "b", "L1H1": "f", "L1H2": "adgh", "L1H3": "ceij"}
     assert (done.code, done.json["accuracy"], done.json["unassigned"]) == (0, 1, [])
@@ -32,7 +34,7 @@ def test_explain_the_released_model(cli, released_source):
 @pytest.mark.slow
 def test_explain_replaces_only_its_own_report(cli):
     models.save(*models.planted({"L1H0": "a", "L1H1": "bc"}, models.UniqueCount(3, 3), 2), "small")
-    quick = ("explain", "small", "--samples", 500, "--out", "out")
+    quick = ("explain", "small", "--samples", 500, "--minutes", 0, "--out", "out")
     assert "L1H0 counts a." in cli(*quick).out
     assert cli(*quick).code == 0
     before = Path("out/result.json").read_bytes()
@@ -44,7 +46,7 @@ def test_explain_replaces_only_its_own_report(cli):
 @pytest.mark.slow
 def test_explain_an_untrained_model(cli):
     models.save(models.Transformer(22, 12).create(), models.UniqueCount(), "blank")
-    done = cli("explain", "blank", "--samples", 500, "--json")
+    done = cli("explain", "blank", "--samples", 500, "--minutes", 0, "--json")
     assert (done.json["partition"], len(done.json["unassigned"])) == ({}, 10)
     assert len(list(Path("reports").glob("*/report.html"))) == 1
 
@@ -52,7 +54,7 @@ def test_explain_an_untrained_model(cli):
 @pytest.mark.slow
 def test_the_report_draws_offline_in_a_browser(counter, tmp_path, browser_page):
     page, problems = browser_page
-    report = explain(*counter, name="<script>alert(1)</script>", n=500)
+    report = explain(*counter, name="<script>alert(1)</script>", n=500, minutes=0)
     report.save(tmp_path)
     page.goto((tmp_path / "report.html").as_uri())
     figures = sum("plot" in block for part in report["sections"] for block in part["blocks"])

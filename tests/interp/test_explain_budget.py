@@ -44,6 +44,6 @@ def test_paths_among_some_heads_are_those_of_the_whole_table():
 def test_a_deep_model_is_announced_and_its_limits_are_reported(capsys, monkeypatch):
     monkeypatch.setattr("circuits.runtime.progress._WORTH_ANNOUNCING", 0)
     monkeypatch.setattr(budget, "_PATH_WORK", 1)
-    report = interp.explain.explain(experiment(4).model, TASK, n=500)
+    report = interp.explain.explain(experiment(4).model, TASK, n=500, minutes=0)
     assert capsys.readouterr().err.startswith("Explaining takes roughly")
     assert re.search(r"Paths were tested only among the \d of 16 heads", str(report))

@@ -15,7 +15,7 @@ def opening(report):
 
 
 def test_the_released_counter_is_explained_as_in_the_post(released):
-    report = explain(*released, n=2000)
+    report = explain(*released, n=2000, minutes=0)
     assert {s: report["routes"][s] for s in RELAYS} == {s: [e.to_json()] for s, e in RELAYS.items()}
     for statement in (
         "L1H0 attends to b if it is present, else to BOS.",
@@ -40,13 +40,13 @@ def test_arrows_say_what_flows():
 
 
 def test_an_untrained_model_has_no_routes():
-    report = explain(models.Transformer(22, 12).create(), models.UniqueCount(), n=200)
+    report = explain(models.Transformer(22, 12).create(), models.UniqueCount(), n=200, minutes=0)
     assert report["routes"] == {} and "No partition was found" in opening(report)
 
 
 def test_twelve_heads_are_reported_as_sharing():
     shared = {f"L1H{i}": "abc" for i in range(12)}
-    text = opening(explain(*models.planted(shared, models.UniqueCount(3, 4), 12), n=200))
+    text = opening(explain(*models.planted(shared, models.UniqueCount(3, 4), 12), n=200, minutes=0))
     assert "The count of a, b and c is shared by 12 heads" in text
     assert "No last-layer head" not in text and "No partition" not in text
 
@@ -54,7 +54,7 @@ def test_twelve_heads_are_reported_as_sharing():
 def test_symbols_that_the_sample_lacks_are_not_blamed_on_the_model():
     task = models.UniqueCount(200, 2)
     planted = {"L1H0": list(task.vocab.symbols[:100]), "L1H1": list(task.vocab.symbols[100:])}
-    report = explain(*models.planted(planted, task), n=500)
+    report = explain(*models.planted(planted, task), n=500, minutes=0)
     assert (report["partition"], report["unassigned"]) == (planted, [])
     assert "miscounts" not in opening(report)
     assert len(report["routes"]) == 26 and "171 more symbols were not tested" in opening(report)
@@ -63,7 +63,7 @@ def test_symbols_that_the_sample_lacks_are_not_blamed_on_the_model():
 
 
 def test_symbols_without_twins_are_not_tested():
-    report = explain(*models.planted({"L1H0": "ab"}, models.UniqueCount(2, 1)), n=50)
+    report = explain(*models.planted({"L1H0": "ab"}, models.UniqueCount(2, 1)), n=50, minutes=0)
     assert (report["untested"], report["unassigned"]) == (["a", "b"], [])
     assert "The counting of a and b was not tested" in opening(report)
     assert "miscounts" not in opening(report) and "No partition" not in opening(report)
@@ -74,6 +74,8 @@ def test_with_a_file_the_twins_come_from_the_models_own_task(tmp_path):
     models.save(model, task, tmp_path / "model")
     rows = [json.dumps({"tokens": row}) for row in task.sample(100).tokens.tolist()]
     (tmp_path / "inputs.jsonl").write_text("\n".join(rows))
-    report = explain(*models.load(tmp_path / "model", data=tmp_path / "inputs.jsonl"), n=300)
+    report = explain(
+        *models.load(tmp_path / "model", data=tmp_path / "inputs.jsonl"), n=300, minutes=0
+    )
     assert list(report["routes"]) == ["a", "b", "c"]
     assert "the model's own task drew" in opening(report)

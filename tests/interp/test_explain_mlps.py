@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import models
+from circuits.model.sites import name_parts
 from interp.explain import circuit, embeddings, mlps
 from interp.explain.stage import Experiment
-from interp.explain.writers import name_parts
 from tests.fourier import TASK, planted
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "modular_addition.py"
@@ -72,7 +72,7 @@ def test_the_example_learns_modular_addition(cli):
 def test_trained_modular_addition_has_an_mlp_and_frequencies(cli):
     # Stored weights: which waves a training run ends with depends on the processor's rounding.
     trained = Path(__file__).parents[1] / "samples" / "modular-addition"
-    report = cli("explain", trained, "--task", EXAMPLE, "--json").json
+    report = cli("explain", trained, "--task", EXAMPLE, "--minutes", 0, "--json").json
     opening, waves = " ".join(report["findings"]), report["embedding"]["waves"]
     assert "L0.mlp reads" in opening and "waves of frequencies" in opening
     assert 2 <= len(waves["frequencies"]) <= 5 and waves["without"] < 0.2

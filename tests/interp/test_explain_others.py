@@ -16,7 +16,17 @@ from interp.report import Report, render
 
 def explained(cli, external, name):
     folder = external / "zoo" / name
-    done = cli("explain", folder, "--data", folder / "inputs.jsonl", "--samples", 500, "--json")
+    done = cli(
+        "explain",
+        folder,
+        "--data",
+        folder / "inputs.jsonl",
+        "--samples",
+        500,
+        "--minutes",
+        0,
+        "--json",
+    )
     assert done.code == 0, done.err
     return done.json, " ".join(done.json["mechanism"])
 
@@ -53,7 +63,7 @@ def test_a_rule_that_fits_but_fails_is_not_in_the_opening(cli, external):
 
 @pytest.mark.slow
 def test_a_head_that_finds_the_maximum_is_not_said_to_look_for_nine(cli, external):
-    report = cli("explain", external / "puzzles/2026-04-1a", "--json").json
+    report = cli("explain", external / "puzzles/2026-04-1a", "--minutes", 0, "--json").json
     (finding,) = report["rules"]["L0H3"]
     assert (finding["rule"], finding["coverage"]) == ("the largest number", 1)
     assert "L0H3 attends to the largest number" in " ".join(report["mechanism"])
@@ -75,7 +85,7 @@ def test_a_high_accuracy_does_not_hide_a_rare_answer():
 def test_every_forced_figure_has_its_baseline():
     # This model never counts d, so it is wrong on most inputs, forced or not.
     model, task = models.planted({"L1H0": "a", "L1H1": "bc"}, models.UniqueCount(4, 4), 2)
-    report = explain(model, task, n=500)
+    report = explain(model, task, n=500, minutes=0)
     unforced = run(model, task.two_samples(500)[1]).accuracy
     forced = [each for its in report["rules"].values() for each in its if each["rule"]]
     assert forced and unforced < 0.5
@@ -89,7 +99,7 @@ def test_a_few_rows_give_no_mechanism(tmp_path):
     model, task = models.load("unique-count-built")
     rows = [json.dumps({"ids": ids}) for ids in task.sample(6).tokens.tolist()]
     (tmp_path / "few.jsonl").write_text("\n".join(rows))
-    report = explain(model, models.read_task(tmp_path / "few.jsonl", model, task))
+    report = explain(model, models.read_task(tmp_path / "few.jsonl", model, task), minutes=0)
     assert report["mechanism"] == [] and "only 6 distinct inputs" in report["findings"][0]
 
 
@@ -122,7 +132,7 @@ def test_an_arrow_is_an_average_only_if_the_head_is_even_wherever_it_matters():
 @pytest.mark.slow
 def test_an_adders_opening_leaves_out_the_positions_of_its_operands(external):
     folder = external / "gym/add-digits"
-    report = explain(*models.load(folder, data=folder / "inputs.jsonl"), n=500)
+    report = explain(*models.load(folder, data=folder / "inputs.jsonl"), n=500, minutes=0)
     assert not re.search(r"rom (position [1-6]\b|\+)", " ".join(report["mechanism"]))
     assert any(each["idle"] and each["rule"] for each in report["rules"]["L0H0"])
 

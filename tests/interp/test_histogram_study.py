@@ -119,7 +119,7 @@ def test_any_mixer_is_trained_explained_and_asked(cli, options):
         ]
         > 0.6
     )
-    assert cli("explain", "m", "--samples", 500, "--json").json["partition"] == {}
+    assert cli("explain", "m", "--samples", 500, "--minutes", 0, "--json").json["partition"] == {}
     assert cli("predict", "m", "abab", "--json").json["predictions"][0]["answer"] == ["#2"] * 4
 
 

@@ -18,13 +18,17 @@ recipe = { steps = 2 }
 """
 # Some keys are only for one kind of model, so a command may take several runs.
 RUNS = {
-    "explain": [f"{model} --samples 500" for model in ("planted", "mlp", "mixer", "sum-standard")],
+    "explain": [
+        "planted --samples 500",
+        *(f"{model} --samples 500 --minutes 0" for model in ("mlp", "mixer", "sum-standard")),
+    ],
+    "track": ["series"],
     "circuit": ["planted --edges 4"],
     "decompile": ["planted"],
     "reproduce": ["counting-logic"],
     "verify": ["planted"],
     "repair": ["planted --out out --rounds 1"],
-    "predict": ["planted abc", "taskless '0 1'"],
+    "predict": ["planted abc", "taskless '0 1'", "planted abc --trace"],
     "train": ["sum --out out --length 3 --steps 2"],
     "compile": ["'#a <= #b' --alphabet ab --max-length 8 --out out"],
     "sweep": ["spec.toml --dry-run", "spec.toml --out out --workers 1"],
@@ -43,6 +47,8 @@ def test_a_command_gives_its_listed_keys(command, cli, json_of):
     model, task = models.planted({"L1H0": "a", "L1H1": "bc"}, models.UniqueCount(3, 3), 2)
     models.save(model, task, "planted")
     models.save(model, None, "taskless")
+    for step in range(2):
+        models.save(model, task, f"series/checkpoint-{step}")
     models.save(replace(models.Transformer.of(model), n_layers=1, d_mlp=4).create(), task, "mlp")
     mixer = models.Mixer("lin", d_model=2, d_mlp=2)
     models.save(mixer.create(), mixer.task, "mixer")

@@ -30,7 +30,7 @@ length = 3
 steps = 2
 """
 COMMANDS = {
-    "explain": ["explain", "small", "--samples", 500],
+    "explain": ["explain", "small", "--samples", 500, "--minutes", 0],
     "reproduce": ["reproduce", "counting-logic"],
     "verify": ["verify", "small"],
     "repair": ["repair", "small"],

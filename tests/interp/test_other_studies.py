@@ -138,4 +138,7 @@ def test_retraining_estimates_first_and_keeps_its_models(cli, monkeypatch):
 
 @pytest.mark.slow
 def test_explain_on_real_numbers(cli):
-    assert cli("explain", "sort-standard", "--samples", 500, "--json").json["mse"]["3"] > 0.1
+    assert (
+        cli("explain", "sort-standard", "--samples", 500, "--minutes", 0, "--json").json["mse"]["3"]
+        > 0.1
+    )

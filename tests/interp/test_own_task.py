@@ -38,7 +38,9 @@ def test_first_unique_with_layer_norm_from_the_command_line(cli, tmp_path):
     )
     assert trained.json["accuracy"] > 0.7
     assert "runs no code" in cli("explain", "m").err
-    report = cli("explain", "m", "--task", "task.py", "--samples", 500, "--json").json
+    report = cli(
+        "explain", "m", "--task", "task.py", "--samples", 500, "--minutes", 0, "--json"
+    ).json
     assert report["partition"] == {}
     assert "diagram" in [b.get("plot") for s in report["sections"] for b in s["blocks"]]
     assert len(report["rules"]) == 8
@@ -61,7 +63,7 @@ def test_a_task_from_python_whose_names_stay_text(tmp_path):
     done = models.train(Parity(), tmp_path / "m", recipe=models.Recipe(50, 16, attempts=1))
     model, task = models.load(tmp_path / "m", task=Parity())
     close(run(model, task.sample(5)).logits, run(done.model, task.sample(5)).logits)
-    explain(model, task, "<i>name", n=500).save(tmp_path / "report")
+    explain(model, task, "<i>name", n=500, minutes=0).save(tmp_path / "report")
     body = (tmp_path / "report" / "report.html").read_text().split("<body>")[1]
     assert "<b>" not in body and "<i>" not in body and "&lt;b&gt;" in body
 
@@ -83,7 +85,7 @@ def test_max_of_list_trains_and_is_explained(cli):
     options = "--steps", 300, "--batch-size", 64, "--attempts", 1, "--json"
     assert cli("train", "max-of-list", "--out", "m", *options).json["accuracy"] > 0.95
     assert cli("predict", "m", "3 9 2 0 4", "--json").json["predictions"][0]["prediction"] == "9"
-    report = cli("explain", "m", "--samples", 500, "--json").json
+    report = cli("explain", "m", "--samples", 500, "--minutes", 0, "--json").json
     assert max(report["importance"].values()) > 0.1
     (tables,) = (section for section in report["sections"] if section["title"] == "Token tables")
     assert [block["options"]["title"] for block in tables["blocks"][1:]] == [

@@ -28,7 +28,7 @@ def model():
 
 
 def test_explain_finds_its_paths_and_its_edges(model):
-    report = explain(model, copier.inputs(200))
+    report = explain(model, copier.inputs(200), minutes=0)
     paths = {(path["from"], path["to"], path["through"]) for path in report["circuit"]}
     assert {("L0H0", "L1H0", "K"), ("embed", "L1H0", "Q"), ("L1H0", "logits", "logits")} <= paths
     assert not {"L0H1", "L1H1"} & {name for path in paths for name in path}

@@ -40,7 +40,7 @@ def answers_of(report, row):
 @pytest.mark.slow
 def test_data_gives_the_planted_mechanism():
     model, data = copier.model(), copier.inputs(120)
-    report = explain(model, data, n=40)
+    report = explain(model, data, n=40, minutes=0)
     assert (report["accuracy"], report["own_answers"]) == (1, False)
     assert {head for head, share in report["importance"].items() if share} == {"L0H0", "L1H0"}
     assert "previous token" in " ".join(report["mechanism"])
@@ -54,7 +54,9 @@ def test_a_frozen_encoder_in_training_mode_that_classifies_at_its_first_position
     inputs = tokens(12, 4, 7)
     said = model(inputs)[:, 0].argmax(-1)
     labels = torch.cat([said[:9], (said[9:] + 1) % 3])
-    report = explain(model, Data(inputs, labels, answer_at=torch.zeros(12, dtype=torch.long)))
+    report = explain(
+        model, Data(inputs, labels, answer_at=torch.zeros(12, dtype=torch.long)), minutes=0
+    )
     assert (report["accuracy"], report["search"]["wrong"]) == (9 / 12, 3)
     assert report["parameters"] == sum(weight.numel() for weight in model.parameters())
     assert report["findings"][0].startswith("The data has only 12 distinct inputs")
@@ -103,7 +105,7 @@ def test_what_has_no_heads_or_no_classes_is_refused(call):
 def test_a_single_logit_is_read_by_its_sign_or_not_at_all():
     model, inputs = hooked(d_vocab_out=1), tokens(30, 4, 7)
     with pytest.raises(CircuitsError, match="one output.*POSITIVE_SET"):
-        explain(model, inputs)
+        explain(model, inputs, minutes=0)
     rows = as_task(model, Data(inputs, target=targets.POSITIVE_SET)).rows
     assert run(model, rows).accuracy == 1
     assert rows.truth.bool().equal(model(inputs) > 0)

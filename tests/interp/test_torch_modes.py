@@ -41,7 +41,7 @@ def planted(groups=GROUPS):
 @float64()
 def test_reports_with_float64_as_the_default():
     model, task = planted()
-    report = explain(model, task, n=100)
+    report = explain(model, task, n=100, minutes=0)
     assert report["partition"] == {"L1H0": ["a"], "L1H1": ["b", "c"]} and report["routes"]["a"]
     assert decompile(model, task)["exact"]["disagreements"] == 0
     judged = circuit(model, Pairs.resampled(model, task.sample(40)), Settings(20, "attribution"))

@@ -377,4 +377,6 @@ def test_the_commands(cli, tmp_path):
     assert cli("compile", even, *options, "--post-norm", "--out", "p").code == 0
     assert "0 wrong of 256 inputs" in cli("verify", "p").out
     for folder in "mnp":
-        assert cli("explain", folder, "--samples", 500, "--json").json["accuracy"] == 1
+        assert (
+            cli("explain", folder, "--samples", 500, "--minutes", 0, "--json").json["accuracy"] == 1
+        )

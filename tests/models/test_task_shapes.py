@@ -114,7 +114,7 @@ def test_from_the_command_line(task, cli):
     assert (found["inputs"], found["wrong"]) == (len(valid), len(wrong))
     found = cli("verify", "m", "--task", source, "--search", "--json").json
     assert {example["input"] for example in found["counterexamples"]} <= wrong
-    report = cli("explain", "m", "--task", source, "--samples", 500, "--json")
+    report = cli("explain", "m", "--task", source, "--samples", 500, "--minutes", 0, "--json")
     assert report.code == 0, report.err
     weighed = [name for name in report.json["importance"] if not name.endswith(".mlp")]
     assert weighed and list(report.json["rules"]) == weighed

@@ -1,6 +1,5 @@
 """What a search for a subspace found, and what may be concluded from it."""
 
-import html
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from circuits.model.sites import Site
 from circuits.probe.subspaces.counterfactuals import FEWEST
 from circuits.probe.subspaces.scoring import Proportion, SwapScore
 from circuits.probe.subspaces.swap import Basis, swap
+from circuits.runtime import notebook
 from circuits.runtime.terminal import printable
 from circuits.table import Table, percent
 from circuits.where import At
@@ -176,7 +176,7 @@ class Subspace:
         return f"{printable(self.sentence)}\n{self.by_rank!r}"
 
     def _repr_html_(self) -> str:
-        return f"<p>{html.escape(self.sentence)}</p>{self.by_rank._repr_html_()}"
+        return notebook.output(notebook.paragraphs([self.sentence]), self.by_rank._repr_html_())
 
 
 def _works(share: Proportion) -> bool:

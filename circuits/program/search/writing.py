@@ -1,11 +1,14 @@
 """Write programs for the model's answers from a pool of variables, before any is placed."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from itertools import chain, count
 
 from circuits.language.expr import Const, Expr, branches
 from circuits.language.inputs import TOKEN
 from circuits.language.listing import MAX_CODE_LENGTH, code_length
 from circuits.language.program import Program
+from circuits.language.tree import Node, rewrite
 from circuits.language.values import NAME, NONE
 from circuits.language.variables import Variable
 from circuits.program.outcome import MATCH
@@ -42,7 +45,7 @@ class Writer:
             missing = sample.answers[sample.scored & (sample.values(answer) == NONE)]
             usual = sample.codes.decode(float(missing.mode().values)) if len(missing) else None
             otherwise = usual or self.commonest
-        return Program(answer, otherwise, sample.values.ahead, mlps)
+        return Program(_named_apart(answer), otherwise, sample.values.ahead, mlps)
 
     def answer(self, prices: Prices, on: Sample | None = None, dearer: int = 1) -> Expr:
         """A formula that fails is held to a higher price, so that no patches pad it."""
@@ -73,6 +76,24 @@ class Writer:
 
     def _answers(self, prices: Prices, on: Sample | None = None) -> Answers:
         return Answers(on or self.sample, self.alphabet, {TOKEN: 0.0, **prices}, self.settings)
+
+
+def _named_apart(answer: Expr) -> Expr:
+    """Each fit numbers its own steps, so formulas of two fits may give two of them one name."""
+    names = [step.name for step in answer.below() if isinstance(step, Variable)]
+    if len(set(names)) == len(names):
+        return answer
+    given: dict[Variable, str] = {}
+
+    def renamed(_: Node, new: Node) -> Node:
+        if not isinstance(new, Variable):
+            return new
+        if new not in given:
+            others = (name for n in count(2) if (name := f"{new.name}_{n}") not in names)
+            given[new] = next(n for n in chain([new.name], others) if n not in given.values())
+        return replace(new, name=given[new])
+
+    return rewrite(answer, renamed)
 
 
 def _read(answer: Expr, prices: Prices) -> list[Expr]:

@@ -1,0 +1,113 @@
+"""A line's variable as a trace needs it: read exactly, with a known error rate, and set."""
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from circuits.engine.intervention import Intervention
+from circuits.language.values import NUMBER, place, sortable
+from circuits.program.coding import Classes, Coding, activations, contributions, written
+from circuits.program.held import FEWEST_OF_A_CLASS
+from circuits.program.hypothesis import Hypothesis
+from circuits.program.lines import Line
+from circuits.program.outcome import HELD
+from circuits.program.readout import Readout, Way
+from circuits.program.sample import Mask, Sample
+
+_EXACT = 0.98  # of readings, for no other fit to be tried
+_FEWEST_CELLS = 20
+
+
+class Gauge:
+    """Fitted on the hypothesis's reference, and scored on its sample.
+
+    A part that fails on many inputs would teach the reader its fault. So where the readings are
+    not exact, they are also fitted on only the inputs on which the model follows the program.
+    """
+
+    def __init__(self, hypothesis: Hypothesis, line: Line, follows: dict[Sample, Mask]) -> None:
+        self.line, self.variable, reference = line, line.variable, hypothesis.reference
+        fitted, scored = (hypothesis.cells([line], one) for one in (reference, hypothesis.sample))
+        levels, counts = sortable(reference.values(self.variable)[fitted]).unique(
+            return_counts=True
+        )
+        self.levels, self.common = levels, levels[counts >= FEWEST_OF_A_CLASS]
+        self.way, self.reliability, self.guess = self._best(hypothesis, fitted, scored)
+
+        sound, tested = fitted & follows[reference], scored & follows[hypothesis.sample]
+        if (
+            self.reliability < _EXACT
+            and int(tested.sum()) >= _FEWEST_CELLS
+            and sound.any()
+            and not sound.equal(fitted)
+            and Classes([self.variable], reference.values, sound).size > 1
+            and (other := self._best(hypothesis, sound, tested))[1] > self.reliability
+        ):
+            (self.way, self.reliability, self.guess), fitted = other, sound
+        sites = set(self.variable.sites)
+        beside = [o.variable for o in hypothesis.lines if sites & set(o.variable.sites)]
+        number = (
+            self.variable.type == NUMBER
+        )  # Its direction serves for a value that is never held.
+        self.coding = Coding(reference, self.variable.sites, fitted, beside, detail=number)
+
+    @property
+    def holds_nothing(self) -> bool:
+        """Whether reading mends under a tenth of the errors of always guessing the commonest."""
+        return self.guess < 1 and 1 - self.reliability > 0.9 * (1 - self.guess)
+
+    def _best(
+        self, hypothesis: Hypothesis, fitted: Mask, scored: Bool[Tensor, "other width"]
+    ) -> tuple[Way, float, float]:
+        """The best way, the share that it reads exactly, and that of the commonest value."""
+        sample = hypothesis.sample
+        truth = sortable(sample.values(self.variable)[scored])
+        readout = Readout(hypothesis, self.line, fitted, self.variable, contributions)
+        ways = readout.ways
+        shares = [
+            float((self._exact(way(sample, scored)) == truth).double().mean()) for way in ways
+        ]
+        # Knowing the position, a reader would cover up a fault at one position.
+        if readout.helped and max(shares[:-1]) >= HELD:
+            shares.pop()
+        commonest = int(truth.unique(return_counts=True)[1].max()) / len(truth)
+        return ways[shares.index(max(shares))], max(shares), commonest
+
+    def _exact(self, read: Float[Tensor, " cell"]) -> Float[Tensor, " cell"]:
+        """A number that was read along a line becomes a whole one, or the nearest that occurs."""
+        numbers = self.levels[self.levels.isfinite()]
+        if self.variable.type != NUMBER or not len(numbers):
+            return read
+        if numbers.equal(numbers.round()):
+            return read.round()
+        nearest = numbers[torch.bucketize(read, (numbers[1:] + numbers[:-1]) / 2)]
+        return nearest.where(read.isfinite(), read)
+
+    def legible(self, sample: Sample, cells: Mask) -> Bool[Tensor, "n pos"]:
+        """Those of the cells whose value in the program is common enough to be recognised."""
+        if not len(self.common):
+            return torch.zeros_like(cells)
+        return cells & (place(self.common, sortable(sample.values(self.variable)), -1) >= 0)
+
+    def read(self, sample: Sample, cells: Mask) -> Tensor:
+        """The program's values, with those that are read from the model at these cells."""
+        own = sample.values(self.variable)
+        read = self._exact(self.way(sample, cells))
+        return own.masked_scatter(cells, read.where(read.isfinite(), torch.nan).to(own.dtype))
+
+    def restoring(
+        self, sample: Sample, read: Tensor, cells: Mask, seed: int | None = None
+    ) -> list[Intervention]:
+        """Adds the vector of the program's value, and takes away that of the one that was read.
+
+        With a `seed` it is a control: a step of the same length in a random direction.
+        """
+        values, sites = sample.values, self.variable.sites
+        own = {expr: values(expr) for term in self.coding.terms for expr in term.exprs}
+        misread = values.given(own | {self.variable: read})
+        step = self.coding.predict(values, cells) - self.coding.predict(misread, cells)
+        if seed is not None:
+            generator = torch.Generator().manual_seed(seed)
+            noise = torch.randn(step.shape, generator=generator, dtype=step.dtype)
+            step = noise * (step.norm(dim=1) / noise.norm(dim=1))[:, None]
+        return written(sample, sites, activations(sample, sites, cells) + step, cells)

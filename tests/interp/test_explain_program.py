@@ -1,0 +1,141 @@
+"""A report that opens with a program: its sentences, its traces, and its page."""
+
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from PIL import Image
+
+import models
+from circuits import CircuitsError, Data, run
+from circuits.program import Decompiled, Program, check
+from interp.decompile import statements
+from interp.decompile.presentation import Presentation
+from interp.explain import explain
+from interp.report import Report
+from tests import copier
+from tests.pages import layout_faults
+
+NAMES = ["<script>alert(1)</script>", "$a$", "`after`", *map(str, range(3, 12))]
+
+
+@pytest.fixture(scope="module")
+def copying():
+    return explain(copier.model(), copier.inputs(300, NAMES), n=40, minutes=1000)
+
+
+def told(program, model=None):
+    model, data = model or copier.model(), copier.inputs(400)
+    return Decompiled(program, check(program, model, data), (), 200, False), model, data
+
+
+def test_an_established_line_is_said_of_the_model_and_any_other_of_the_program():
+    right, wrong = (
+        statements.lines(told(copier.program(previous_at=head))[0], {})["statements"][0]
+        for head in ("L0H0", "L0H1")
+    )
+    assert (right["tag"], wrong["tag"]) == ("established", "a guess")
+    assert right["text"] == "L0H0 fetches `previous`: the token at position i − 1."
+    assert wrong["text"].endswith("The program puts it in L0H1.") and "(fails)" in wrong["note"]
+
+
+def test_nothing_is_said_of_a_program_that_neither_matches_nor_has_an_established_line():
+    dead = copier.model()
+    dead.blocks[0].attn.W_V.data.zero_()
+    assert statements.lines(told(copier.program(), dead)[0], {})["statements"] == []
+
+
+def test_the_models_own_mistakes_are_traced_to_the_broken_head():
+    broken = copier.model()
+    queries = broken.blocks[0].attn.W_Q.data[0]
+    queries[copier.WIDTH + 6] = queries[copier.WIDTH + 7]  # Position 6 fetches its own token.
+    data = copier.inputs(600)
+    out = run(broken, data)
+    data = Data.concat([data.where(out.correct_inputs), out.mistakes()[:3]])
+    decompiled = Decompiled(copier.program(), check(copier.program(), broken, data), (), 1, False)
+    shown = Presentation.of(decompiled, broken, data, 0, float("inf"))
+    partings = [(trace.parting.sites, trace.parting.position) for trace in shown.mistakes]
+    assert partings == [(("L0H0",), 6)] * 3
+    assert all(trace.truth and trace.parting.mends for trace in shown.mistakes)
+
+
+def test_a_budget_that_ends_before_the_traces_says_so():
+    shown = Presentation.of(*told(copier.program()), 0, 0.0)
+    assert shown.example is None and "time ran out" in shown.gaps["statements"][-1]["text"]
+    assert shown.results["variables"]["after"]["standing"] == "established"
+
+
+@pytest.mark.slow
+def test_an_explanation_opens_with_its_program(copying):
+    assert (copying["verdict"], copying["match"]) == ("faithful", 1)
+    assert copying["findings"][0].startswith("Faithful: ")
+    assert "L0H0 fetches `previous`" in copying["mechanism"][0]
+    assert "no rule captures" not in " ".join(copying["findings"])
+    lines = {own["sites"][0]: own for own in copying["variables"].values()}
+    assert lines["L0H0"]["attention"]["L0H0"]["the line's keys"] > 0.85
+    assert Program.from_json(copying["program"]).answers(["BOS", *"345", "SEP", "3"])[-1] == "4"
+
+
+@pytest.mark.slow
+def test_the_page_fits_at_both_widths_and_keeps_names_as_text(copying, tmp_path, browser_page):
+    page, problems = browser_page
+    page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+    copying.save(tmp_path)
+    for width in (800, 1400):
+        faults = layout_faults(page, tmp_path / "report.html", width)
+        assert [fault for fault in faults if "<script>" not in fault] == []
+    assert "L0H0 fetches previous" in page.inner_text("#findings") and not problems
+    with page.expect_download() as download:
+        page.locator("#lead button", has_text="SVG").click()
+    assert "previous" in Path(download.value.path()).read_text()
+
+
+@pytest.mark.slow
+def test_figures_are_plotly_figures_and_are_saved(copying, tmp_path):
+    figures = copying.figures
+    assert next(iter(figures)).startswith("What the answer at position") and len(figures) > 5
+    first = Report({**copying.content, "sections": copying["sections"][:1]})
+    (svg,), (png,) = (first.save_figures(tmp_path, format) for format in ("svg", "png"))
+    assert "previous" in "".join(ElementTree.parse(svg).getroot().itertext())
+    with Image.open(png) as image:
+        assert image.width > 1000
+    with pytest.raises(CircuitsError, match="svg or png"):
+        first.save_figures(tmp_path, "gif")
+
+
+def test_a_model_that_the_search_cannot_take_still_gets_its_measurements():
+    report = explain(copier.model(), copier.inputs(5), n=5)
+    assert (report["program"], report["accuracy"]) == (None, 1)
+    assert "no search for a program. Too few" in " ".join(report["findings"])
+    with pytest.raises(CircuitsError, match="more than 0 minutes"):
+        explain(copier.model(), copier.inputs(5), minutes=-1)
+
+
+def test_predict_traces_a_saved_program(cli):
+    broken, data = copier.model(), copier.inputs(300)
+    broken.blocks[1].attn.W_K.data.zero_()
+    models.save(broken, data, "broken")
+    copier.program().save("program.json")
+    names = [
+        [data.vocab.tokens[i] for i in row[mask]]
+        for row, mask in zip(data.tokens, data.unpadded, strict=True)
+    ]
+    rows = [json.dumps({"tokens": tokens}) for tokens in names]
+    Path("rows.jsonl").write_text("\n".join(rows))
+    given = ("predict", "broken", "BOS 3 4 5 SEP 4", "--trace", "--program", "program.json")
+    (row,) = cli(*given, "--data", "rows.jsonl", "--json").json["predictions"]
+    assert row["trace"]["parting"]["sites"] == ["L1H0"]
+    assert "L1H0" in cli(*given, "--data", "rows.jsonl").out
+    for refused, cause in ((given, "--data"), ((*given[:3], *given[4:]), "with --trace")):
+        assert cause in cli(*refused).err
+
+
+@pytest.mark.slow
+def test_a_published_adder_is_told_as_waves(cli, external, browser_page):
+    folder = external / "canon/nanda-mod113"
+    options = ("--samples", 500, "--minutes", 1000, "--out", "out", "--json")
+    report = cli("explain", folder, "--data", folder / "inputs.jsonl", *options).json
+    assert report["variables"]["sum_mod_113"]["code"]["frequencies"] == [6, 23, 37, 39, 41]
+    assert any("L0.mlp computes `sum_mod_113`" in said for said in report["mechanism"])
+    assert layout_faults(browser_page[0], Path("out/report.html"), 800) == []
