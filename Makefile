@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Most modules are never imported, so compiling them all would only cost time.
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable
 
 .PHONY: explain test test-slow lint api notebooks benchmark
 
-explain: .venv/installed
+explain: .venv/runtime
 	$(BIN)/interp explain $(MODEL)
 
 test: .venv/installed
@@ -27,7 +29,13 @@ benchmark: .venv/installed
 notebooks: .venv/installed
 	$(BIN)/python notebooks/refresh.py
 
+# A first report needs none of the tools for development.
+.venv/runtime: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) .
+	touch $@
+
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
+	$(INSTALL) '.[dev]'
+	touch $@ .venv/runtime

@@ -33,7 +33,7 @@ def test_public_definitions_have_a_docstring_and_functions_an_example():
 
 
 def marks(name):
-    slow = ("interp.studies", "interp.decompile", "models.training.repair")
+    slow = ("interp.studies", "interp.decompile", "interp.track", "models.training.repair")
     return [pytest.mark.slow] if name.startswith((*slow, "circuits.program.decompiler")) else []
 
 

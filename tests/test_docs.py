@@ -21,6 +21,8 @@ def test_examples_run_and_links_resolve(page, cli):
         if language == "python":
             # Under the page's path, `inspect` would take its prose for the block's source.
             exec(compile(block, f"<{page.name}>", "exec"), scope)
+            for test in re.findall(r"^def (test_\w+)\(\):", block, re.MULTILINE):
+                scope[test]()
         elif language == "sh":
             for program, *arguments in (
                 shlex.split(line, comments=True) for line in block.splitlines()

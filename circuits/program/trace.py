@@ -22,7 +22,7 @@ class Course:
     """A variable along an input: its value by position, where the answers need it.
 
     `model` has the values read from its `sites`, and `reliability` the share of such readings that
-    are right on other inputs. A step without a site has neither.
+    are right, by the trace's `method`. A step without a site has neither.
     """
 
     name: str
@@ -44,11 +44,11 @@ class Parting:
     """The variable at which a model leaves its program, and the `sites` that should hold it.
 
     The `cause` is `misread` if they hold another value at the `position`; `unheld` if they do not
-    hold it on other inputs either; and `misused` if they hold it, and its value tells whether the answers part. With
-    `explains`, the program gives the model's answer from what was read. With `mends`, setting the
-    variable to the program's value gives the model the program's answer; that is `fragile` if a
-    random step of the same length does too. `senders` are the parts that feed the sites by a route,
-    and have no variable that could be read.
+    hold it on other inputs either; and `misused` if they hold it, and its value tells whether the
+    answers part. With `explains`, the program gives the model's answer from what was read. With
+    `mends`, setting the variable to the program's value gives the model the program's answer; that
+    is `fragile` if a random step of the same length does too. `senders` are the parts that feed the
+    sites by a route, and have no variable that could be read.
     """
 
     variable: str
@@ -102,7 +102,7 @@ class Trace:
         if rough := [c for c in self.variables.values() if not c.reliable and c.name != named]:
             shares = listing([percent(course.reliability or 0, 0) for course in rough])
             said.append(
-                f"The readings of {_names(rough)} are rough ({shares} are exact on other inputs), "
+                f"The readings of {_names(rough)} are rough ({shares} are exact), "
                 "so a difference there shows little."
             )
         if self.unfamiliar:
@@ -121,19 +121,19 @@ class Trace:
         if parting.cause == MISUSED:
             return [
                 f"No variable is misread in a way that matters. But on other inputs, the value of "
-                f"{name} best tells whether the answers part. That points at how the output of {sites} "
-                "is used."
+                f"{name} best tells whether the answers part. That points at how the output of "
+                f"{sites} is used."
             ]
         if at is None:
             said = [
-                f"The first variable that the model does not hold is {name}. On other inputs, "
-                f"{right} of its readings from {sites} are right."
+                f"The first variable that the model does not hold is {name}: "
+                f"{right} of all its readings from {sites} are right."
             ]
         else:
             said = [
                 f"The first difference that matters is at {name}, in {sites} at position {at}: "
                 f"the program has {shown(course.program[at])}, and {shown(course.model[at])} is "
-                f"read from the model ({right} of such readings are right on other inputs).",
+                f"read from the model ({right} of such readings are right).",
                 *["From that value, the program gives the model's answer too."] * parting.explains,
                 f"Setting {name} to the program's value "
                 f"{'gives' if parting.mends else 'does not give'} the model the program's answer.",

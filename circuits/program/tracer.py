@@ -30,6 +30,7 @@ from circuits.program.trace import MISREAD, MISUSED, RELIABLE, UNHELD, Course, P
 
 _SCORED_SHARE, _FITTED_TOKENS, _SCORED_TOKENS = 0.3, 30_000, 10_000
 _EXAMPLES_TRIED, _EXAMPLE_TOKENS, _EXAMPLE_LINKS = 20, 12, 7
+_FEW = 200  # inputs
 _CONTROLS = 5  # random steps, beside the one that sets a variable
 _FEWEST_TO_BLAME, _TOLD = 10, 0.3  # answers that part; the R² with which a value tells that
 
@@ -57,7 +58,8 @@ class Tracer:
             )
         fitted, scored = sample.split(_SCORED_SHARE, seed)
         fitted, scored = fitted.first(_FITTED_TOKENS), scored.first(_SCORED_TOKENS)
-        if sample.complete:  # A value may occur on one input alone, so none can be spared.
+        # Among few inputs, a value may occur on one alone, so none can be spared.
+        if whole := sample.complete and len(sample) < _FEW:
             fitted = scored = sample
         self.program, self.model = program, model
         self.hypothesis = hypothesis = Hypothesis(program, scored, fitted, seed)
@@ -78,7 +80,7 @@ class Tracer:
         ]
         self._suspect = _telling(hypothesis, wrong[fitted])
         split = f"{len(fitted):,} inputs, and scored on {len(scored):,} others"
-        used = f"and scored on all {len(sample):,} inputs" if sample.complete else f"on {split}"
+        used = f"and scored on all {len(sample):,} inputs" if whole else f"on {split}"
         self.method = {"kind": f"linear readers fitted {used}", "seed": seed}
 
     def trace(
@@ -179,23 +181,26 @@ class Tracer:
         """The first misreading that matters; or else a variable that is not held, or is misused."""
         followed = sample.only(torch.arange(sample.data.longest)[None] == at)
         needed = demand(self.program.answer, followed)
+        doubtful = []
         for gauge in (gauge for gauge in self.gauges if gauge.variable in read):
             values = read[gauge.variable][0]
             cells = sortable(values) != sortable(sample.values(gauge.variable))
             cells &= needed[gauge.variable]
             if cells.any() and (parting := self._misread(gauge, sample, at, values, cells)):
-                return parting
+                if gauge.reliability >= RELIABLE or not parting.fragile:
+                    return parting
+                doubtful.append(parting)
         for gauge in self.gauges:
             if gauge in self._unheld and needed[gauge.variable].any():
                 return _parting(gauge.line, UNHELD)
         if self._suspect is not None and sample.model is self.model:
-            return _parting(self._suspect, MISUSED)
-        return None
+            doubtful.append(_parting(self._suspect, MISUSED))
+        return next(iter(doubtful), None)
 
     def _misread(
         self, gauge: Gauge, sample: Sample, at: int, read: Tensor, cells: Mask
     ) -> Parting | None:
-        """It matters if setting it mends the answer, or if it is reliable and changes that."""
+        """It matters if it changes the program's answer, or if setting it mends the model's."""
 
         def answer(taken: Mask) -> float:
             values = read.where(taken, sample.values(gauge.variable))
@@ -210,7 +215,8 @@ class Tracer:
 
         mends = is_mended(None)
         fragile = mends and any(map(is_mended, range(_CONTROLS)))
-        if not ((mends and not fragile) or (gauge.reliability >= RELIABLE and as_read != ours)):
+        changes = as_read != ours and (mends or gauge.reliability >= RELIABLE)
+        if not (changes or (mends and not fragile)):
             return None
         places, columns = _positions(cells), torch.arange(cells.shape[1])[None]
         first = next((place for place in places if answer(columns == place) != ours), places[0])
@@ -220,11 +226,8 @@ class Tracer:
     def _is_familiar(self, sample: Sample, at: int) -> bool:
         reference = self.hypothesis.reference
         rows, columns = reference.scored.nonzero(as_tuple=True)
-        token, position = (
-            reference.data.tokens[rows, columns] == sample.data.tokens[0, at],
-            columns == at,
-        )
-        return bool(token.any() and (position.any() or not reference.alphabet.fixed_layout))
+        token = sample.data.tokens[0, at] in reference.data.tokens[rows, columns]
+        return token and (at in columns or not reference.alphabet.fixed_layout)
 
 
 def _parting(line: Line, cause: str, *details: Any) -> Parting:

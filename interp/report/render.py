@@ -26,7 +26,13 @@ def text(content: Mapping[str, Any]) -> str:
     """The findings and the brief tables."""
     out, width = io.StringIO(), min(120, shutil.get_terminal_size((120, 24)).columns)
     console = rich.console.Console(
-        file=out, width=width, markup=False, highlight=False, emoji=False, force_jupyter=False
+        file=out,
+        width=width,
+        color_system=None,
+        markup=False,
+        highlight=False,
+        emoji=False,
+        force_jupyter=False,
     )
     unicode = (sys.stdout.encoding or "utf-8").lower().startswith("utf")
     box = rich.box.SIMPLE_HEAD if unicode else rich.box.MARKDOWN

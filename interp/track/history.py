@@ -72,6 +72,11 @@ def _order(variables: Mapping[str, Row], state: str, rows: Sequence[Row]) -> str
     said = [f"{state.capitalize()}: {'; then '.join(clauses)}."] if clauses else []
     if never := [name for name, own in variables.items() if own[f"{state}_from"] is None]:
         said.append(f"Not shown to be {state} even at the last checkpoint: {_quoted(never)}.")
+    for name, own in variables.items():
+        last = own[f"{state}_from"]
+        earlier = [row for row in rows if last is None or row["step"] < last]
+        if steps := [row["step"] for row in earlier if row["variables"][name][f"is_{state}"]]:
+            said.append(f"`{name}` is {state} at step {steps[-1]:,}, and then stops being so.")
     return " ".join(said)
 
 

@@ -8,13 +8,25 @@ import pytest
 import torch
 
 import models
-from circuits import CircuitsError, Data, Vocab, run
+from circuits import CircuitsError, Data, Vocab, program, run
 from circuits.program import Program, decompile
 from circuits.program.lines import seen_symbol
+from circuits.program.sample import Sample
+from circuits.program.search.writing import Writer
 from models import Transformer, logic
 from tests import copier
 
 pytestmark = pytest.mark.slow
+
+
+def test_steps_of_two_fits_that_share_a_name_are_kept_apart():
+    one, other = (program.variable("carry0", n < program.POSITION) for n in (1, 2))
+    model, task = models.planted({"L1H0": "ab"}, models.UniqueCount(2, 3))
+    sample = Sample.of(model, task.sample(50))
+    written = Writer(sample, sample.alphabet, program.SearchSettings()).program(
+        program.name(one + other + one, "#")
+    )
+    assert written.answers("aaaa") == ["#0", "#0", "#2", "#3"]
 
 
 def found_for(model, data):

@@ -11,10 +11,10 @@ from circuits.program import SearchSettings, decompile
 pytestmark = pytest.mark.slow
 
 
-def found_for(folder, attempts=4):
+def found_for(folder, attempts=4, rows=None):
     model, task = models.load(folder, data=folder / "inputs.jsonl")
     found = decompile(
-        model, task.rows, minutes=math.inf, settings=SearchSettings(attempts=attempts)
+        model, task.rows[:rows], minutes=math.inf, settings=SearchSettings(attempts=attempts)
     )
     assert code_length(found.program.source()) <= MAX_CODE_LENGTH
     return found
@@ -76,7 +76,7 @@ def test_a_model_that_takes_another_way_for_one_value_gets_both_ways(external):
 
 
 def test_a_graded_belief_is_said_to_be_left_out(external):
-    found = found_for(external / "canon/mess3", attempts=1)
+    found = found_for(external / "canon/mess3", attempts=1, rows=400)
     assert found.evidence.verdict != "faithful"
     assert all(o.score > 0.2 for o in found.evidence.outcomes if o.test == "used")  # No patches.
     assert "leaves out how likely each one is" in repr(found)

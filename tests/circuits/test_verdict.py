@@ -193,7 +193,7 @@ def test_a_site_or_a_tally_that_does_nothing_is_named():
 def test_a_site_that_holds_more_than_its_variable_is_named(counter):
     evidence = check(counting([("L1H0", "ab"), ("L1H1", "cd")]), *counter)
     assert [note.split(",")[0] for note in evidence.notes] == [
-        "L0H0 also holds the number that new is worked out from"
+        "The output of L0H0 also holds the number that new is worked out from"
     ]
 
 
