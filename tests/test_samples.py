@@ -41,7 +41,10 @@ def open_rule(folder):
 
 
 def open_report(folder):
-    assert Report.load(folder)["sections"]
+    report = Report.load(folder)
+    report.save(folder / "again")
+    assert report["sections"] and report["title"] in repr(report)
+    assert Report.load(folder / "again") == report
 
 
 def open_sweep(folder):

@@ -135,7 +135,11 @@ def shape(
     if not code.decoder.weights.any():
         raise CircuitsError(f"{code.site} is constant at {code.positions.at}, so has no shape.")
     lying, data = outline(code.vectors, code.classes, order), Adapter(model).prepare(data)
-    method, kept, details = data.method | {"shapes tried": lying.tried}, lying.kept, {}
+    method, kept, details = (
+        data.method | {"shapes tried": lying.tried},
+        lying.kept,
+        dict[str, Any](),
+    )
     if lying.share is not None:
         # Merely taking the shape out would leave a value halfway to the next, which may do as well.
         cycle = torch.randperm(len(kept), generator=torch.Generator().manual_seed(0))

@@ -145,12 +145,14 @@ class Tracer:
             )
             for v in filter(is_named, self.program.variables)
         }
-        sides = (_decoded(sample, codes, sample.scored) for codes in (ours, sample.answers))
+        expected, given = (
+            _decoded(sample, codes, sample.scored) for codes in (ours, sample.answers)
+        )
         return Trace(
             tuple(sample.names(0)),
             at,
             variables,
-            Course(ANSWER, self.program.mlps or (), *sides),
+            Course(ANSWER, self.program.mlps or (), expected, given),
             truth,
             self._parting(sample, at, read) if at in parted else None,
             tuple(links(self.program.answer, sample.values, 0, at)),

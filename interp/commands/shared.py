@@ -112,10 +112,10 @@ def load_program(path: Path) -> Any:
     if path.is_dir():
         path /= "program.json" if (path / "program.json").exists() else RESULT
     content = files.read_json(path)
-    if "subject" in content and (content := content.get("program")) is None:
+    if (tree := content.get("program") if "subject" in content else content) is None:
         raise CircuitsError(f"The report {path} has no program. `interp decompile` writes one.")
     with blaming(path):
-        return Program.from_json(content)
+        return Program.from_json(tree)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import torch
 
 from circuits import CircuitsError, Data, Intervention, ablate, mlps, patch, run, where
+from circuits.model.sites import name_parts
 from circuits.plot import Flow
 from circuits.table import percent
 from interp.explain.stage import Contribution, Experiment

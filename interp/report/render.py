@@ -141,8 +141,8 @@ def _grid(block: Mapping[str, Any]) -> dict[str, Any]:
         cells = [(row, list(rows[0]).index(name)) for row, name in marked]
         return _grid({"rows": rows}) | {"marked": cells, "method": traced.legend}
     if "rows" in block:
-        header, rows = list(block["rows"][0]), [list(row.values()) for row in block["rows"]]
-        return plain | {"header": header, "rows": rows}
+        texts = [list(row.values()) for row in block["rows"]]
+        return plain | {"header": list(block["rows"][0]), "rows": texts}
     table = Table.from_json(block["table"])
     frame = table.cells()
     return plain | {
