@@ -23,7 +23,7 @@ _BY_FILE = {
     "*.msgpack": ("Flax weights", "Convert them to PyTorch, and save with save_pretrained."),
 }
 _WEIGHTS = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".pt.tar", ".pth.tar")
-TRAINING_STATE = ("optimizer", "scheduler", "scaler", "rng_state", "training_args")
+TRAINING_STATE = ("optimizer", "scheduler", "scaler", "rng_state", "training_args", "resume")
 """What a trainer stores beside the weights."""
 CONFIG, ADAPTER = "config.json", "adapter_config.json"
 

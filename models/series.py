@@ -1,16 +1,20 @@
 """A folder of checkpoints from one training run, in order of step."""
 
+import filecmp
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 
 from circuits import files
 from circuits.errors import CircuitsError
-from circuits.runtime.progress import notice
 from models import foreign
 
 PREFIX = "checkpoint-"  # as Hugging Face's trainer has it
+_NUMBER = re.compile(r"([0-9]+(?:\.[0-9]+)?)([kKM](?![A-Za-z]))?")
+_UNITS = {None: 1, "k": 10**3, "K": 10**3, "M": 10**6}
 _STEP = re.compile(r"(?:step|iter|iteration)s?[-_=. ]?$", re.IGNORECASE)
 
 
@@ -32,7 +36,7 @@ def checkpoints(folder: files.PathLike) -> list[Checkpoint]:
     by_form: dict[str, list[Path]] = {}
     for path in entries:
         if re.search("[0-9]", path.name):
-            by_form.setdefault(re.sub(r"[0-9]+(\.[0-9]+)?", "N", path.name), []).append(path)
+            by_form.setdefault(_NUMBER.sub("N", path.name), []).append(path)
     forms = {form: paths for form, paths in by_form.items() if any(map(_holds_weights, paths))}
     several = [form for form, paths in forms.items() if len(paths) > 1]
     if len(several) > 1:
@@ -47,15 +51,23 @@ def checkpoints(folder: files.PathLike) -> list[Checkpoint]:
             "`interp train --keep-every N` writes one."
         )
     series = forms[several[0]]
-    # Beside a series of folders, a trainer leaves the final model's own files.
-    alike = [path for path in entries if path.is_dir() == series[0].is_dir()]
-    if others := [path.name for path in alike if path not in series and _holds_weights(path)]:
-        notice(f"Left out, since they are not named as {several[0]}: {', '.join(others[:5])}.")
     steps = _steps(series)
     if twice := [step for step, times in Counter(steps).items() if times > 1]:
         names = [path.name for path, step in zip(series, steps, strict=True) if step == twice[0]]
         raise CircuitsError(f"{' and '.join(names[:2])} in {folder} are of the same step.")
     return sorted(map(Checkpoint, steps, series), key=lambda checkpoint: checkpoint.step)
+
+
+def others(folder: files.PathLike, series: Sequence[Checkpoint]) -> list[str]:
+    """The models there that have no step, but for a copy of the last checkpoint's weights."""
+    paths, last = [checkpoint.path for checkpoint in series], series[-1].path
+
+    def is_copy(path: Path) -> bool:
+        twin = last / path.name if last.is_dir() else last
+        return path.is_file() and twin.is_file() and filecmp.cmp(path, twin, shallow=False)
+
+    entries = filter(_may_be_one, sorted(require_folder(folder).iterdir()))
+    return [p.name for p in entries if p not in paths and _holds_weights(p) and not is_copy(p)]
 
 
 def require_folder(folder: files.PathLike) -> Path:
@@ -78,14 +90,18 @@ def _is_training_state(path: Path) -> bool:
 
 def _steps(series: list[Path]) -> list[int]:
     """The whole number that varies among the names; of several, the one that is called a step."""
-    numbers = [list(re.finditer(r"[0-9]+(\.[0-9]+)?", path.name)) for path in series]
+    numbers = [list(_NUMBER.finditer(path.name)) for path in series]
     columns = list(zip(*numbers, strict=True))
     varying = [c for c in columns if len({match[0] for match in c}) > 1]
-    whole = [column for column in varying if not any(match[1] for match in column)]
+    whole = [column for column in varying if all(_value(match) % 1 == 0 for match in column)]
     called = [c for c in whole if _STEP.search(c[0].string[: c[0].start()])]
     if len(chosen := called or whole) != 1:
         raise CircuitsError(
             f"It is unclear which number in {series[0].name} is the step. Name the checkpoints as "
             "step_300, or with one number."
         )
-    return [int(match[0]) for match in chosen[0]]
+    return [int(_value(match)) for match in chosen[0]]
+
+
+def _value(number: re.Match[str]) -> Decimal:
+    return Decimal(number[1]) * _UNITS[number[2]]

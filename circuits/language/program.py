@@ -84,8 +84,16 @@ class Program(Node, kind="program"):
 
     def outline(self) -> str:
         """The part of `source()` that is worth reading: each variable, the answer, their tables."""
-        functions, constants = listing.functions(self.answer, self.ahead, self.mlps or ())
+        functions, constants = self.functions()
         return "\n\n".join([*functions.values(), *constants])
+
+    def functions(self, comments: bool = True) -> tuple[dict[str, str], list[str]]:
+        """The outline in pieces: each function by its name, and the constants."""
+        readers = self.mlps if comments else None
+        functions, constants = listing.functions(self.answer, self.ahead, readers or (), comments)
+        if self.otherwise is not None:
+            functions["answer"] += f"\n    # For None, the answer is {self.otherwise!r}."
+        return functions, constants
 
     __str__ = __repr__ = source
 

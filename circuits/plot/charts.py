@@ -1,7 +1,10 @@
 """Bar, line and scatter charts of a table."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+import pandas as pd
 import plotly.graph_objects as go
 
 from circuits.errors import CircuitsError
@@ -63,12 +66,18 @@ def lines(table: Table, y_title: str = "", log_y: bool = False, log_x: bool = Fa
     figure.update_xaxes(title=text(frame.columns.name), autotypenumbers="convert types")
     if log_x:
         figure.update_xaxes(type="log")
-    elif len(frame.columns) <= 12:
+    elif len(frame.columns) <= 12 and not _crowded(frame.columns):
         figure.update_xaxes(tickvals=texts(frame.columns))
     figure.update_yaxes(
         title=text(y_title), type="log" if log_y else "linear", exponentformat="power"
     )
     return finish(figure, table.title, showlegend=len(frame) > 1)
+
+
+def _crowded(labels: Any) -> bool:
+    """Whether they are numbers, two of which would stand on top of each other."""
+    places = np.sort(pd.to_numeric(labels, errors="coerce"))
+    return len(places) > 1 and bool(np.diff(places).min() < np.ptp(places) / 20)
 
 
 def scatter(table: Table, height: int = 520, ordered: bool = False) -> Figure:

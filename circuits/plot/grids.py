@@ -11,7 +11,7 @@ from plotly.subplots import make_subplots
 from circuits.plot.style import Figure, finish, text, texts
 from circuits.table import Table
 
-_MAX_LABELLED_CELLS = 200
+_MAX_LABELLED_CELLS, _LETTERS_ACROSS = 200, 70
 
 
 def heatmap(table: Table, numbers: bool = True) -> Figure:
@@ -31,6 +31,8 @@ def heatmap(table: Table, numbers: bool = True) -> Figure:
         ]
         figure.update_traces(text=labels, texttemplate="%{text}", xgap=1, ygap=1)
     figure.update_xaxes(type="category", title=text(frame.columns.name), showgrid=False)
+    if sum(len(str(name)) + 1 for name in frame.columns) > _LETTERS_ACROSS:
+        figure.update_xaxes(tickangle=-90)
     figure.update_yaxes(
         type="category", title=text(frame.index.name), autorange="reversed", showgrid=False
     )

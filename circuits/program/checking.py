@@ -130,6 +130,7 @@ def measure(
         tuple(line.name for line in hypothesis.lines if is_scarce(hypothesis, line)),
         tuple(notes),
         hurried,
+        float((ours != sample.values(program.answer))[sample.scored].double().mean()),
     )
 
 

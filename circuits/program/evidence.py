@@ -43,6 +43,8 @@ class Evidence:
     scarce: tuple[str, ...]
     notes: tuple[str, ...]
     hurried: bool = False
+    by_default: float = 0.0
+    """The share of the program's answers that are its `otherwise`, for lack of a value."""
 
     @property
     def verdict(self) -> str:

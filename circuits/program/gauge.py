@@ -5,11 +5,13 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from circuits.engine.intervention import Intervention
+from circuits.errors import CircuitsError
 from circuits.language.values import NUMBER, place, sortable
-from circuits.program.coding import Classes, Coding, activations, contributions, written
+from circuits.language.variables import is_head
+from circuits.program.coding import Classes, Coding, activations, contributions, hook, written
 from circuits.program.held import FEWEST_OF_A_CLASS
 from circuits.program.hypothesis import Hypothesis
-from circuits.program.lines import Line
+from circuits.program.lines import Line, turn
 from circuits.program.outcome import HELD
 from circuits.program.readout import Readout, Way
 from circuits.program.sample import Mask, Sample
@@ -26,7 +28,8 @@ class Gauge:
     """
 
     def __init__(self, hypothesis: Hypothesis, line: Line, follows: dict[Sample, Mask]) -> None:
-        self.line, self.variable, reference = line, line.variable, hypothesis.reference
+        self.line, self.variable = line, line.variable
+        self.reference = reference = hypothesis.reference
         fitted, scored = (hypothesis.cells([line], one) for one in (reference, hypothesis.sample))
         levels, counts = sortable(reference.values(self.variable)[fitted]).unique(
             return_counts=True
@@ -110,4 +113,24 @@ class Gauge:
             generator = torch.Generator().manual_seed(seed)
             noise = torch.randn(step.shape, generator=generator, dtype=step.dtype)
             step = noise * (step.norm(dim=1) / noise.norm(dim=1))[:, None]
-        return written(sample, sites, activations(sample, sites, cells) + step, cells)
+        widths = [activation.shape[-1] for activation in sample.read(*map(hook, sites))]
+        steps = self._as_written(sample, dict(zip(sites, step.split(widths, 1), strict=True)))
+        moved = activations(sample, list(steps), cells) + torch.cat(list(steps.values()), 1)
+        return written(sample, list(steps), moved, cells)
+
+    def _as_written(self, sample: Sample, steps: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Where a head's `W_O` is not the one that the code was fitted with, a step before it would
+        go astray. The heads' steps are then added to what their layers write.
+        """
+        heads = [site for site in steps if is_head(site)]
+        try:
+            weights = {head: self.reference.output_weights(head) for head in heads}
+            if all(sample.output_weights(head).equal(weights[head]) for head in heads):
+                return steps
+        except CircuitsError:  # The variable is then read before `W_O` too.
+            return steps
+        moved = {site: step for site, step in steps.items() if site not in heads}
+        for head in heads:
+            layer = f"L{turn(head)[0]}.attn"
+            moved[layer] = moved.get(layer, 0) + steps[head] @ weights[head]
+        return moved

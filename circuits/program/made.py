@@ -72,7 +72,9 @@ def _of_heads(hypothesis: Hypothesis, line: Line) -> Iterator[Outcome]:
         yield Outcome(line.name, "made", failure=doubt)
     if does_arithmetic(line):
         scored = used.compare(hypothesis.program, hypothesis.sample, other_values(hypothesis, line))
-        yield scored.outcome(line.name, "made", f"giving the keys of {heads} other values")
+        outcome = scored.outcome(line.name, "made", f"giving the keys of {heads} other values")
+        if not outcome.passed:  # It passes at a lower score, which would read as a failure.
+            yield outcome
 
 
 def _other_keys(hypothesis: Hypothesis, line: Line) -> str:

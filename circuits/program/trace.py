@@ -1,6 +1,6 @@
 """One input followed through a program and a model side by side, and what that shows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -80,7 +80,12 @@ class Trace:
     links: tuple[Link, ...]
     method: Mapping[str, Any]
     unfamiliar: bool = False
-    """The inputs that gave the codes have no answer at such a token and position."""
+    """The inputs that gave the codes begin otherwise, or have no answer at such a place."""
+
+    @property
+    def text(self) -> str:
+        """The input."""
+        return spelt(self.tokens)
 
     @property
     def findings(self) -> list[str]:
@@ -106,23 +111,32 @@ class Trace:
                 "so a difference there shows little."
             )
         if self.unfamiliar:
-            said.append("No other input is answered at such a place, so the program may not apply.")
+            said.append(
+                "The other inputs begin otherwise, or are not answered at such a place, so the "
+                "program may not apply."
+            )
         return said
 
     def _cause(self) -> list[str]:
+        readers = listing([*self.answers.sites, "the unembedding"], "or")
         if (parting := self.parting) is None:
+            if not any(course.model for course in self.variables.values()):
+                return ["The program has no variable that can be read here, so it cannot say why."]
             return [
-                "No variable that can be read accounts for that. They part after the last one, or "
-                "in something that the program leaves out."
+                "No variable that can be read accounts for that. A part may write its variable too "
+                f"weakly or too strongly, or the fault lies in {readers}, or in what the program "
+                "leaves out."
             ]
         course, at = self.variables[parting.variable], parting.position
         name, sites = f"`{course.name}`", listing(parting.sites)
         right = percent(course.reliability or 0, 0)
+        other = " on the model that gave the codes" * ("codes" in self.method)
+        trust = f"{right} of such readings are right{other}"
         if parting.cause == MISUSED:
             return [
                 f"No variable is misread in a way that matters. But on other inputs, the value of "
-                f"{name} best tells whether the answers part. That points at how the output of "
-                f"{sites} is used."
+                f"{name} best tells whether the answers part. That points at {sites}, in how "
+                f"it is written there; or at {readers}, in how it is read."
             ]
         if at is None:
             said = [
@@ -133,7 +147,7 @@ class Trace:
             said = [
                 f"The first difference that matters is at {name}, in {sites} at position {at}: "
                 f"the program has {shown(course.program[at])}, and {shown(course.model[at])} is "
-                f"read from the model ({right} of such readings are right).",
+                f"read from the model ({trust}).",
                 *["From that value, the program gives the model's answer too."] * parting.explains,
                 f"Setting {name} to the program's value "
                 f"{'gives' if parting.mends else 'does not give'} the model the program's answer.",
@@ -221,7 +235,7 @@ class Trace:
         import pandas as pd
 
         cells = pd.DataFrame(self.rows()[0]).map(lambda cell: printable(cell, keep=""))
-        lines = [" ".join(self.tokens), *self.findings]
+        lines = [self.text, *self.findings]
         return "\n".join(
             [
                 *(printable(line, keep="") for line in lines),
@@ -231,12 +245,20 @@ class Trace:
         )
 
     def _repr_html_(self) -> str:
+        findings = notebook.paragraphs(self.findings)
+        for name in self.variables:
+            findings = findings.replace(f"`{name}`", f"<code>{name}</code>")
         return notebook.output(
-            notebook.title(" ".join(self.tokens)),
-            notebook.paragraphs(self.findings),
+            notebook.title(self.text),
+            findings,
             notebook.grid(*self.rows()),
             notebook.small(self.legend),
         )
+
+
+def spelt(tokens: Sequence[str]) -> str:
+    """With a space between them, and quotes round any that is not one word."""
+    return " ".join(token if token.split() == [token] else repr(token) for token in tokens)
 
 
 def plain(value: Any) -> str:

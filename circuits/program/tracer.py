@@ -9,7 +9,7 @@ from torch import Tensor
 
 from circuits.data import Data, Inputs
 from circuits.engine.runs import run
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, blaming
 from circuits.language.edge import EMBED
 from circuits.language.expr import Expr
 from circuits.language.program import Program
@@ -50,7 +50,8 @@ class Tracer:
 
     def __init__(self, program: Program, model: Model, inputs: Inputs, seed: int = 0) -> None:
         sample = Sample.of(model, inputs)
-        require_fit(program, sample)
+        with blaming("The program does not fit this model"):
+            require_fit(program, sample)
         if len(sample) < FEWEST_INPUTS:
             raise CircuitsError(
                 f"Too few distinct inputs: {len(sample)}. The variables' codes are fitted on "
@@ -156,7 +157,7 @@ class Tracer:
             truth,
             self._parting(sample, at, read) if at in parted else None,
             tuple(links(self.program.answer, sample.values, 0, at)),
-            self.method,
+            self.method | ({} if sample.model is self.model else {"codes": "of another model"}),
             not self._is_familiar(sample, at),
         )
 
@@ -166,7 +167,11 @@ class Tracer:
             raise CircuitsError("That model has another shape, so these codes cannot read it.")
         if isinstance(input, str):
             raise CircuitsError("Give a list of tokens' names, or a row such as task.parse(text).")
-        if isinstance(input, list | tuple) and input and isinstance(input[0], str):
+        if isinstance(input, list | tuple) and not input:
+            raise CircuitsError("An input without tokens has nothing to trace.")
+        if isinstance(input, list | tuple) and any(isinstance(name, str) for name in input):
+            if others := [name for name in input if not isinstance(name, str)]:
+                raise CircuitsError(f"Among names, {others[0]!r} is none. Put it in quotes.")
             if strays := [name for name in input if name not in vocab.token_ids]:
                 raise CircuitsError(f"The model has no token {strays[0]!r}.")
             input = torch.tensor([[vocab.token_ids[name] for name in input]])
@@ -183,21 +188,18 @@ class Tracer:
         """The first misreading that matters; or else a variable that is not held, or is misused."""
         followed = sample.only(torch.arange(sample.data.longest)[None] == at)
         needed = demand(self.program.answer, followed)
-        doubtful = []
         for gauge in (gauge for gauge in self.gauges if gauge.variable in read):
             values = read[gauge.variable][0]
             cells = sortable(values) != sortable(sample.values(gauge.variable))
             cells &= needed[gauge.variable]
             if cells.any() and (parting := self._misread(gauge, sample, at, values, cells)):
-                if gauge.reliability >= RELIABLE or not parting.fragile:
-                    return parting
-                doubtful.append(parting)
+                return parting
         for gauge in self.gauges:
             if gauge in self._unheld and needed[gauge.variable].any():
                 return _parting(gauge.line, UNHELD)
         if self._suspect is not None and sample.model is self.model:
-            doubtful.append(_parting(self._suspect, MISUSED))
-        return next(iter(doubtful), None)
+            return _parting(self._suspect, MISUSED)
+        return None
 
     def _misread(
         self, gauge: Gauge, sample: Sample, at: int, read: Tensor, cells: Mask
@@ -229,6 +231,9 @@ class Tracer:
         reference = self.hypothesis.reference
         rows, columns = reference.scored.nonzero(as_tuple=True)
         token = sample.data.tokens[0, at] in reference.data.tokens[rows, columns]
+        starts = reference.data.tokens[:, 0].unique()
+        if len(starts) == 1 and sample.data.tokens[0, 0] != starts[0]:
+            return False
         return token and (at in columns or not reference.alphabet.fixed_layout)
 
 

@@ -87,7 +87,7 @@ def _typed(model: Any, task: Any, inputs: list[str]) -> list[tuple[dict[str, Any
             judged, data = _of_file(model, file, row)
             rows.append((judged | {"input": text}, data))
         elif data.answers is None:
-            rows.append(({"input": text, **_next_token(model, data)}, data))
+            rows.append(({"input": text, **_next_token(model, data, file)}, data))
         else:
             rows.append(({"input": text, **_judged(model, task, data)}, data))
     return rows
@@ -111,19 +111,24 @@ def _judged(model: Any, task: Any, data: Any) -> dict[str, Any]:
     return {"prediction": said, "answer": true, "correct": right}
 
 
-def _next_token(model: Any, data: Any) -> dict[str, Any]:
+def _next_token(model: Any, data: Any, file: Any) -> dict[str, Any]:
     """With no task, it is not known how the logits are meant, so the largest few are given."""
     from circuits import run
 
     logits, names = run(model, data, fast=False).logits[0], data.vocab.outputs
     best = logits.argsort(descending=True, stable=True)[:_RUNNERS_UP].tolist()
     top = {names[i]: float(logits[i]) for i in best}
-    return {"prediction": names[best[0]], "answer": None, "correct": None, "logits": top}
+    said = names[best[0]]
+    if file is not None:  # Its rows do say how they are meant: as a set, perhaps.
+        said = file.rows.target.name(file.rows.target.predict(logits[None])[0], names)
+    return {"prediction": said, "answer": None, "correct": None, "logits": top}
 
 
 def _line(row: dict[str, Any]) -> str:
     line = f"{row['input']}  {_text(row['prediction'])}"
     if "logits" in row:
+        if isinstance(row["prediction"], list):
+            line = f"{row['input']}  {_text([row['prediction']])}"
         top = ", ".join(f"{_text(name)} {logit:.2f}" for name, logit in row["logits"].items())
         return f"{line}  (largest logits: {top})"
     return f"{line}  (wrong: {_text(row['answer'])})" if row["correct"] is False else line

@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 
 from circuits import Data, Table, attention
-from circuits.language import listing as printed
 from circuits.language.comments import site_comment
 from circuits.language.variables import Variable
 from circuits.model.sites import name_parts
@@ -20,6 +19,7 @@ from interp.decompile.standing import Standing
 from interp.decompile.statements import score
 from interp.report.document import Block, code, figure
 
+_POINTS = "A point for each value; hover over those that have no room for a label"
 _NOTABLE, _MOST_KEYS = 0.05, 16  # of a head's attention; positions in a picture
 
 
@@ -39,7 +39,7 @@ class Profile:
             [*_attention_figure(tracer, line, example)],
         )
         if lying is not None and len(lying.values) > 2:
-            method = {"kind": "a vector for each value", "n": len(hypothesis.reference)}
+            method = {"kind": _POINTS, "n": len(hypothesis.reference)}
             places = profiles.places(lying, f"The code of {line.name}", method)
             figures.append(figure("scatter", places, height=300, ordered="curve" in lying.tried))
         return cls(profiles.attention(hypothesis, line), lying, tuple(figures))
@@ -71,7 +71,7 @@ def _attention_figure(tracer: Tracer, line: Line, example: Trace) -> Iterator[Bl
 def cards(decompiled: Decompiled, measured: Mapping[str, Profile]) -> Iterator[Block]:
     """A step without a site stands with the first line that reads it."""
     program, evidence = decompiled.program, decompiled.evidence
-    functions, constants = printed.functions(program.answer, program.ahead, comments=False)
+    functions, constants = program.functions(comments=False)
     lines = {variable.name: variable for variable in program.variables if variable.sites}
     owners = {name: name for name in (*lines, ANSWER)}
     for name, expr in {**lines, ANSWER: program.answer}.items():
@@ -127,7 +127,11 @@ def _measured(variable: Variable, profile: Profile | None) -> Iterator[str]:
     if profile is None:
         return
     for head, shares in profile.attention.items():
-        said = [f"{percent(s, 0)} to {place}" for place, s in shares.items() if s >= _NOTABLE]
+        *places, _ = shares  # The last is all other positions.
+        notable = {f"to {place}": shares[place] for place in places if shares[place] >= _NOTABLE}
+        if (rest := 1 - sum(notable.values())) >= _NOTABLE / 10:
+            notable["elsewhere"] = rest
+        said = [f"{percent(round(share, 2), 0)} {place}" for place, share in notable.items()]
         yield f"{head} attends {listing(said)}."
     if (lying := profile.code) is not None:
         shape = "one direction between its two values" if len(lying.values) == 2 else lying.summary

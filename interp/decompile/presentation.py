@@ -21,7 +21,7 @@ NO_TIME = "The time ran out before the variables were traced."
 _MISTAKES, _SEARCHED_TOKENS = 3, 200_000
 _DIAGRAM = (
     "One input, and only what its answer depends on in the program. A node has a variable's value; "
-    "a dotted one is not established. Orange marks another value read from the model."
+    "a dotted one is not established. A shaded one has, after ≠, the model's other value."
 )
 
 

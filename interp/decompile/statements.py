@@ -12,7 +12,7 @@ from circuits.probe.shapes import Outline
 from circuits.program import Decompiled, Evidence, Outcome, Trace
 from circuits.program.lines import Line
 from circuits.program.outcome import MATCH, UNTESTED
-from circuits.program.trace import shown
+from circuits.program.trace import shown, spelt
 from circuits.table import listing, percent
 from interp.decompile.standing import ESTABLISHED, Standing
 from interp.report.document import Block, group, statement
@@ -32,11 +32,9 @@ def verdict(decompiled: Decompiled) -> Block:
     interval = "" if evidence.complete else f" (95% interval {low} to {high})"
     gives = f"gives all the model's answers on {percent(evidence.match)} of {evidence.tested_on}"
     if evidence.verdict == "faithful":
-        said = (
-            f"The program below {gives}, and passes all five tests that the model works this way."
-        )
+        said = f"The program {gives}, and passes all five tests that the model works this way."
     elif evidence.match >= MATCH:
-        said = f"The program below {gives}, but is not shown to be the model's algorithm."
+        said = f"The program {gives}, but is not shown to be the model's algorithm."
         if tags:
             said += f" Established lines: {tags.count(ESTABLISHED)} of {len(tags)}."
     else:
@@ -44,7 +42,7 @@ def verdict(decompiled: Decompiled) -> Block:
     whole = (
         f"Whole: {UNTESTED}."
         if math.isnan(evidence.forcing)
-        else "Whole: with all that the program leaves out removed from the model, "
+        else "Whole: with all that it leaves out cut down to what token and position predict, "
         f"{percent(evidence.forcing)} of inputs keep their answers."
     )
     note = f"Match: {percent(evidence.match)}{interval}. {whole}"
@@ -67,9 +65,11 @@ def lines(
                 statement(f"{_subject(variable, prose)} is {prose.meaning(variable.expr)}.")
             )
     if said and matches:
-        said.append(
-            statement(f"The answer is {prose.meaning(program.answer)}.{_instance(example)}")
-        )
+        answer = f"The answer is {prose.meaning(program.answer)}"
+        if evidence.by_default:
+            share = percent(evidence.by_default, 0)
+            answer += f"; or {program.otherwise!r} where that has no value ({share} of answers)"
+        said.append(statement(f"{answer}.{_instance(example)}"))
     if said:
         position = "The current position is i, from 0. "
         said[-1]["note"] = f"{said[-1]['note']} {position}{_TESTS}".strip()
@@ -82,7 +82,7 @@ def _instance(example: Trace | None) -> str:
         return ""
     at = example.position
     tokens = example.tokens[: max([at, *(link.start for link in example.links)]) + 1]
-    if len(text := " ".join(tokens)) > _LONGEST_EXAMPLE:
+    if len(text := spelt(tokens)) > _LONGEST_EXAMPLE:
         return ""
     return f" On “{text}”, it is {shown(example.answers.program[at])} at position {at}."
 
@@ -141,7 +141,7 @@ def gaps(decompiled: Decompiled) -> list[str]:
     if undecided := [outcome for outcome in evidence.outcomes if outcome.undecided]:
         refuted = any(outcome.refuted for outcome in evidence.outcomes)
         said += [] if refuted else [_undecided(undecided)]
-    if decompiled.cut_short:
+    if decompiled.cut_short and evidence.verdict != "faithful":
         said.append(f"{' '.join(decompiled.cut_short)} Raise --minutes.")
     return said
 

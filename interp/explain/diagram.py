@@ -13,7 +13,10 @@ from circuits.table import listing
 from interp.explain.stage import Contribution, Experiment
 from interp.report import figure, section
 
-_LEGEND = "A head's box lists its accepted attention rules, as query → key."
+_LEGEND = (
+    "A path that others back up may be missing. A head's box lists its accepted attention rules, "
+    "as query → key."
+)
 _LONGEST_CAPTION, _MOST_ARROWS = 140, 18
 
 

@@ -41,9 +41,9 @@ def attention_summary(case: Experiment) -> Contribution:
     found = {head: case.found["rules"][head] for head in heads_that_matter(case)}
     alike: dict[tuple[tuple[str, str], ...], list[str]] = {}
     for head, findings in found.items():
-        # A line of the program says more than within which keys its head attends.
-        weak = head in case.found.get("explained", ())
-        stated = [each for each in findings if each.accepted and not (weak and each.confines)]
+        stated = [each for each in findings if each.accepted]
+        if head in case.found.get("explained", ()):  # Its line says more than a partial rule.
+            stated = [each for each in stated if not _is_partial(each, case)]
         if clauses := tuple(_clauses(stated)):
             alike.setdefault(clauses, []).append(head)
     importance = case.found.get("importance", {})
@@ -59,6 +59,12 @@ def attention_summary(case: Experiment) -> Contribution:
     if any(case.found.get("routes", {}).values()):
         return Contribution()  # Routes say more than rules do, and have said how much they explain.
     return Contribution(mechanism=sentences, findings=_unexplained(case, found))
+
+
+def _is_partial(finding: Finding, case: Experiment) -> bool:
+    """Whether it only confines the attention, or is of only some symbols."""
+    named = {name for part in finding.queries.expr.below() for name in part._names}
+    return bool(finding.confines or named & set(case.task.vocab.symbols))
 
 
 def _clauses(findings: Iterable[Finding]) -> Iterator[tuple[str, str]]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from circuits import Data, files, run
 from circuits.data import Inputs
+from circuits.errors import blaming
 from circuits.model import Model
 from circuits.program import Program, SearchSettings, used
 from circuits.program.checking import require_fit
@@ -85,6 +86,7 @@ def follow(series: Series, program: Program | None, minutes: float | int, seed: 
         "checkpoints": rows,
         "variables": history.arrivals(rows, program),
         "skipped": series.skipped,
+        "left_out": series.left_out,
         "own_answers": series.task.own_answers,
         "method": method,
     }
@@ -104,7 +106,8 @@ def _measure(
     """The program is tested on the inputs that its search never saw. Accuracy is over all."""
     sample = Sample.of(model, data)
     sample.complete |= complete
-    require_fit(program, sample)
+    with blaming("The program does not fit this model"):
+        require_fit(program, sample)
     fitted, tested = split(sample, SearchSettings(), seed)
     hypothesis = Hypothesis(program, tested, tested if tested.complete else fitted, seed)
     variables = {}

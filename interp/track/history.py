@@ -13,6 +13,7 @@ from interp.report import code, figure, section, table
 from interp.report.document import Block, group, statement
 
 Row = Mapping[str, Any]
+_DECLINE = 0.1  # of accuracy
 _METHOD = (
     f"A variable is readable if a linear map reads it from its sites ({percent(HELD, 0)}), and "
     f"used if setting it there moves the model's answers to the program's ({percent(USED, 0)}), "
@@ -55,8 +56,21 @@ def summary(results: Row) -> list[Block]:
     if variables:
         statements.append(statement(_order(variables, "readable", rows)))
         statements.append(statement(_order(variables, "used", rows), note=_METHOD))
-    skipped = [f"{one['name']} was skipped: {one['reason']}" for one in results["skipped"]]
-    return [group("", *skipped), group("How it formed", *statements)]
+    remarks = [f"{one['name']} was skipped: {one['reason']}" for one in results["skipped"]]
+    if results["left_out"]:
+        remarks.append(f"Left out, for lack of a step in the name: {listing(results['left_out'])}.")
+    best = max(rows, key=lambda row: row["accuracy"])
+    if best["accuracy"] - last["accuracy"] >= _DECLINE:
+        remarks.append(
+            f"Accuracy is highest at step {best['step']:,}, with {percent(best['accuracy'])}. The "
+            "program is tested as that of the last checkpoint, which is far worse."
+        )
+    elif last["input_accuracy"] < MATCH:
+        remarks.append(
+            f"The last checkpoint is right on only {percent(last['input_accuracy'], 0)} of inputs, "
+            "so its program need not solve the task."
+        )
+    return [group("", *remarks), group("How it formed", *statements)]
 
 
 def _order(variables: Mapping[str, Row], state: str, rows: Sequence[Row]) -> str:
@@ -104,7 +118,7 @@ def sections(results: Row, program: Program) -> list[Block]:
             scores = [[row["variables"][name][key] for row in rows] for name in names]
             scored = Table.of(title, scores, ("variable", names), steps, method)
             scored = Table(title, scored.frame.clip(lower=0), method)  # An R² may be far below.
-            charts.append(figure("lines", scored, y_title="score"))
+            charts.append(figure("lines", scored, y_title=_axis(names, key)))
     made = [section("Over training", *charts)]
     made.append(section("Each checkpoint", table(Table("Answers", columns, method), brief=True)))
     if results["variables"]:
@@ -116,6 +130,12 @@ def sections(results: Row, program: Program) -> list[Block]:
     if unplaced := [v.name for v in program.variables if is_named(v) and not v.sites]:
         where.append(f"Steps without a site are not tracked: {listing(unplaced)}.")
     return [*made, section("The program", *where, code(program.outline()))]
+
+
+def _axis(names: Sequence[str], state: str) -> str:
+    """A chart of one line has no legend to name it."""
+    score = "score" if names[1:] else names[0]
+    return f"{score} (passes from {HELD if state == 'readable' else USED})"
 
 
 def _cells(row: Row) -> dict[str, str]:

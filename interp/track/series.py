@@ -18,7 +18,7 @@ from models import Task, names
 from models.checkpoint import check_fit
 from models.datafile import as_task
 from models.loading import check_device
-from models.series import Checkpoint, checkpoints
+from models.series import Checkpoint, checkpoints, others
 from models.tasks import find_task
 from models.tasks.unknown import UnknownTask
 from models.weights import Misshapen
@@ -26,11 +26,14 @@ from models.weights import Misshapen
 
 @dataclass(frozen=True)
 class Series:
-    """`skipped` has the `step`, `name` and `reason` of each checkpoint that does not load."""
+    """`skipped` has the `step`, `name` and `reason` of each checkpoint that does not load, and
+    `left_out` the names of models there that have no step.
+    """
 
     folder: Path
     checkpoints: list[Checkpoint]
     skipped: list[dict[str, Any]]
+    left_out: list[str]
     fingerprints: list[str]
     task: Task
     given: Task | None
@@ -52,7 +55,7 @@ class Series:
         whole: dict[Checkpoint, str] = {}
         skipped: list[dict[str, Any]] = []
         inputs: Task | None = None
-        for checkpoint in reversed(checkpoints(folder)):
+        for checkpoint in reversed(listed := checkpoints(folder)):
             try:
                 model, own = _load(checkpoint, device, given)
             except Misshapen as error:
@@ -79,7 +82,10 @@ class Series:
             )
         for damaged in skipped:
             notice(f"Skipping {damaged['name']}: {damaged['reason']}")
-        return cls(folder, [*whole][::-1], skipped, [*whole.values()][::-1], inputs, given, device)
+        if left_out := others(folder, listed):
+            notice(f"Left out, for lack of a step in the name: {', '.join(left_out)}.")
+        fingerprints = [*whole.values()][::-1]
+        return cls(folder, [*whole][::-1], skipped, left_out, fingerprints, inputs, given, device)
 
     def load(self, checkpoint: Checkpoint) -> Model:
         return _load(checkpoint, self.device, self.given)[0]

@@ -64,7 +64,7 @@ def test_a_head_that_holds_its_count_at_another_scale_is_named(words, sound, fac
     alone = Tracer(counting(), broken, words).trace(TASK.parse(WORD)).parting
     compared = sound.trace(TASK.parse(WORD), model=broken).parting
     assert (alone.sites, alone.cause) == (("L1H1",), "misused")
-    assert (compared.sites, compared.cause) == (("L1H1",), "misread")
+    assert (compared.sites, compared.cause) == (("L1H1",), "misread") and compared.mends
 
 
 def test_a_head_that_misses_one_symbol_is_named_and_setting_it_mends(words):

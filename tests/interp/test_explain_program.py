@@ -1,6 +1,7 @@
 """A report that opens with a program: its sentences, its traces, and its page."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -9,11 +10,12 @@ from PIL import Image
 
 import models
 from circuits import CircuitsError, Data, run
-from circuits.program import Decompiled, Program, check
+from circuits.program import TOKEN, Decompiled, Program, check, variable
 from interp.decompile import statements
 from interp.decompile.presentation import Presentation
 from interp.explain import explain
 from interp.report import Report
+from models import logic
 from tests import copier
 from tests.pages import layout_faults
 
@@ -38,6 +40,31 @@ def test_an_established_line_is_said_of_the_model_and_any_other_of_the_program()
     assert (right["tag"], wrong["tag"]) == ("established", "a guess")
     assert right["text"] == "L0H0 fetches `previous`: the token at position i − 1."
     assert wrong["text"].endswith("The program puts it in L0H1.") and "(fails)" in wrong["note"]
+
+
+def test_an_answer_that_is_given_for_lack_of_a_value_is_said():
+    after = copier.program().variables[-1]
+    early = variable("after", after.expr, at="L1H0", where=TOKEN.ne("3"))
+    program = Program(early, otherwise="7")
+    decompiled = told(program)[0]
+    data = copier.inputs(400)
+    share = data.holds("3")[data.answer_positions].double().mean()
+    assert abs(decompiled.evidence.by_default - share) < 0.05 < share
+    decompiled = replace(decompiled, evidence=replace(decompiled.evidence, match=1.0))
+    assert (
+        "or '7' where that has no value"
+        in statements.lines(decompiled, {})["statements"][-1]["text"]
+    )
+    assert "For None, the answer is '7'" in program.outline()
+
+
+def test_a_typed_input_gets_a_set_where_the_file_has_sets(cli):
+    built = logic.compile("true", "ab", max_length=4, next_token={"a": "#a < 2", "EOS": "true"})
+    models.save(built.model, built.task.vocab, "sets")
+    row = {"tokens": ["BOS", "a"], "answers": [["a", "EOS"], ["a", "EOS"]]}
+    Path("rows.jsonl").write_text(json.dumps(row))
+    done = cli("predict", "sets", "BOS b", "--data", "rows.jsonl", "--sets", "positive", "--json")
+    assert set(done.json["predictions"][0]["prediction"]) == {"a", "EOS"}
 
 
 def test_nothing_is_said_of_a_program_that_neither_matches_nor_has_an_established_line():

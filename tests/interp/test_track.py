@@ -79,6 +79,15 @@ def test_a_damaged_checkpoint_is_named_and_skipped(cli, series, step):
     assert f"Skipping checkpoint-{step}" in done.err and "damaged" in done.json["findings"][0]
 
 
+def test_a_collapse_and_a_model_without_a_step_are_told(series):
+    shutil.copytree(series / "checkpoint-0", series / "checkpoint-500")
+    shutil.copytree(series / "checkpoint-100", series / "best")
+    report = track(series, program=program())
+    assert report["left_out"] == ["best"] and "best" in report["findings"][0]
+    assert report["findings"][1].startswith("Accuracy is highest at step 100, with 100.0%.")
+    assert "`n_ab` is readable at step 100, and then stops" in " ".join(report["findings"])
+
+
 def test_bad_input_is_refused_before_the_search(cli, series):
     def refusal(*arguments):
         done = cli("track", *arguments, "--out", "out")
@@ -128,6 +137,7 @@ def test_numbered_state_dicts_and_one_of_another_shape(state_dicts):
     [
         (["10.pt", "9.pt", "final.pt", "optimizer_9.pt", "optimizer_10.pt"], [9, 10]),
         (["m_0020_loss0.5.pth", "m_0003_loss2.25.pth"], [3, 20]),
+        (["step_500.pt", "step_1k.pt", "step_2.5k.pt"], [500, 1000, 2500]),
         (["a_1_5.pt", "a_2_9.pt"], "unclear which number"),
         (["a_1.pt", "a_2.pt", "b_1.pt", "b_2.pt"], "more than one series"),
         (["01.pt", "1.pt"], "of the same step"),
