@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+CI = "".join(script.read_text() for script in (ROOT / ".ci").iterdir())
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -28,7 +29,7 @@ def test_examples_run_and_links_resolve(page, cli):
                 shlex.split(line, comments=True) for line in block.splitlines()
             ):
                 if program == "make":
-                    assert f"make {arguments[0]}\n" in (ROOT / ".ci" / "run").read_text()
+                    assert f"make {arguments[0]}\n" in CI
                 else:
                     done = cli(*arguments)
                     assert (program, done.code) == ("interp", 0), done.err

@@ -37,7 +37,8 @@ def heatmap(table: Table, numbers: bool = True) -> Figure:
         type="category", title=text(frame.index.name), autorange="reversed", showgrid=False
     )
     height = min(800, 160 + (36 if len(frame) <= 8 else 20) * len(frame))
-    return finish(figure, table.title, height, coloraxis=colour_axis([table]))
+    # The colour bar's labels need room too.
+    return finish(figure, table.title, max(260, height), coloraxis=colour_axis([table]))
 
 
 def attention(

@@ -20,7 +20,8 @@ from interp.decompile.statements import score
 from interp.report.document import Block, code, figure
 
 _POINTS = "A point for each value; hover over those that have no room for a label"
-_NOTABLE, _MOST_KEYS = 0.05, 16  # of a head's attention; positions in a picture
+_NOTABLE = 0.05  # of a head's attention
+_MOST_KEYS, _LETTERS = 16, 9  # in a picture; in a key's label
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,12 @@ def _attention_figure(tracer: Tracer, line: Line, example: Trace) -> Iterator[Bl
     seen = len(example.tokens) if tracer.program.ahead else query + 1
     shares = pd.DataFrame({head: own.frame.iloc[query, :seen] for head, own in patterns.items()}).T
     kept = shares.columns.isin(shares.max().nlargest(_MOST_KEYS).index)
+    shares.columns = [name if len(name) <= _LETTERS else f"{name[:_LETTERS]}…" for name in shares]
     which = "the example" if kept.all() else f"the example's {_MOST_KEYS} most attended keys"
     title = f"Attention for {line.name}, from position {query}"
-    table = Table(title, shares.loc[:, kept].rename_axis(index="head"), {"kind": f"on {which}"})
+    table = Table(
+        title, shares.loc[:, kept].rename_axis(index="head", columns="key"), {"kind": f"on {which}"}
+    )
     yield figure("heatmap", table, numbers=False)
 
 

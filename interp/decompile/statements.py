@@ -142,7 +142,8 @@ def gaps(decompiled: Decompiled) -> list[str]:
         refuted = any(outcome.refuted for outcome in evidence.outcomes)
         said += [] if refuted else [_undecided(undecided)]
     if decompiled.cut_short and evidence.verdict != "faithful":
-        said.append(f"{' '.join(decompiled.cut_short)} Raise --minutes.")
+        said += decompiled.cut_short
+        said[-1] += " Raise --minutes."
     return said
 
 

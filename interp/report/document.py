@@ -4,19 +4,23 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from circuits import Table, files
 from circuits.errors import CircuitsError
-from circuits.plot import Diagram
 from circuits.plot.style import Figure
-from circuits.program import Trace
-from circuits.simplex import Probe
 from interp.report import figures, render
 from interp.report.folder import PAGE, RESULT, check_folder
 
 FORMAT_VERSION = 2
 Block = dict[str, Any]
+
+
+@runtime_checkable
+class Drawable(Protocol):
+    """A table, a simplex probe, a diagram or a trace."""
+
+    def to_json(self) -> dict[str, Any]: ...
 
 
 def table(content: Table | Sequence[Mapping[str, str]], brief: bool = False) -> Block:
@@ -32,7 +36,7 @@ def table(content: Table | Sequence[Mapping[str, str]], brief: bool = False) -> 
 
 def figure(
     plot: str,
-    data: Table | Probe | Diagram | Trace | Sequence[Table | Probe],
+    data: Drawable | Sequence[Drawable],
     *,
     caption: str = "",
     **options: Any,

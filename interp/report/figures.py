@@ -9,7 +9,6 @@ from typing import Any
 from circuits import Table, plot
 from circuits.errors import CircuitsError
 from circuits.plot.style import Figure
-from circuits.program import Trace
 from circuits.simplex import Probe
 
 FORMATS = ("svg", "png")
@@ -17,8 +16,13 @@ _SCALES = {"svg": 1, "png": 3}
 _WIDTH, _LONGEST_NAME = 900, 60  # pixels, for a figure that has no width of its own; characters
 
 
-def revive(saved: Mapping[str, Any]) -> Table | Probe | plot.Diagram | Trace:
-    kinds: dict[str, Any] = {"flows": plot.Diagram, "corners": Probe, "links": Trace}
+def revive(saved: Mapping[str, Any]) -> Any:
+    """The table, simplex probe, diagram or trace that was saved."""
+    if "links" in saved:
+        from circuits.program import Trace  # Most reports have no program, which is slow to import.
+
+        return Trace.from_json(saved)
+    kinds: dict[str, Any] = {"flows": plot.Diagram, "corners": Probe}
     return next((kinds[key] for key in kinds if key in saved), Table).from_json(saved)
 
 

@@ -13,7 +13,6 @@ import rich.console
 import rich.table
 
 from circuits import Table
-from circuits.program import Trace
 from circuits.runtime.terminal import printable
 from circuits.table import describe_method
 from interp.report import figures
@@ -136,7 +135,7 @@ def _summary(content: Mapping[str, Any]) -> tuple[list[Group], list[Group]]:
 def _grid(block: Mapping[str, Any]) -> dict[str, Any]:
     plain = {"title": "", "method": "", "numeric": False, "marked": []}
     if "trace" in block:
-        traced = Trace.from_json(block["trace"])
+        traced = figures.revive(block["trace"])
         rows, marked = traced.rows()
         cells = [(row, list(rows[0]).index(name)) for row, name in marked]
         return _grid({"rows": rows}) | {"marked": cells, "method": traced.legend}

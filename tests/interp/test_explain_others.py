@@ -140,7 +140,7 @@ def test_an_adders_opening_leaves_out_the_positions_of_its_operands(external):
 def test_a_page_puts_the_mechanism_first_and_links_each_section():
     sections = [{"title": f"<part {i}>", "blocks": [{"text": "words"}]} for i in range(3)]
     report = Report.of("T", {}, {"mechanism": ["It copies."]}, ["It copies.", "Mostly."], sections)
-    body = render.page(report.content).split("<body ")[1]
+    body = render.page(report.content).split("<body>")[1]
     order = [
         "How it works",
         "It copies.",

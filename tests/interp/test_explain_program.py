@@ -19,7 +19,7 @@ from models import logic
 from tests import copier
 from tests.pages import layout_faults
 
-NAMES = ["<script>alert(1)</script>", "$a$", "`after`", *map(str, range(3, 12))]
+NAMES = ["<b>&", "$a$", "`after`", *map(str, range(3, 12))]
 
 
 @pytest.fixture(scope="module")
@@ -100,19 +100,19 @@ def test_an_explanation_opens_with_its_program(copying):
     assert "L0H0 fetches `previous`" in copying["mechanism"][0]
     assert "no rule captures" not in " ".join(copying["findings"])
     lines = {own["sites"][0]: own for own in copying["variables"].values()}
-    assert lines["L0H0"]["attention"]["L0H0"]["the line's keys"] > 0.85
+    assert lines["L0H0"]["attention"]["L0H0"]["the line's keys"] > 0.8  # Position 0 has none.
     assert Program.from_json(copying["program"]).answers(["BOS", *"345", "SEP", "3"])[-1] == "4"
 
 
 @pytest.mark.slow
 def test_the_page_fits_at_both_widths_and_keeps_names_as_text(copying, tmp_path, browser_page):
     page, problems = browser_page
-    page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
     copying.save(tmp_path)
     for width in (800, 1400):
         faults = layout_faults(page, tmp_path / "report.html", width)
-        assert [fault for fault in faults if "<script>" not in fault] == []
+        assert faults == []
     assert "L0H0 fetches previous" in page.inner_text("#findings") and not problems
+    assert page.locator("b").count() == 0 and "<b>&" in page.inner_text("main")
     with page.expect_download() as download:
         page.locator("#lead button", has_text="SVG").click()
     assert "previous" in Path(download.value.path()).read_text()
