@@ -30,7 +30,7 @@ from interp.explain import (
 )
 from interp.explain.stage import Contribution, Experiment, Stage
 from interp.report import Report, fingerprint
-from interp.report.document import group
+from interp.report.document import Block, group
 from interp.report.folder import inputs_subject
 from interp.report.render import sentence
 from interp.report.wording import caveats, model_name
@@ -121,11 +121,6 @@ def explain(
         in_memory = isinstance(task, FileTask) and not task.file
         how = "interp.decompile.decompile(model, data)" if in_memory else "interp decompile"
         findings.append(f"For a longer search, and the program as a file that runs, use `{how}`.")
-    circuit_diagram = diagram.circuit_diagram(experiment, parts)
-    # The first of the diagrams stands beside the opening.
-    sections = [*(leading.diagram or circuit_diagram), *leading.sections]
-    sections += circuit_diagram if leading.diagram else []
-    sections += [section for part in parts if part is not leading for section in part.sections]
     summary, opening = [], [*notes, *mechanism]
     if leading.summary:
         summary = [group("", *notes), *leading.summary, group("Part by part", *mechanism)]
@@ -137,9 +132,19 @@ def explain(
         subject(model, n, seed, task),
         results | {"mechanism": mechanism},
         [*opening, *findings],
-        sections,
+        _sections(experiment, parts, leading),
         summary,
     )
+
+
+def _sections(
+    experiment: Experiment, parts: Sequence[Contribution], leading: Contribution
+) -> list[Block]:
+    """The first is a diagram, which stands beside the opening: the program's, if it has one."""
+    of_parts = diagram.circuit_diagram(experiment, parts)
+    first, later = (leading.diagram, of_parts) if leading.diagram else (of_parts, [])
+    others = [section for part in parts if part is not leading for section in part.sections]
+    return [*first, *leading.sections, *later, *others]
 
 
 def _announce(experiment: Experiment, stages: Sequence[Stage]) -> None:
