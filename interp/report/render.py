@@ -96,7 +96,7 @@ def cell(content: Mapping[str, Any]) -> str:
 
 
 def _html(template: str, content: Mapping[str, Any], **values: Any) -> str:
-    names = set(content.get("variables", ()))
+    names = {*content.get("variables", ()), *content.get("untracked", ())}
 
     def spans(sentence: str) -> list[tuple[str, bool]]:
         """Only a variable's name is set as code, since a token may hold backticks too."""

@@ -6,6 +6,7 @@ from typing import Any
 from circuits import Data, files, run
 from circuits.data import Inputs
 from circuits.errors import blaming
+from circuits.language.prose import is_named
 from circuits.model import Model
 from circuits.program import Program, SearchSettings, used
 from circuits.program.checking import require_fit
@@ -85,6 +86,7 @@ def follow(series: Series, program: Program | None, minutes: float | int, seed: 
         "match": rows[-1]["match"],
         "checkpoints": rows,
         "variables": history.arrivals(rows, program),
+        "untracked": [v.name for v in program.variables if is_named(v) and not v.sites],
         "skipped": series.skipped,
         "left_out": series.left_out,
         "own_answers": series.task.own_answers,

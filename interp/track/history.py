@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from circuits import Table
-from circuits.language.prose import is_named
 from circuits.model.sites import name_parts
 from circuits.program import Program
 from circuits.program.outcome import HELD, MATCH, USED
@@ -127,8 +126,8 @@ def sections(results: Row, program: Program) -> list[Block]:
         made[-1]["blocks"] += [{"text": legend}, table(cells, brief=True)]
     sites = [f"{name} in {name_parts(own['sites'])}" for name, own in results["variables"].items()]
     where = [f"It has {listing(sites)}."] if sites else []
-    if unplaced := [v.name for v in program.variables if is_named(v) and not v.sites]:
-        where.append(f"Steps without a site are not tracked: {listing(unplaced)}.")
+    if results["untracked"]:
+        where.append(f"Steps without a site are not tracked: {listing(results['untracked'])}.")
     return [*made, section("The program", *where, code(program.outline()))]
 
 
