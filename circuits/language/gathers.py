@@ -9,7 +9,16 @@ from torch import Tensor
 from circuits.errors import CircuitsError
 from circuits.language import loops
 from circuits.language.attention import Attention, Keys, on_keys
-from circuits.language.expr import TRUE, Expr, HoldsExpr, all_of, conjuncts, key, require_plain
+from circuits.language.expr import (
+    TRUE,
+    Const,
+    Expr,
+    HoldsExpr,
+    all_of,
+    conjuncts,
+    key,
+    require_plain,
+)
 from circuits.language.inputs import POSITION, TOKEN
 from circuits.language.interpreter import Cells, Computed, Interpreter, reads_only_key
 from circuits.language.printer import Binding, Code, Printer
@@ -115,6 +124,12 @@ class Heaviest(Computed, kind="heaviest"):
 
     def python(self, printer: Printer) -> Code:
         return f"the token at ({self.attention})"
+
+
+def seen_symbol(expr: Expr) -> str | None:
+    """If the expression says whether one token was seen, that token."""
+    token = expr.sought if isinstance(expr, Gather) else None
+    return str(token.value) if isinstance(token, Const) else None
 
 
 def _totals(keys: Keys, value: Expr, values: Interpreter) -> Float[Tensor, "n pos"]:

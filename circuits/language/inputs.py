@@ -11,7 +11,7 @@ from torch import Tensor
 from circuits.data import Data
 from circuits.data.convert import as_tensor
 from circuits.errors import CircuitsError
-from circuits.language.expr import Expr
+from circuits.language.expr import Const, Expr, Op
 from circuits.language.interpreter import Computed, Interpreter
 from circuits.language.printer import Code, Printer
 from circuits.language.tree import Constant
@@ -188,6 +188,13 @@ class OwnCondition(_Mask):
 
     def python(self, printer: Printer) -> Code:
         return self.description
+
+
+def position_bound(test: Expr) -> str:
+    """`==`, `>=` or `<=`, if it compares the position so with a constant; else nothing."""
+    if not isinstance(test, Op) or test.op not in ("==", ">=", "<="):
+        return ""
+    return test.op if test.parts[0] == POSITION and isinstance(test.parts[1], Const) else ""
 
 
 def require_positions(indices: list[Any], data: Data) -> None:

@@ -10,9 +10,9 @@ from itertools import groupby
 from operator import or_
 
 from circuits.language.comments import clauses, comment_lines
-from circuits.language.expr import TRUE, Const, Expr, Op, branches, conjuncts
+from circuits.language.expr import TRUE, Expr, Op, branches, conjuncts
 from circuits.language.gathers import Gather
-from circuits.language.inputs import POSITION
+from circuits.language.inputs import position_bound
 from circuits.language.printer import Binding, Printer, enclosed
 from circuits.language.steps import is_loop, with_steps
 from circuits.language.values import TRUTH
@@ -143,12 +143,10 @@ def _function(printer: Printer, variable: Variable, comment: Sequence[str], cach
 def _outside(where: Expr) -> Expr:
     """`i < 9` for `not (i >= 9)`. Only a position is sure not to be NaN."""
     opposite = {">=": "<", "<=": ">"}
-    tests = [t for t in conjuncts(where) if isinstance(t, Op) and t.op in opposite]
-    if len(tests) < len(conjuncts(where)) or any(
-        t.parts[0] != POSITION or not isinstance(t.parts[1], Const) for t in tests
-    ):
+    bounds = [(position_bound(test), test.parts) for test in conjuncts(where)]
+    if any(bound not in opposite for bound, _ in bounds):
         return ~where
-    return reduce(or_, (Op(opposite[test.op], test.parts) for test in tests))
+    return reduce(or_, (Op(opposite[bound], parts) for bound, parts in bounds))
 
 
 def _returns(printer: Printer, expr: Expr) -> str:

@@ -9,8 +9,8 @@ from functools import cached_property
 
 from circuits.language.attention import Keys
 from circuits.language.edge import EMBED
-from circuits.language.expr import AtKey, Const, Expr, is_op
-from circuits.language.gathers import Gather
+from circuits.language.expr import AtKey, Expr, is_op
+from circuits.language.gathers import Gather, seen_symbol
 from circuits.language.inputs import POSITION, TOKEN
 from circuits.language.tables import Lookup
 from circuits.language.values import NAME, NUMBER
@@ -19,6 +19,8 @@ from circuits.model.sites import Site
 
 _ORDER = {"resid_pre": 0, "q": 1, "k": 1, "v": 1, "z": 2, "pattern": 2, "attn": 2, "resid_mid": 3}
 _ORDER |= {"neurons": 4, "mlp": 4, "resid_post": 5}
+ANSWER = "answer"
+"""The last line, which has no site. No variable can have its name."""
 CARRYING = ("pick", "total", "average")
 """The gathers that bring values from their keys. The others tell the keys from all the rest."""
 
@@ -59,12 +61,6 @@ def sides(expr: Expr) -> tuple[list[Expr], list[Expr]]:
         return at_query + order, at_key + order + ([] if expr.by is None else [expr.by])
     both = [sides(part) for part in expr.parts]
     return [e for queries, _ in both for e in queries], [e for _, keys in both for e in keys]
-
-
-def seen_symbol(expr: Expr) -> str | None:
-    """If the expression says whether one token was seen, that token."""
-    token = expr.sought if isinstance(expr, Gather) else None
-    return str(token.value) if isinstance(token, Const) else None
 
 
 @dataclass(frozen=True)

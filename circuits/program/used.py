@@ -15,13 +15,14 @@ from torch import Tensor
 from circuits.engine.intervention import Intervention
 from circuits.language.edge import EMBED
 from circuits.language.expr import Expr
+from circuits.language.gathers import seen_symbol
 from circuits.language.inputs import POSITION, TOKEN
 from circuits.language.program import Program
 from circuits.language.values import NONE, classes
 from circuits.language.variables import Variable
 from circuits.program.coding import Coding, activations, written
 from circuits.program.hypothesis import Hypothesis
-from circuits.program.lines import Line, seen_symbol
+from circuits.program.lines import Line
 from circuits.program.outcome import USED, Outcome
 from circuits.program.sample import Mask, Sample
 from circuits.routes.twins import patches

@@ -9,8 +9,8 @@ import torch
 
 import models
 from circuits import CircuitsError, Data, Vocab, program, run
+from circuits.language.gathers import seen_symbol
 from circuits.program import Program, decompile
-from circuits.program.lines import seen_symbol
 from circuits.program.sample import Sample
 from circuits.program.search.writing import Writer
 from models import Transformer, logic

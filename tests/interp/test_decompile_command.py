@@ -14,6 +14,7 @@ from transformers import GPT2Config, GPT2LMHeadModel
 
 import models
 from circuits import CircuitsError, run
+from circuits.language.gathers import seen_symbol
 from circuits.language.listing import code_length
 from circuits.program import (
     TOKEN,
@@ -27,7 +28,6 @@ from circuits.program import (
     seen,
     variable,
 )
-from circuits.program.lines import seen_symbol
 from circuits.program.sample import Sample
 from interp.decompile import diagram, exact, sentences
 from interp.report import Report

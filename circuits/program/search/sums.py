@@ -6,6 +6,7 @@ import torch
 
 from circuits import routes
 from circuits.language.expr import Const, Expr, Op, branches
+from circuits.language.gathers import seen_symbol
 from circuits.language.inputs import POSITION
 from circuits.language.program import Program
 from circuits.language.tree import substitute
@@ -13,7 +14,6 @@ from circuits.language.variables import Variable
 from circuits.model.sites import heads
 from circuits.program import used
 from circuits.program.clock import tick
-from circuits.program.lines import seen_symbol
 from circuits.program.outcome import USED
 from circuits.program.sample import Sample, overwrite
 from circuits.program.search.answers import numeric_answers
