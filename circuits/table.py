@@ -1,7 +1,7 @@
 """Labelled numbers that carry the method that produced them."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
@@ -129,6 +129,11 @@ def listing(names: Iterable[str], word: str = "and") -> str:
     """`a`, `a and b`, `a, b and c`."""
     *rest, last = names
     return f"{', '.join(rest)} {word} {last}" if rest else str(last)
+
+
+def span(shares: Collection[float], digits: int = 1) -> str:
+    """`96% to 100%`, or one figure if the ends agree."""
+    return " to ".join(dict.fromkeys(percent(end(shares), digits) for end in (min, max)))
 
 
 def ranges(numbers: Sequence[int]) -> str:

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuits.errors import CircuitsError
-from circuits.model.backend import config_of
+from circuits.model.backend import Model, config_of
 from circuits.table import listing
 
 _HEAD_PARTS = ("z", "q", "k", "v", "pattern")
@@ -160,3 +160,8 @@ def name_parts(names: Iterable[str]) -> str:
 def _run_of(numbered: tuple[int, Site]) -> tuple[int, int, str]:
     index, site = numbered
     return site.layer, index if site.head is None else site.head - index, site.part
+
+
+def weight_shapes(model: Model) -> dict[str, list[int]]:
+    """Two models with the same have the same sites, of the same widths."""
+    return {name: list(weight.shape) for name, weight in model.named_parameters()}

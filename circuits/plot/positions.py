@@ -11,8 +11,8 @@ from circuits.plot.flows import FILL, OUTLINE, Flow, arrow, legend
 from circuits.plot.layout import Box, Placement
 from circuits.plot.style import COLOURS, Figure, finish, text
 from circuits.program import Trace
-from circuits.program.dependence import ANSWER, TOKENS
-from circuits.program.lines import turn
+from circuits.program.dependence import TOKENS, Link
+from circuits.program.lines import ANSWER, turn
 from circuits.program.trace import Course, plain
 
 _WIDTH, _LEFT, _ROW, _LETTER, _LINE = 740, 104, 88, 7.2, 14  # pixels
@@ -32,68 +32,25 @@ def trace(traced: Trace, title: str = "", doubtful: Sequence[str] = ()) -> Figur
     >>> trace(traced).layout.yaxis.ticktext
     ('input', 'L1H3', 'output')
     """
-    columns = _columns(traced)
-    column_of = {at: index for index, group in enumerate(columns) for at in group}
-    courses = {**traced.variables, ANSWER: traced.answers}
-    places: dict[Node, int] = {(ANSWER, column_of[traced.position]): traced.position}
-    places |= {(link.sender, column_of[link.start]): link.start for link in traced.links}
-    used = {name for name, _ in places} - {TOKENS, ANSWER}
-    rows = [name for name in traced.variables if name in used]
-    rows = [TOKENS, *sorted(rows, key=lambda name: min(map(turn, courses[name].sites))), ANSWER]
-
-    longest = max(len(word) for name in rows[1:] for word in (name, "#" * _LONGEST_VALUE))
-    spare = max(0.0, _LETTER * longest / 2 - 10)  # for a named node in the first or last column
-    width = _WIDTH - _LEFT - 10 - 2 * spare
-    pitch, labels, ticks = width / len(columns), dict[Node, list[str]](), ["input"]
-    for index, group in enumerate(columns):
-        token = _fitted(traced.tokens[group[0]], pitch) if len(group) == 1 else "…"
-        labels[TOKENS, index] = [token]
-    for name in rows[1:]:
-        own = {column: at for (row, column), at in sorted(places.items()) if row == name}
-        words, named = _labels(traced, courses[name], own, pitch, columns)
-        labels |= {(name, column): lines for column, lines in words.items()}
-        sites = "output" if name == ANSWER else name_parts(courses[name].sites)
-        ticks.append(_tick(sites if named else f"{name} {sites}"))
-
+    grid = _Grid(traced)
     boxes = {
         _key(node): Box(
-            rows.index(node[0]),
-            max(min(24.0, pitch - 4), _LETTER * max(map(len, lines)) + 6),
+            grid.rows.index(node[0]),
+            max(min(24.0, grid.pitch - 4), _LETTER * max(map(len, lines)) + 6),
             _LINE * len(lines) + 8,
             column=node[1],
         )
-        for node, lines in labels.items()
+        for node, lines in grid.labels.items()
     }
-    flows = [
-        Flow(
-            _key((link.sender, column_of[link.start])),
-            _key((link.receiver, column_of[link.end])) + f".{link.port}" * bool(link.port),
-        )
-        for link in traced.links
-    ]
-    flows = list(dict.fromkeys(flows))
-    placed = Placement(boxes, flows, width, _ROW if len(rows) < 6 else 0.8 * _ROW)
+    flows = list(dict.fromkeys(map(grid.flow, traced.links)))
+    placed = Placement(boxes, flows, grid.width, _ROW if len(grid.rows) < 6 else 0.8 * _ROW)
     arrows = [arrow(flow, path, 1.5) for flow, path in zip(flows, placed.paths, strict=True)]
     figure = go.Figure([*legend(flows), *(one.update(hoverinfo="skip") for one in arrows)])
-    for node, lines in labels.items():
-        course = courses.get(node[0])
-        parted = course is not None and traced.marks(course, places[node])
-        _draw(figure, placed, _key(node), lines, node in places, parted, node[0] in doubtful)
-
-    heights = sorted({y for _, y in placed.centres.values()})
-    stages: dict[tuple[int, int], list[float]] = {}
-    for name, y in zip(rows[1:-1], heights[1:-1], strict=True):
-        stages.setdefault(min(map(turn, courses[name].sites)), []).append(y)
-    for own_heights in stages.values():  # The rows of one band are computed at the same time.
-        ends = min(own_heights) - _BAND, max(own_heights) + _BAND
-        figure.add_hrect(*ends, fillcolor=_GROUND, line_width=0, layer="below", opacity=1)
-
-    across = [placed.centres[_key((TOKENS, index))][0] for index in range(len(columns))]
-    numbers = [str(group[0]) if len(group) == 1 else "" for group in columns]
-    axis = {"showgrid": False, "zeroline": False, "fixedrange": True, "tickfont_size": 11}
-    figure.update_xaxes(range=[-spare, width + spare], tickvals=across, ticktext=numbers, **axis)
-    figure.update_xaxes(title={"text": "position", "standoff": 4, "font_size": 12}, tickangle=0)
-    figure.update_yaxes(range=[-14, placed.height + 26], tickvals=heights, ticktext=ticks, **axis)
+    for node, lines in grid.labels.items():
+        course, needed = grid.courses.get(node[0]), node in grid.places
+        parted = course is not None and traced.marks(course, grid.places[node])
+        _draw(figure, placed, _key(node), lines, needed, parted, node[0] in doubtful)
+    _draw_axes(figure, grid, placed)
     key = {"orientation": "h", "y": 1, "yanchor": "bottom", "x": 0, "font_size": 11}
     title = title or f"What the answer at position {traced.position} depends on"
     finish(figure, title, int(placed.height) + 40 + 106, width=_WIDTH, legend=key)
@@ -101,6 +58,66 @@ def trace(traced: Trace, title: str = "", doubtful: Sequence[str] = ()) -> Figur
         margin={"l": _LEFT, "r": 10, "t": 62, "b": 44},
         title={"y": 1, "yanchor": "top", "pad_t": 10},
     )
+
+
+class _Grid:
+    """A trace's rows and columns, the position that each node shows, and their words."""
+
+    def __init__(self, traced: Trace) -> None:
+        self.columns = _columns(traced)
+        self._column_of = {at: index for index, group in enumerate(self.columns) for at in group}
+        self.courses = {**traced.variables, ANSWER: traced.answers}
+        cells = [(ANSWER, traced.position), *((link.sender, link.start) for link in traced.links)]
+        self.places = {self._node(name, at): at for name, at in cells}
+        used = [name for name in traced.variables if name in dict(cells)]
+        self.rows = [TOKENS, *sorted(used, key=self.stage), ANSWER]
+
+        longest = max(_LONGEST_VALUE, *map(len, self.rows[1:]))
+        self.spare = max(0.0, _LETTER * longest / 2 - 10)  # for a name in the first or last column
+        self.width = _WIDTH - _LEFT - 10 - 2 * self.spare
+        self.pitch = self.width / len(self.columns)
+
+        self.labels, self.ticks = dict[Node, list[str]](), ["input"]
+        for index, group in enumerate(self.columns):
+            token = _fitted(traced.tokens[group[0]], self.pitch) if len(group) == 1 else "…"
+            self.labels[TOKENS, index] = [token]
+        for name in self.rows[1:]:
+            own = {column: at for (row, column), at in sorted(self.places.items()) if row == name}
+            words, named = _labels(traced, self.courses[name], own, self.pitch, self.columns)
+            self.labels |= {(name, column): lines for column, lines in words.items()}
+            sites = "output" if name == ANSWER else name_parts(self.courses[name].sites)
+            self.ticks.append(_tick(sites if named else f"{name} {sites}"))
+
+    def stage(self, name: str) -> tuple[int, int]:
+        """When a variable is computed."""
+        return min(map(turn, self.courses[name].sites))
+
+    def flow(self, link: Link) -> Flow:
+        ends = self._node(link.sender, link.start), self._node(link.receiver, link.end)
+        return Flow(_key(ends[0]), _key(ends[1]) + f".{link.port}" * bool(link.port))
+
+    def _node(self, name: str, position: int) -> Node:
+        return name, self._column_of[position]
+
+
+def _draw_axes(figure: Figure, grid: _Grid, placed: Placement) -> None:
+    """With a band behind the rows that are computed at the same time."""
+    heights = sorted({y for _, y in placed.centres.values()})
+    stages: dict[tuple[int, int], list[float]] = {}
+    for name, y in zip(grid.rows[1:-1], heights[1:-1], strict=True):
+        stages.setdefault(grid.stage(name), []).append(y)
+    for own_heights in stages.values():
+        ends = min(own_heights) - _BAND, max(own_heights) + _BAND
+        figure.add_hrect(*ends, fillcolor=_GROUND, line_width=0, layer="below", opacity=1)
+
+    across = [placed.centres[_key((TOKENS, index))][0] for index in range(len(grid.columns))]
+    numbers = [str(group[0]) if len(group) == 1 else "" for group in grid.columns]
+    axis = {"showgrid": False, "zeroline": False, "fixedrange": True, "tickfont_size": 11}
+    figure.update_xaxes(range=[-grid.spare, grid.width + grid.spare], **axis)
+    figure.update_xaxes(tickvals=across, ticktext=numbers, tickangle=0)
+    figure.update_xaxes(title={"text": "position", "standoff": 4, "font_size": 12})
+    figure.update_yaxes(range=[-14, placed.height + 26], **axis)
+    figure.update_yaxes(tickvals=heights, ticktext=grid.ticks)
 
 
 def _columns(traced: Trace) -> list[list[int]]:

@@ -176,9 +176,8 @@ def shape(shaped: Shape) -> Figure:
         horizontal_spacing=0.02,
         vertical_spacing=0.2,
     )
-    named = {*shaped.frequencies, *(k for own in shaped.harmonics.values() for k in own)}
-    colours = [COLOURS[0] if int(k) in named else "#999" for k in shares.index]
-    labels = [k if int(k) in named else "" for k in shares.index]
+    colours = [COLOURS[0] if int(k) in shaped.waves else "#999" for k in shares.index]
+    labels = [k if int(k) in shaped.waves else "" for k in shares.index]
     spectrum: dict[str, Any] = {"text": labels, "textposition": "outside", "cliponaxis": False}
     figure.add_bar(
         x=list(map(int, shares.index)), y=shares.tolist(), marker_color=colours, **spectrum
@@ -186,10 +185,7 @@ def shape(shaped: Shape) -> Figure:
     figure.update_traces(constraintext="none")
     figure.update_layout(xaxis_title="frequency", yaxis_title="share of variance")
     for column, k in enumerate(drawn, 1):
-        plane = geometry.principal(geometry.waves(shaped.vectors, [k]))[0][:2]
-        # The planes need not be at right angles, so the other circles would blur this one.
-        own = shaped.vectors - geometry.waves(shaped.vectors, sorted(named - {k}))
-        _draw_values(figure, shaped, (own @ plane.T).numpy(), 2, column)
+        _draw_values(figure, shaped, shaped.circle(k).numpy(), 2, column)
     figure.update_xaxes(visible=False, row=2).update_yaxes(visible=False, row=2)
     return finish(figure.update_annotations(font_size=13), title, 560, showlegend=False)
 

@@ -43,6 +43,19 @@ class Outline:
     harmonics: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
 
     @property
+    def waves(self) -> list[int]:
+        """The circles' frequencies, and their harmonics."""
+        return sorted({*self.frequencies, *(k for own in self.harmonics.values() for k in own)})
+
+    def circle(self, frequency: int) -> Float[Tensor, "value _plane"]:
+        """Each value's place in that circle's plane, without the other `waves`. The planes need not
+        be at right angles, so those would blur it.
+        """
+        plane = geometry.principal(geometry.waves(self.vectors, [frequency]))[0][:2]
+        others = [k for k in self.waves if k != frequency]
+        return (self.vectors - geometry.waves(self.vectors, others)) @ plane.T
+
+    @property
     def summary(self) -> str:
         """The shape in words."""
         if self.share is None:

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuits.data import Inputs
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, blaming
 from circuits.language.edge import EMBED
 from circuits.language.expr import Expr
 from circuits.language.inputs import TOKEN
@@ -26,7 +26,7 @@ from circuits.program.division import division
 from circuits.program.evidence import Evidence
 from circuits.program.held import held, is_scarce
 from circuits.program.hypothesis import Hypothesis
-from circuits.program.lines import Line, gathers, steps
+from circuits.program.lines import ANSWER, Line, gathers, steps
 from circuits.program.outcome import KEPT, TESTS, UNTESTED, Outcome, keeps
 from circuits.program.sample import Sample
 from circuits.program.used import Interchange
@@ -96,7 +96,7 @@ def measure(
         own = _in_time(of_line(hypothesis, line, interchange), line.name, TESTS[:-1], end)
         outcomes += own
         resisting += line.variable.sites if any(outcome.refuted for outcome in own) else ()
-    outcomes += _in_time(_of_answer(hypothesis), made.ANSWER, ["made"], end)
+    outcomes += _in_time(_of_answer(hypothesis), ANSWER, ["made"], end)
 
     kept = Outcome(None, "whole", failure=UNTESTED)
     with until(end):
@@ -213,9 +213,9 @@ def _of_answer(hypothesis: Hypothesis) -> Iterator[Outcome]:
     loose = [step.name for step in named if not step.sites and (gathers(step) or step.route)]
     if loose or gathers(hypothesis.program.answer):
         what = ", ".join(loose) or "what it takes from other positions"
-        yield Outcome(made.ANSWER, "possible", failure=f"no site in the model is given for {what}")
+        yield Outcome(ANSWER, "possible", failure=f"no site in the model is given for {what}")
     elif not hypothesis.lines:
-        yield Outcome(made.ANSWER, "used", failure="it reads no variable, so nothing can test it")
+        yield Outcome(ANSWER, "used", failure="it reads no variable, so nothing can test it")
     elif hypothesis.helpers:
         yield made.answered(hypothesis)
 
@@ -237,6 +237,11 @@ def require_fit(program: Any, sample: Sample) -> None:
     """Refuse a program whose names, sites or form are not this model's."""
     if not isinstance(program, Program):
         raise CircuitsError(f"This takes Program(answer), not a {type(program).__name__}.")
+    with blaming("The program does not fit this model"):
+        _check_fit(program, sample)
+
+
+def _check_fit(program: Program, sample: Sample) -> None:
     if program.otherwise not in (None, *sample.vocab.outputs):
         raise CircuitsError(f"The program falls back on {program.otherwise!r}, which is no output.")
     known = {None, *sample.vocab.tokens, *sample.vocab.outputs}

@@ -1,6 +1,6 @@
 """What some of a program's expressions predict of a site's activation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from jaxtyping import Float, Int
@@ -20,6 +20,9 @@ from circuits.program.sample import Mask, Sample, overwrite
 
 EMBEDDING = (TOKEN, POSITION)
 _MOST_CLASSES, _CELLS_FOR_A_DETAIL = 1000, 5
+
+Source = Callable[[Sample, Sequence[str], Mask], Float[Tensor, "cell d"]]
+"""What is taken from some sites at some cells: `activations` or `contributions`."""
 
 
 def activations(sample: Sample, sites: Sequence[str], cells: Mask) -> Float[Tensor, "cell d"]:
@@ -81,7 +84,7 @@ class Coding:
     """The sites as a sum of effects of the `exprs` and the `background`, fitted on a reference.
 
     With `detail`, a number also has a direction, and combinations that occur often enough have
-    effects of their own.
+    effects of their own. Only a coding of the `activations` themselves has `edits`.
     """
 
     def __init__(
@@ -92,6 +95,7 @@ class Coding:
         exprs: Sequence[Expr],
         background: Sequence[Expr] = EMBEDDING,
         detail: bool = True,
+        source: Source = activations,
     ) -> None:
         tick()
         values, self.sites = reference.values, sites
@@ -110,7 +114,7 @@ class Coding:
             if classes.size <= min(_MOST_CLASSES, int(cells.sum()) / _CELLS_FOR_A_DETAIL):
                 terms.append((classes, DETAIL))
         self.terms = [term for term, _ in terms]
-        x = activations(reference, sites, cells)
+        x = source(reference, sites, cells)
         moments = Moments([Summand(term.size, penalty) for term, penalty in terms], x.shape[1])
         self.additive = moments.add(x, self.columns(values, cells)).solve()
 

@@ -10,10 +10,10 @@ from circuits.language.gathers import Gather
 from circuits.language.inputs import TOKEN
 from circuits.language.interpreter import Cells, Interpreter
 from circuits.language.variables import Variable
-from circuits.program.lines import CARRYING, sides
+from circuits.program.lines import ANSWER, CARRYING, sides
 
-TOKENS, ANSWER = "token", "answer"
-"""The rows of a trace that are no variables. No variable can have these names."""
+TOKENS = "token"
+"""The input's row in a trace. No variable can have its name."""
 
 
 class Link(NamedTuple):

@@ -47,12 +47,9 @@ class Gauge:
             and (other := self._best(hypothesis, sound, tested))[1] > self.reliability
         ):
             (self.way, self.reliability, self.guess), fitted = other, sound
-        sites = set(self.variable.sites)
-        beside = [o.variable for o in hypothesis.lines if sites & set(o.variable.sites)]
-        number = (
-            self.variable.type == NUMBER
-        )  # Its direction serves for a value that is never held.
-        self.coding = Coding(reference, self.variable.sites, fitted, beside, detail=number)
+        # A number's direction serves for a value that is never held.
+        beside, detail = hypothesis.variables_beside(line), self.variable.type == NUMBER
+        self.coding = Coding(reference, self.variable.sites, fitted, beside, detail=detail)
 
     @property
     def holds_nothing(self) -> bool:

@@ -41,6 +41,11 @@ class Hypothesis:
     def lines_at(self, part: str) -> list[Line]:
         return [line for line in self.lines if part in self._parts[line.variable]]
 
+    def variables_beside(self, line: Line) -> list[Variable]:
+        """Those that share a site with the line, its own among them."""
+        sites = set(line.variable.sites)
+        return [other.variable for other in self.lines if sites & set(other.variable.sites)]
+
     @cached_property
     def helpers(self) -> list[str]:
         """The MLPs that may work on the program's variables where they hold none of their own."""

@@ -12,12 +12,11 @@ from circuits.language.inputs import POSITION
 from circuits.language.variables import Variable
 from circuits.program import forcing, used
 from circuits.program.hypothesis import Hypothesis
-from circuits.program.lines import Line, inputs, sides
+from circuits.program.lines import ANSWER, Line, inputs, sides
 from circuits.program.outcome import KEPT, Outcome, keeps
 from circuits.program.sample import overwrite
 from circuits.table import percent
 
-ANSWER = "answer"
 _ALWAYS, _NEAR = 0.98, 8  # of the cells; positions and offsets
 
 

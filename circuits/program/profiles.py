@@ -8,10 +8,9 @@ from torch import Tensor
 
 from circuits import geometry
 from circuits.language.functions import as_number
-from circuits.probe.additive import BACKGROUND, Moments, Summand
 from circuits.probe.shapes import Outline, outline
 from circuits.program import forcing
-from circuits.program.coding import EMBEDDING, Classes, contributions
+from circuits.program.coding import EMBEDDING, Classes, Coding, contributions
 from circuits.program.held import FEWEST_OF_A_CLASS
 from circuits.program.hypothesis import Hypothesis
 from circuits.program.lines import Line
@@ -53,27 +52,25 @@ def code(hypothesis: Hypothesis, line: Line) -> Outline | None:
     reference, variable = hypothesis.reference, line.variable
     if not (cells := hypothesis.cells([line], reference)).any():
         return None
-    sites = set(variable.sites)
-    beside = [o.variable for o in hypothesis.lines if o != line and sites & set(o.variable.sites)]
-    terms = [Classes([expr], reference.values, cells) for expr in (variable, *beside, *EMBEDDING)]
-    if max(term.size for term in terms[: len(beside) + 1]) > _MOST_VALUES:
+    beside = hypothesis.variables_beside(line)
+    if max(Classes([other], reference.values, cells).size for other in beside) > _MOST_VALUES:
         return None
-    x, own = contributions(reference, variable.sites, cells), terms[0]
-    summands = [Summand(own.size), *(Summand(term.size, BACKGROUND) for term in terms[1:])]
-    columns = [term(reference.values, cells) for term in terms]
-    vectors = Moments(summands, x.shape[1]).add(x, columns).solve().effects[0]
+    sites, others = variable.sites, [*beside, *EMBEDDING]
+    coding = Coding(reference, sites, cells, [variable], others, detail=False, source=contributions)
+    vectors, own = coding.additive.effects[0], Classes([variable], reference.values, cells)
+    times = own(reference.values, cells).bincount()
 
     levels = own.levels.where(own.levels.isfinite(), torch.nan).tolist()
     rows = {
         reference.codes.decode(level, variable.type): row
         for row, level in enumerate(levels)
-        if int((columns[0] == row).sum()) >= FEWEST_OF_A_CLASS
+        if times[row] >= FEWEST_OF_A_CLASS
     }
     rows.pop(None, None)
     if all(isinstance(name, str) and as_number(name) == as_number(name) for name in rows):
         rows = {as_number(name): rows[name] for name in sorted(rows, key=as_number)}
-    kept = vectors[list(rows.values())]
-    if len(rows) < 2 or (kept - kept.mean(0)).norm() <= 1e-6 * x.norm(dim=1).mean():
+    kept, size = vectors[list(rows.values())], contributions(reference, sites, cells).norm(dim=1)
+    if len(rows) < 2 or (kept - kept.mean(0)).norm() <= 1e-6 * size.mean():
         return None
     return outline(kept, tuple(rows))
 
@@ -84,9 +81,6 @@ def places(lying: Outline, title: str, method: dict[str, Any]) -> Table:
     if lying.frequencies:
         power = geometry.power(vectors)
         strongest = max(lying.frequencies, key=lambda k: float(power[k - 1]))
-        plane = geometry.principal(geometry.waves(vectors, [strongest]))[0][:2]
-        others = [k for k in lying.frequencies if k != strongest]
-        own = (vectors - geometry.waves(vectors, others)) @ plane.T
         axes = "", [f"frequency {strongest}, direction {n}" for n in (1, 2)]
-        return Table.of(title, own, rows, axes, method)
+        return Table.of(title, lying.circle(strongest), rows, axes, method)
     return geometry.directions(title, vectors, 2, rows, method)

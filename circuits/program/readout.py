@@ -10,18 +10,16 @@ from circuits.language.expr import Expr
 from circuits.language.inputs import POSITION
 from circuits.language.values import NUMBER
 from circuits.language.variables import Variable
-from circuits.probe.additive import BACKGROUND, Column, Moments, Summand
+from circuits.probe.additive import Column, Moments, Summand
 from circuits.probe.decoder import Decoder, some
 from circuits.program.clock import tick
-from circuits.program.coding import EMBEDDING, Classes, activations
+from circuits.program.coding import EMBEDDING, Classes, Coding, Source, activations
 from circuits.program.hypothesis import Hypothesis
 from circuits.program.lines import Line
 from circuits.program.sample import Mask, Sample
 
 _MOST_VALUES = 1000  # of a number, for each to have a vector
 
-Source = Callable[[Sample, Sequence[str], Mask], Float[Tensor, "cell d"]]
-"""What is taken from some sites at some cells."""
 Way = Callable[[Sample, Mask], Float[Tensor, " cell"]]
 """The values that it reads at some cells."""
 
@@ -43,7 +41,6 @@ class Readout:
         tick()
         self.reference, self.cells, self.variable = hypothesis.reference, cells, variable
         self.source, self.classes = source, Classes([variable], self.reference.values, cells)
-        self.x = source(self.reference, variable.sites, cells)
         self.ways: list[Way] = []
         if variable.type == NUMBER and not self.reference.values(variable)[cells].isnan().all():
             self.ways.append(self._along_a_line())
@@ -56,18 +53,18 @@ class Readout:
 
         A number that is NaN is read as infinity.
         """
-        values, sites = self.reference.values, self.variable.sites
-        taught = self.classes(values, self.cells)
-        terms = [Classes([expr], values, self.cells) for expr in known if expr != self.variable]
-        summands = [Summand(self.classes.size), *(Summand(t.size, BACKGROUND) for t in terms)]
-        columns = [taught, *(term(values, self.cells) for term in terms)]
-        fit = Moments(summands, self.x.shape[1]).add(self.x, columns).solve() if terms else None
+        sites, own = self.variable.sites, [self.variable]
+        coding = None
+        if any(expr != self.variable for expr in known):
+            coding = Coding(self.reference, sites, self.cells, own, known, False, self.source)
 
         def rest(sample: Sample, cells: Mask) -> Float[Tensor, "cell d"]:
             x = self.source(sample, sites, cells)
-            columns = [term(sample.values, cells) for term in terms]
-            return x if fit is None else x - fit.predict([None, *columns])
+            if coding is None:
+                return x
+            return x - coding.additive.predict([None, *coding.columns(sample.values, cells)[1:]])
 
+        taught = self.classes(self.reference.values, self.cells)
         decoder = _decoder(rest(self.reference, self.cells), taught, self.classes.size)
         return lambda sample, cells: self.classes.levels[decoder(rest(sample, cells))]
 
@@ -101,9 +98,7 @@ def _known(hypothesis: Hypothesis, line: Line, cells: Mask) -> Sequence[Expr]:
 
     if not fixed(line.variable):
         return EMBEDDING
-    sites = set(line.variable.sites)
-    beside = [other.variable for other in hypothesis.lines if sites & set(other.variable.sites)]
-    return [variable for variable in beside if not fixed(variable)]
+    return [variable for variable in hypothesis.variables_beside(line) if not fixed(variable)]
 
 
 def _decoder(x: Float[Tensor, "cell d"], column: Column, size: int) -> Decoder:

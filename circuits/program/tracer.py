@@ -9,21 +9,22 @@ from torch import Tensor
 
 from circuits.data import Data, Inputs
 from circuits.engine.runs import run
-from circuits.errors import CircuitsError, blaming
+from circuits.errors import CircuitsError
 from circuits.language.edge import EMBED
 from circuits.language.expr import Expr
 from circuits.language.program import Program
 from circuits.language.prose import is_named
 from circuits.language.values import NAME, classes, sortable
 from circuits.model import Adapter, Model
+from circuits.model.sites import weight_shapes
 from circuits.program.checking import require_fit
 from circuits.program.decompiler import FEWEST_INPUTS
 from circuits.program.demand import demand
-from circuits.program.dependence import ANSWER, links
+from circuits.program.dependence import links
 from circuits.program.gauge import Gauge
 from circuits.program.held import held
 from circuits.program.hypothesis import Hypothesis
-from circuits.program.lines import Line, turn
+from circuits.program.lines import ANSWER, Line, turn
 from circuits.program.outcome import MATCH
 from circuits.program.sample import Mask, Sample
 from circuits.program.trace import MISREAD, MISUSED, RELIABLE, UNHELD, Course, Parting, Trace
@@ -50,8 +51,7 @@ class Tracer:
 
     def __init__(self, program: Program, model: Model, inputs: Inputs, seed: int = 0) -> None:
         sample = Sample.of(model, inputs)
-        with blaming("The program does not fit this model"):
-            require_fit(program, sample)
+        require_fit(program, sample)
         if len(sample) < FEWEST_INPUTS:
             raise CircuitsError(
                 f"Too few distinct inputs: {len(sample)}. The variables' codes are fitted on "
@@ -66,6 +66,7 @@ class Tracer:
         self.hypothesis = hypothesis = Hypothesis(program, scored, fitted, seed)
         wrong = {one: one.differs(program.evaluate(one.values)) for one in (fitted, scored)}
         follows = {one: ~cells.any(1, keepdim=True) for one, cells in wrong.items()}
+        self._parted = wrong[scored].any(1)
         lines = sorted(hypothesis.lines, key=lambda line: min(map(turn, line.variable.sites)))
         self.gauges = [
             Gauge(hypothesis, line, follows)
@@ -73,7 +74,7 @@ class Tracer:
             if all(hypothesis.cells([line], one).any() for one in (fitted, scored))
         ]
         # A variable that is only roughly held cannot be why a model that mostly follows does not.
-        failing = scored.agreement(program.evaluate(scored.values)) < MATCH
+        failing = self.match < MATCH
         self._unheld = [
             gauge
             for gauge in self.gauges
@@ -83,6 +84,11 @@ class Tracer:
         split = f"{len(fitted):,} inputs, and scored on {len(scored):,} others"
         used = f"and scored on all {len(sample):,} inputs" if whole else f"on {split}"
         self.method = {"kind": f"linear readers fitted {used}", "seed": seed}
+
+    @property
+    def match(self) -> float:
+        """The share of the scored inputs on which every answer of the program is the model's."""
+        return float((~self._parted).double().mean())
 
     def trace(
         self, input: Inputs | Sequence[str], at: int | None = None, model: Model | None = None
@@ -102,8 +108,7 @@ class Tracer:
     def example(self) -> Trace:
         """A short input that is answered by way of as many variables as any, for a picture."""
         sample = self.hypothesis.sample
-        parted = sample.differs(self.program.evaluate(sample.values)).any(1)
-        awkward = (sample.data.lengths - _EXAMPLE_TOKENS).abs() + parted * sample.data.longest
+        awkward = (sample.data.lengths - _EXAMPLE_TOKENS).abs() + self._parted * sample.data.longest
 
         def merit(cell: tuple[int, int]) -> tuple[int, ...]:
             found = links(self.program.answer, sample.values, *cell)
@@ -119,8 +124,7 @@ class Tracer:
 
     def disagreements(self, most: int = 3) -> list[Trace]:
         """The shortest of the scored inputs on which model and program answer differently."""
-        sample = self.hypothesis.sample
-        rows = sample.differs(self.program.evaluate(sample.values)).any(1).nonzero()[:, 0]
+        sample, rows = self.hypothesis.sample, self._parted.nonzero()[:, 0]
         rows = rows[sample.data.lengths[rows].argsort(stable=True)][:most]
         return [self._follow(sample.take(row[None]), {}, None) for row in rows]
 
@@ -163,7 +167,7 @@ class Tracer:
 
     def _one(self, input: Inputs | Sequence[str], model: Model) -> Data:
         vocab = self.hypothesis.reference.vocab
-        if model is not self.model and _shapes(model) != _shapes(self.model):
+        if model is not self.model and weight_shapes(model) != weight_shapes(self.model):
             raise CircuitsError("That model has another shape, so these codes cannot read it.")
         if isinstance(input, str):
             raise CircuitsError("Give a list of tokens' names, or a row such as task.parse(text).")
@@ -279,7 +283,3 @@ def _decoded(sample: Sample, values: Tensor, cells: Mask, type_: str = NAME) -> 
 
 def _positions(cells: Mask) -> list[int]:
     return cells[0].nonzero()[:, 0].tolist()
-
-
-def _shapes(model: Model) -> dict[str, torch.Size]:
-    return {name: weight.shape for name, weight in model.named_parameters()}

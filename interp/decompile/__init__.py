@@ -88,6 +88,7 @@ def decompile(
     sample = Sample.of(model, data)
     shown = Presentation.of(decompiled, model, data, seed, end)
     counted = exact.count(model, task, decompiled.program, end, threads)
+    untraced = [said for said in shown.omissions if said == NO_TIME]
     uncounted = [sentences.counted(counted)] * (counted == exact.NO_TIME)
     results = {
         "model": name,
@@ -100,7 +101,7 @@ def decompile(
         "parts": [asdict(a) | {"resists": a in decompiled.resisting} for a in decompiled.parts],
         "minutes": min(minutes, _FOREVER),
         "out_of_time": decompiled.out_of_time,
-        "cut_short": [*decompiled.cut_short, *[NO_TIME] * shown.hurried, *uncounted],
+        "cut_short": [*decompiled.cut_short, *untraced, *uncounted],
         "settings": asdict(decompiled.settings),
         "source": sentences.source(decompiled, sample, counted),
     }

@@ -12,8 +12,7 @@ from circuits.language.variables import Variable
 from circuits.model.sites import name_parts
 from circuits.probe.shapes import Outline
 from circuits.program import Decompiled, Outcome, Trace, Tracer, profiles
-from circuits.program.lines import Line, steps
-from circuits.program.made import ANSWER
+from circuits.program.lines import ANSWER, Line, steps
 from circuits.table import listing, percent
 from interp.decompile.standing import Standing
 from interp.decompile.statements import score

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from circuits import Data, run
+from circuits import CircuitsError, Data, run
 from circuits.language.prose import Prose, is_named
 from circuits.model import Model
 from circuits.program import Decompiled, Trace, Tracer
@@ -29,7 +29,8 @@ _DIAGRAM = (
 class Presentation:
     """`wrong` are inputs that the model is known to miss, beyond those in `data`.
 
-    What is not measured by the `end` is left out, and `hurried` says so.
+    What is refused, or not measured by the `end`, is left out, and `omissions` says so. The search
+    that came before is not lost for that.
     """
 
     decompiled: Decompiled
@@ -37,7 +38,7 @@ class Presentation:
     mistakes: list[Trace] = field(default_factory=list)
     disagreements: list[Trace] = field(default_factory=list)
     profiles: dict[str, Profile] = field(default_factory=dict)
-    hurried: bool = True
+    omissions: tuple[str, ...] = (NO_TIME,)
 
     @classmethod
     def of(
@@ -50,21 +51,28 @@ class Presentation:
         wrong: Sequence[Data] = (),
     ) -> "Presentation":
         made = cls(decompiled)
-        with until(end):
-            tick()
-            tracer = Tracer(decompiled.program, model, data, seed)
-            made.example = tracer.example()
-            known = decompiled.program.tokens or data.require_vocab().tokens
-            wrong = [one for one in wrong if one.holds(known)[one.unpadded].all()]
-            missed = [*_mistakes(model, data), *wrong] if decompiled.evidence.match >= MATCH else []
-            traces = {trace.tokens: trace for trace in map(tracer.trace, missed[:_MISTAKES])}
-            made.mistakes = list(traces.values())
-            others = [trace for trace in tracer.disagreements() if trace.tokens not in traces]
-            made.disagreements = others[: max(1, _MISTAKES - len(traces))]
-            for line in tracer.hypothesis.lines:
-                made.profiles[line.name] = Profile.of(tracer, line, made.example)
-            made.hurried = False
+        try:
+            with until(end):
+                made._measure(model, data, seed, wrong)
+                made.omissions = ()
+        except CircuitsError as error:
+            made.omissions = (f"The variables could not be traced. {error}",)
         return made
+
+    def _measure(self, model: Model, data: Data, seed: int, wrong: Sequence[Data]) -> None:
+        tick()
+        program, match = self.decompiled.program, self.decompiled.evidence.match
+        tracer = Tracer(program, model, data, seed)
+        self.example = tracer.example()
+        known = program.tokens or data.require_vocab().tokens
+        wrong = [one for one in wrong if one.holds(known)[one.unpadded].all()]
+        missed = [*_mistakes(model, data), *wrong] if match >= MATCH else []
+        traces = {trace.tokens: trace for trace in map(tracer.trace, missed[:_MISTAKES])}
+        self.mistakes = list(traces.values())
+        others = [trace for trace in tracer.disagreements() if trace.tokens not in traces]
+        self.disagreements = others[: max(1, _MISTAKES - len(traces))]
+        for line in tracer.hypothesis.lines:
+            self.profiles[line.name] = Profile.of(tracer, line, self.example)
 
     @property
     def standings(self) -> dict[str, Standing]:
@@ -78,7 +86,7 @@ class Presentation:
 
     @property
     def gaps(self) -> Block:
-        said = [*statements.gaps(self.decompiled), *[NO_TIME] * self.hurried]
+        said = [*statements.gaps(self.decompiled), *self.omissions]
         return group("What is not explained", *said)
 
     @property

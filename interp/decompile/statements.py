@@ -13,7 +13,7 @@ from circuits.program import Decompiled, Evidence, Outcome, Trace
 from circuits.program.lines import Line
 from circuits.program.outcome import MATCH, UNTESTED
 from circuits.program.trace import shown, spelt
-from circuits.table import listing, percent
+from circuits.table import listing, percent, span
 from interp.decompile.standing import ESTABLISHED, Standing
 from interp.report.document import Block, group, statement
 
@@ -45,7 +45,10 @@ def verdict(decompiled: Decompiled) -> Block:
         else "Whole: with all that it leaves out cut down to what token and position predict, "
         f"{percent(evidence.forcing)} of inputs keep their answers."
     )
-    note = f"Match: {percent(evidence.match)}{interval}. {whole}"
+    note = (
+        f"Match: {percent(evidence.match)}{interval}; {percent(evidence.answer_match)} of single "
+        f"answers, where always giving the commonest gets {percent(evidence.commonest)}. {whole}"
+    )
     return statement(said, evidence.verdict, _TONES[evidence.verdict], note)
 
 
@@ -141,7 +144,7 @@ def gaps(decompiled: Decompiled) -> list[str]:
     if undecided := [outcome for outcome in evidence.outcomes if outcome.undecided]:
         refuted = any(outcome.refuted for outcome in evidence.outcomes)
         said += [] if refuted else [_undecided(undecided)]
-    if decompiled.cut_short and evidence.verdict != "faithful":
+    if decompiled.cut_short:
         said += decompiled.cut_short
         said[-1] += " Raise --minutes."
     return said
@@ -164,7 +167,7 @@ def _resisting(decompiled: Decompiled) -> Iterator[str]:
             layers.setdefault(layer, []).append(account.part)
         explained = {account.part: account.explained for account in accounts}
         shares = [
-            f"{_span([explained[part] for part in own])} for {name_parts(own)}"
+            f"{span([explained[part] for part in own], 0)} for {name_parts(own)}"
             for own in layers.values()
         ]
         said = f"{name_parts(parts)} resist{'s' * (len(parts) == 1)}."
@@ -174,10 +177,6 @@ def _resisting(decompiled: Decompiled) -> Iterator[str]:
                 f"explain {', and '.join(shares)}."
             )
         yield said
-
-
-def _span(shares: Sequence[float]) -> str:
-    return " to ".join(dict.fromkeys(percent(pick(shares), 0) for pick in (min, max)))
 
 
 def _left_open(variables: Sequence[Variable], evidence: Evidence) -> Iterator[str]:

@@ -21,10 +21,8 @@ def tracer(
     """Of the given program, or else of one that is searched for; and how far that holds."""
     if program is not None:
         made = Tracer(program, model, inputs(task, seed)[0], seed)
-        sample = made.hypothesis.sample
-        match = percent(sample.agreement(program.evaluate(sample.values)))
-        said = f"The program gives all the model's answers on {match} of {len(sample):,} inputs."
-        return made, [said]
+        match, n = percent(made.match), len(made.hypothesis.sample)
+        return made, [f"The program gives all the model's answers on {match} of {n:,} inputs."]
     notice("Searching for a program. To trace a saved one at once, give --program.")
     decompiled, data = search(model, task, seed, time.monotonic() + 60 * minutes)
     told = [

@@ -79,10 +79,11 @@ def mistakes(case: Experiment) -> Contribution:
             found = verify.search(model, task, n=_searched(case), seed=case.seed)
     except CircuitsError as error:
         return Contribution(findings=[f"There was no search for wrong answers. {error}"])
-    case.found["counterexamples"] = found.to_json()["counterexamples"]
+    results = found.to_json()
+    case.found["counterexamples"] = results["counterexamples"]
     # That a file has no wrong row is already in the sentence on accuracy.
     findings = [] if isinstance(task, FileTask) and not found.wrong else [found.summary]
-    return Contribution({"search": found.to_json()}, findings, counterexamples(found, brief=False))
+    return Contribution({"search": results}, findings, counterexamples(found, brief=False))
 
 
 def _can_be_wrong(case: Experiment) -> bool:

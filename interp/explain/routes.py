@@ -6,7 +6,7 @@ from itertools import chain, zip_longest
 from circuits import CircuitsError, partition, patch, routes
 from circuits.plot import Flow
 from circuits.routes import Route
-from circuits.table import number, percent
+from circuits.table import number, percent, span
 from interp.explain import routes_text
 from interp.explain.groups import count_flows, counter, counts_symbols, label, some
 from interp.explain.routes_text import Traced
@@ -82,7 +82,7 @@ def _findings(searched: Mapping[str, Route], skipped: Sequence[str]) -> list[str
     good = {symbol: score for symbol, score in scores.items() if score >= EXPLAINS}
     sentences = []
     if good:
-        often = routes_text.span([percent(score) for score in sorted(good.values())])
+        often = span(good.values())
         sentences.append(
             f"For {some(list(good))}, patching the symbol's route alone from a twin without it "
             f"gives the twin's answer on {often} of fresh pairs. Other routes may do as well, and "

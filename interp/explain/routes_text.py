@@ -200,8 +200,3 @@ def details(each: Traced) -> str:
         share = each.attention(f"{each.heads[0]} on inputs")[each.symbol]
         facts.append(f"{each.symbol} has {share:.2f} of the attention.")
     return " ".join(facts)
-
-
-def span(ordered: Sequence[str]) -> str:
-    """`96% to 100%`, or one figure if the ends agree."""
-    return ordered[0] if ordered[0] == ordered[-1] else f"{ordered[0]} to {ordered[-1]}"

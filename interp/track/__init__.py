@@ -5,7 +5,6 @@ from typing import Any
 
 from circuits import Data, files, run
 from circuits.data import Inputs
-from circuits.errors import blaming
 from circuits.language.prose import is_named
 from circuits.model import Model
 from circuits.program import Program, SearchSettings, used
@@ -108,8 +107,7 @@ def _measure(
     """The program is tested on the inputs that its search never saw. Accuracy is over all."""
     sample = Sample.of(model, data)
     sample.complete |= complete
-    with blaming("The program does not fit this model"):
-        require_fit(program, sample)
+    require_fit(program, sample)
     fitted, tested = split(sample, SearchSettings(), seed)
     hypothesis = Hypothesis(program, tested, tested if tested.complete else fitted, seed)
     variables = {}

@@ -11,6 +11,7 @@ import models
 from circuits import CircuitsError, files
 from circuits.data import Inputs
 from circuits.model import Model
+from circuits.model.sites import weight_shapes
 from circuits.program.decompiler import check_size
 from circuits.runtime.progress import notice
 from interp.report import fingerprint
@@ -65,9 +66,9 @@ class Series:
                 skipped.insert(0, about | {"reason": str(error)})
                 continue
             if inputs is None:
-                last, form, vocab = checkpoint, _form(model), own.vocab
+                last, form, vocab = checkpoint, weight_shapes(model), own.vocab
                 inputs = _inputs(model, _named(own, checkpoint, folder), data, answers_at, sets)
-            _require_alike(checkpoint, _form(model), last, form)
+            _require_alike(checkpoint, weight_shapes(model), last, form)
             if own.vocab.tokens != vocab.tokens and not (_unnamed(own.vocab) or _unnamed(vocab)):
                 raise CircuitsError(
                     f"{checkpoint.path.name} names its tokens otherwise than {last.path.name}, so "
@@ -120,10 +121,6 @@ def _inputs(model: Model, task: Task, data: Any, answers_at: str | None, sets: s
         task.refuse()
     check_fit(model, task, "Cannot track")
     return task
-
-
-def _form(model: Model) -> dict[str, list[int]]:
-    return {name: list(weight.shape) for name, weight in model.named_parameters()}
 
 
 def _require_alike(

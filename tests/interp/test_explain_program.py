@@ -93,6 +93,24 @@ def test_a_budget_that_ends_before_the_traces_says_so():
     assert shown.results["variables"]["after"]["standing"] == "established"
 
 
+def test_a_program_that_cannot_be_traced_is_still_told():
+    decompiled, model, data = told(copier.program())
+    shown = Presentation.of(decompiled, model, data[:3], 0, float("inf"))
+    assert "could not be traced. Too few" in shown.gaps["statements"][-1]["text"]
+    assert shown.lines["statements"][0]["tag"] == "established"
+
+
+def test_a_faithful_verdict_keeps_its_baseline_and_what_the_time_cut_short():
+    decompiled, model, data = told(copier.program())
+    decompiled = replace(decompiled, cut_short=("For lack of time, fewer were tested.",))
+    assert decompiled.evidence.verdict == "faithful"
+    assert statements.gaps(decompiled)[-1].startswith("For lack of time, fewer were tested.")
+    answers = run(model, data).logits[data.answer_positions].argmax(1)
+    said = statements.verdict(decompiled)["note"].partition("the commonest gets ")[2]
+    share = float(said.partition("%")[0]) / 100
+    assert share == pytest.approx(int(answers.bincount().max()) / len(answers), abs=0.03)
+
+
 @pytest.mark.slow
 def test_an_explanation_opens_with_its_program(copying):
     assert (copying["verdict"], copying["match"]) == ("faithful", 1)
