@@ -52,8 +52,9 @@ def refuse_files(folder: Path, lacking: str) -> NoReturn:
     for pattern, (what, remedy) in _BY_FILE.items():
         if any(folder.glob(pattern)):
             raise CircuitsError(f"{start} The folder seems to hold {what}. {remedy}")
-    if inner := sorted(folder.glob("*/config.json")):
-        raise CircuitsError(f"{start} It holds folders of models: give one, as {inner[0].parent}.")
+    if inner := [config.parent for config in folder.glob("*/config.json")]:
+        latest = max(inner, key=lambda path: (len(path.name), path.name))  # of numbered ones
+        raise CircuitsError(f"{start} It holds folders of models: give one, as {latest}.")
     if stored := weight_files(folder):
         raise CircuitsError(
             f"{start} It holds {stored[0].name}, which seems to be a bare state dict. If that is "

@@ -12,6 +12,7 @@ from circuits.errors import CircuitsError
 from circuits.files import read_json, read_text
 from circuits.runtime.progress import notice
 
+PREFIX = "checkpoint-"  # as Hugging Face's trainer has it
 TOKENS, TOKEN_IDS, OUTPUTS = FILES = ("vocab.txt", "vocab.json", "outputs.txt")
 _SPECIAL = re.compile(
     r"<\S*[A-Za-z]\S*>|\[[A-Za-z]\w+\]|BOS|SOS|EOS|START|END|SEP|PAD|ANS|CLS|UNK|MASK"
@@ -31,6 +32,7 @@ def vocabulary(
     The `special` ids are no symbols, nor are names such as `<sep>` and `START`. Outputs that are
     named by whole numbers are ordered.
     """
+    folder = _holding_names(folder)
     if tokenizer is not None:
         vocab, named = vocab_of(tokenizer, n_tokens), True
         special = {*special, *tokenizer.all_special_ids}
@@ -59,6 +61,13 @@ def vocabulary(
     values = tuple(float(name) if _WHOLE_NUMBER.fullmatch(name) else None for name in outputs)
     ordered = ordered and any(value is not None for value in values)
     return replace(vocab, symbols=symbols, outputs=outputs, values=values if ordered else ())
+
+
+def _holding_names(folder: Path) -> Path:
+    """A trainer does not copy the names into its checkpoints, so they may lie beside those."""
+    place = folder.absolute()
+    places = (folder, place.parent) if re.fullmatch(f"{PREFIX}[0-9]+", place.name) else ()
+    return next((one for one in places if any((one / name).exists() for name in FILES)), folder)
 
 
 def _token_names(folder: Path, size: int) -> tuple[str, ...]:

@@ -8,6 +8,14 @@ FAULTS = """() => {
   for (const node of document.querySelectorAll("figure, pre, p, td, th")) {
     if (node.scrollWidth > node.clientWidth + 1) faults.push(`cut off: ${name(node)}`);
   }
+  for (const cell of document.querySelectorAll("td, th")) {
+    for (const word of cell.firstChild?.data?.matchAll(/(?<!\\S)[\\w.]{2,20}(?!\\S)/g) ?? []) {
+      const range = new Range();
+      range.setStart(cell.firstChild, word.index);
+      range.setEnd(cell.firstChild, word.index + word[0].length);
+      if (range.getClientRects().length > 1) faults.push(`split: ${word[0]}`);
+    }
+  }
   // A label as the corners of its box, which may be turned.
   const corners = (node) => {
     const {x, y, width, height} = node.getBBox(), matrix = node.getScreenCTM(), slack = 2;

@@ -59,7 +59,7 @@ class Outline:
     def summary(self) -> str:
         """The shape in words."""
         if self.share is None:
-            return f"no order found; {self.dimensions} directions hold 90% of its variance"
+            return f"no order found; 90% of its variance takes {self.dimensions} directions"
         listed = [
             f"{k} (with harmonics {', '.join(map(str, self.harmonics[k]))})"
             if k in self.harmonics

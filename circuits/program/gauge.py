@@ -1,5 +1,7 @@
 """A line's variable as a trace needs it: read exactly, with a known error rate, and set."""
 
+from typing import NamedTuple
+
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
@@ -20,58 +22,75 @@ _EXACT = 0.98  # of readings, for no other fit to be tried
 _FEWEST_CELLS = 20
 
 
-class Gauge:
-    """Fitted on the hypothesis's reference, and scored on its sample.
+class Score(NamedTuple):
+    """The share of readings that are exact, and that of the commonest value."""
 
-    A part that fails on many inputs would teach the reader its fault. So where the readings are
-    not exact, they are also fitted on only the inputs on which the model follows the program.
-    """
-
-    def __init__(self, hypothesis: Hypothesis, line: Line, follows: dict[Sample, Mask]) -> None:
-        self.line, self.variable = line, line.variable
-        self.reference = reference = hypothesis.reference
-        fitted, scored = (hypothesis.cells([line], one) for one in (reference, hypothesis.sample))
-        levels, counts = sortable(reference.values(self.variable)[fitted]).unique(
-            return_counts=True
-        )
-        self.levels, self.common = levels, levels[counts >= FEWEST_OF_A_CLASS]
-        self.way, self.reliability, self.guess = self._best(hypothesis, fitted, scored)
-
-        sound, tested = fitted & follows[reference], scored & follows[hypothesis.sample]
-        if (
-            self.reliability < _EXACT
-            and int(tested.sum()) >= _FEWEST_CELLS
-            and sound.any()
-            and not sound.equal(fitted)
-            and Classes([self.variable], reference.values, sound).size > 1
-            and (other := self._best(hypothesis, sound, tested))[1] > self.reliability
-        ):
-            (self.way, self.reliability, self.guess), fitted = other, sound
-        # A number's direction serves for a value that is never held.
-        beside, detail = hypothesis.variables_beside(line), self.variable.type == NUMBER
-        self.coding = Coding(reference, self.variable.sites, fitted, beside, detail=detail)
+    right: float
+    guess: float
 
     @property
     def holds_nothing(self) -> bool:
         """Whether reading mends under a tenth of the errors of always guessing the commonest."""
-        return self.guess < 1 and 1 - self.reliability > 0.9 * (1 - self.guess)
+        return self.guess < 1 and 1 - self.right > 0.9 * (1 - self.guess)
 
-    def _best(
-        self, hypothesis: Hypothesis, fitted: Mask, scored: Bool[Tensor, "other width"]
-    ) -> tuple[Way, float, float]:
-        """The best way, the share that it reads exactly, and that of the commonest value."""
-        sample = hypothesis.sample
-        truth = sortable(sample.values(self.variable)[scored])
-        readout = Readout(hypothesis, self.line, fitted, self.variable, contributions)
-        ways = readout.ways
-        shares = [
-            float((self._exact(way(sample, scored)) == truth).double().mean()) for way in ways
-        ]
+
+class Gauge:
+    """Fitted on the hypothesis's reference. Its `score` is on all of the hypothesis's sample.
+
+    A part that fails on many inputs would teach the reader its fault. So where the readings are
+    not exact, they are also fitted on only the inputs on which the model follows the program. If
+    that reader is kept, `when_sound` is its score on such inputs.
+    """
+
+    def __init__(self, hypothesis: Hypothesis, line: Line, follows: dict[Sample, Mask]) -> None:
+        self.hypothesis, self.line, self.variable = hypothesis, line, line.variable
+        self.reference, sample = hypothesis.reference, hypothesis.sample
+        fitted, scored = (hypothesis.cells([line], one) for one in (self.reference, sample))
+        values = self.reference.values
+        levels, counts = sortable(values(self.variable)[fitted]).unique(return_counts=True)
+        self.levels, self.common = levels, levels[counts >= FEWEST_OF_A_CLASS]
+        self.way, first = self._best(fitted, scored)
+        self.when_sound: Score | None = None
+
+        sound, tested = fitted & follows[self.reference], scored & follows[sample]
+        if (
+            first.right < _EXACT
+            and int(tested.sum()) >= _FEWEST_CELLS
+            and sound.any()
+            and not sound.equal(fitted)
+            and Classes([self.variable], values, sound).size > 1
+        ):
+            way, there = self._best(sound, tested)
+            # A dead part is followed on just the inputs that have one value, which is easily read.
+            if there.right > first.right and there.guess < 1 and not there.holds_nothing:
+                self.way, self.when_sound, fitted = way, there, sound
+        self.score = self._score(self.way, sample, scored)
+        # A number's direction serves for a value that is never held.
+        beside, detail = hypothesis.variables_beside(line), self.variable.type == NUMBER
+        self.coding = Coding(self.reference, self.variable.sites, fitted, beside, detail=detail)
+
+    @property
+    def best(self) -> Score:
+        """How far the reader itself can be trusted."""
+        return self.when_sound or self.score
+
+    def score_on(self, twin: Sample) -> Score:
+        """On another model, at the same inputs as `score`."""
+        cells = self.hypothesis.cells([self.line], self.hypothesis.sample)
+        return self._score(self.way, twin, cells)
+
+    def _best(self, fitted: Mask, scored: Bool[Tensor, "other width"]) -> tuple[Way, Score]:
+        readout = Readout(self.hypothesis, self.line, fitted, self.variable, contributions)
+        scores = [self._score(way, self.hypothesis.sample, scored) for way in readout.ways]
         # Knowing the position, a reader would cover up a fault at one position.
-        if readout.helped and max(shares[:-1]) >= HELD:
-            shares.pop()
-        commonest = int(truth.unique(return_counts=True)[1].max()) / len(truth)
-        return ways[shares.index(max(shares))], max(shares), commonest
+        if readout.helped and max(scores[:-1]).right >= HELD:
+            scores.pop()
+        return readout.ways[scores.index(max(scores))], max(scores)
+
+    def _score(self, way: Way, sample: Sample, cells: Mask) -> Score:
+        truth = sortable(sample.values(self.variable)[cells])
+        right = float((self._exact(way(sample, cells)) == truth).double().mean())
+        return Score(right, int(truth.unique(return_counts=True)[1].max()) / len(truth))
 
     def _exact(self, read: Float[Tensor, " cell"]) -> Float[Tensor, " cell"]:
         """A number that was read along a line becomes a whole one, or the nearest that occurs."""

@@ -22,7 +22,9 @@ class Course:
     """A variable along an input: its value by position, where the answers need it.
 
     `model` has the values read from its `sites`, and `reliability` the share of such readings that
-    are right, by the trace's `method`. A step without a site has neither.
+    are right, by the trace's `method`. A step without a site has neither. `when_sound` is that
+    share on the model that gave the codes, if it is another; or on the inputs on which the model
+    follows the program, if the reader was fitted on those alone.
     """
 
     name: str
@@ -30,10 +32,11 @@ class Course:
     program: dict[int, Any]
     model: dict[int, Any]
     reliability: float | None = None
+    when_sound: float | None = None
 
     @property
     def reliable(self) -> bool:
-        return self.reliability is None or self.reliability >= RELIABLE
+        return self.reliability is None or (self.when_sound or self.reliability) >= RELIABLE
 
     def differs(self, position: int) -> bool:
         return position in self.model and self.model[position] != self.program[position]
@@ -47,8 +50,8 @@ class Parting:
     hold it on other inputs either; and `misused` if they hold it, and its value tells whether the
     answers part. With `explains`, the program gives the model's answer from what was read. With
     `mends`, setting the variable to the program's value gives the model the program's answer; that
-    is `fragile` if a random step of the same length does too. `senders` are the parts that feed the
-    sites by a route, and have no variable that could be read.
+    is `fragile` if a random step of the same length does too. `senders` are the parts whose
+    output the line reads: by a route, or as an earlier variable.
     """
 
     variable: str
@@ -130,18 +133,21 @@ class Trace:
         course, at = self.variables[parting.variable], parting.position
         name, sites = f"`{course.name}`", listing(parting.sites)
         right = percent(course.reliability or 0, 0)
-        other = " on the model that gave the codes" * ("codes" in self.method)
-        trust = f"{right} of such readings are right{other}"
+        trust = f"{right} of such readings are right"
+        if course.when_sound is not None:
+            other = "codes" in self.method
+            sound = "on the model that gave the codes" if other else "where it follows the program"
+            trust += f", and {percent(course.when_sound, 0)} {sound}"
         if parting.cause == MISUSED:
-            return [
-                f"No variable is misread in a way that matters. But on other inputs, the value of "
-                f"{name} best tells whether the answers part. That points at {sites}, in how "
-                f"it is written there; or at {readers}, in how it is read."
-            ]
-        if at is None:
             said = [
-                f"The first variable that the model does not hold is {name}: "
-                f"{right} of all its readings from {sites} are right."
+                f"No variable is misread in a way that matters. But on other inputs, the value of "
+                f"{name} best tells whether the answers part. That points at how it is written in "
+                f"{sites}, or at how {readers} reads it."
+            ]
+        elif at is None:
+            said = [
+                f"The first variable that the model does not hold reliably is {name}, in {sites} "
+                f"({trust})."
             ]
         else:
             said = [
@@ -154,11 +160,11 @@ class Trace:
             ]
         if parting.fragile:
             said.append("But so can a random change of that size, so this shows little.")
-        if parting.senders:
-            said.append(
-                f"The fault may also lie in {listing(parting.senders, 'or')}, whose output is read "
-                "there and holds no variable."
-            )
+        senders = listing([*parting.senders, "the embedding"])
+        said.append(
+            f"The cause may also lie in what is read there, from {senders}; or in a part that the "
+            "program leaves out."
+        )
         return said
 
     @property
@@ -214,7 +220,8 @@ class Trace:
 
         def course(own: Mapping[str, Any]) -> Course:
             sides = by_position(own["program"]), by_position(own["model"])
-            return Course(own["name"], tuple(own["sites"]), *sides, own["reliability"])
+            shares = own["reliability"], own.get("when_sound")
+            return Course(own["name"], tuple(own["sites"]), *sides, *shares)
 
         parting = saved["parting"]
         if parting is not None:

@@ -14,17 +14,18 @@ from circuits.language.edge import EMBED
 from circuits.language.expr import Expr
 from circuits.language.program import Program
 from circuits.language.prose import is_named
-from circuits.language.values import NAME, classes, sortable
+from circuits.language.values import NAME, NUMBER, classes, sortable
+from circuits.language.variables import Variable
 from circuits.model import Adapter, Model
 from circuits.model.sites import weight_shapes
 from circuits.program.checking import require_fit
 from circuits.program.decompiler import FEWEST_INPUTS
 from circuits.program.demand import demand
 from circuits.program.dependence import links
-from circuits.program.gauge import Gauge
+from circuits.program.gauge import Gauge, Score
 from circuits.program.held import held
 from circuits.program.hypothesis import Hypothesis
-from circuits.program.lines import ANSWER, Line, turn
+from circuits.program.lines import ANSWER, Line, inputs, turn
 from circuits.program.outcome import MATCH
 from circuits.program.sample import Mask, Sample
 from circuits.program.trace import MISREAD, MISUSED, RELIABLE, UNHELD, Course, Parting, Trace
@@ -34,6 +35,9 @@ _EXAMPLES_TRIED, _EXAMPLE_TOKENS, _EXAMPLE_LINKS = 20, 12, 7
 _FEW = 200  # inputs
 _CONTROLS = 5  # random steps, beside the one that sets a variable
 _FEWEST_TO_BLAME, _TOLD = 10, 0.3  # answers that part; the R² with which a value tells that
+
+Scores = dict[Gauge, tuple[Score, Score | None]]
+"""Of the readings from the traced model, and of those where the model is sound."""
 
 
 class Tracer:
@@ -74,11 +78,11 @@ class Tracer:
             if all(hypothesis.cells([line], one).any() for one in (fitted, scored))
         ]
         # A variable that is only roughly held cannot be why a model that mostly follows does not.
-        failing = self.match < MATCH
+        self._failing = self.match < MATCH
         self._unheld = [
             gauge
             for gauge in self.gauges
-            if gauge.holds_nothing or (failing and held(hypothesis, gauge.line).refuted)
+            if gauge.best.holds_nothing or (self._failing and _is_rough(gauge))
         ]
         self._suspect = _telling(hypothesis, wrong[fitted])
         split = f"{len(fitted):,} inputs, and scored on {len(scored):,} others"
@@ -139,14 +143,18 @@ class Tracer:
         for gauge in self.gauges:
             if (cells := gauge.legible(sample, needed[gauge.variable])).any():
                 read[gauge.variable] = gauge.read(sample, cells), cells
-        shares = {gauge.variable: gauge.reliability for gauge in self.gauges}
+        scores = self._scores(sample.model)
+        shares = {
+            gauge.variable: (own.right, None if sound is None else sound.right)
+            for gauge, (own, sound) in scores.items()
+        }
         variables = {
             v.name: Course(
                 v.name,
                 v.sites,
                 _decoded(sample, sample.values(v), needed[v], v.type),
                 _decoded(sample, *read[v], v.type) if v in read else {},
-                shares.get(v),
+                *shares.get(v, ()),
             )
             for v in filter(is_named, self.program.variables)
         }
@@ -159,11 +167,17 @@ class Tracer:
             variables,
             Course(ANSWER, self.program.mlps or (), expected, given),
             truth,
-            self._parting(sample, at, read) if at in parted else None,
+            self._parting(sample, at, read, scores) if at in parted else None,
             tuple(links(self.program.answer, sample.values, 0, at)),
             self.method | ({} if sample.model is self.model else {"codes": "of another model"}),
             not self._is_familiar(sample, at),
         )
+
+    def _scores(self, model: Model) -> Scores:
+        if model is self.model:
+            return {gauge: (gauge.score, gauge.when_sound) for gauge in self.gauges}
+        twin = self.hypothesis.sample.on(self.hypothesis.sample.data, model)
+        return {gauge: (gauge.score_on(twin), gauge.score) for gauge in self.gauges}
 
     def _one(self, input: Inputs | Sequence[str], model: Model) -> Data:
         vocab = self.hypothesis.reference.vocab
@@ -187,20 +201,30 @@ class Tracer:
         return replace(data, vocab=vocab)
 
     def _parting(
-        self, sample: Sample, at: int, read: dict[Expr, tuple[Tensor, Mask]]
+        self, sample: Sample, at: int, read: dict[Expr, tuple[Tensor, Mask]], scores: Scores
     ) -> Parting | None:
-        """The first misreading that matters; or else a variable that is not held, or is misused."""
+        """The first variable that is misread in a way that matters, or is lost; or else one that
+        was never held, or is misused.
+        """
         followed = sample.only(torch.arange(sample.data.longest)[None] == at)
         needed = demand(self.program.answer, followed)
-        for gauge in (gauge for gauge in self.gauges if gauge.variable in read):
-            values = read[gauge.variable][0]
-            cells = sortable(values) != sortable(sample.values(gauge.variable))
-            cells &= needed[gauge.variable]
-            if cells.any() and (parting := self._misread(gauge, sample, at, values, cells)):
-                return parting
-        for gauge in self.gauges:
-            if gauge in self._unheld and needed[gauge.variable].any():
+        gauges = [gauge for gauge in self.gauges if needed[gauge.variable].any()]
+        for gauge in gauges:
+            if gauge.variable in read:
+                values = read[gauge.variable][0]
+                cells = sortable(values) != sortable(sample.values(gauge.variable))
+                cells &= needed[gauge.variable]
+                if cells.any() and (parting := self._misread(gauge, sample, at, values, cells)):
+                    return parting
+            # All that reads a lost variable is misread too, so it must not wait for their turn.
+            if sample.model is self.model:
+                lost = self._failing and gauge in self._unheld
+            else:
+                lost = scores[gauge][0].right < RELIABLE <= gauge.score.right
+            if lost:
                 return _parting(gauge.line, UNHELD)
+        if unheld := [gauge for gauge in gauges if gauge in self._unheld]:
+            return _parting(unheld[0].line, UNHELD)
         if self._suspect is not None and sample.model is self.model:
             return _parting(self._suspect, MISUSED)
         return None
@@ -223,7 +247,7 @@ class Tracer:
 
         mends = is_mended(None)
         fragile = mends and any(map(is_mended, range(_CONTROLS)))
-        changes = as_read != ours and (mends or gauge.reliability >= RELIABLE)
+        changes = as_read != ours and (mends or gauge.best.right >= RELIABLE)
         if not (changes or (mends and not fragile)):
             return None
         places, columns = _positions(cells), torch.arange(cells.shape[1])[None]
@@ -241,10 +265,18 @@ class Tracer:
         return token and (at in columns or not reference.alphabet.fixed_layout)
 
 
+def _is_rough(gauge: Gauge) -> bool:
+    """A number may be held well and yet seldom be read exactly."""
+    inexact = gauge.variable.type != NUMBER and gauge.best.right < RELIABLE
+    return inexact or held(gauge.hypothesis, gauge.line).refuted
+
+
 def _parting(line: Line, cause: str, *details: Any) -> Parting:
-    senders = {edge.sender for step in line.routed for edge in step.route} - {EMBED}
+    senders = {edge.sender for step in line.routed for edge in step.route}
+    read = (step for step in inputs(line.variable.expr) if isinstance(step, Variable))
+    senders = senders.union(*(variable.sites for variable in read)) - {EMBED, *line.variable.sites}
     parting = Parting(line.name, line.variable.sites, cause, *details)
-    return replace(parting, senders=tuple(sorted(senders, key=turn)))
+    return replace(parting, senders=tuple(sorted(senders, key=lambda site: (turn(site), site))))
 
 
 def _telling(hypothesis: Hypothesis, wrong: Mask) -> Line | None:

@@ -205,7 +205,10 @@ def twins(sample: Sample, symbol: str, seed: int) -> tuple[Sample, Sample] | Non
 
 
 def compare(program: Program, sample: Sample, swaps: Iterable[Swap]) -> Interchange:
-    """An answer counts if the program changes it, or if only the model does."""
+    """An answer counts if the program changes it, or if only the model does.
+
+    Where the model keeps an answer that happens to be the program's new one, nothing is shown.
+    """
     counted = agreed = 0
     rounds = max(1, _MOST_CELLS // int(sample.data.lengths.sum()))
     for swap in islice(swaps, min(rounds, _MOST_ROUNDS)):
@@ -214,8 +217,9 @@ def compare(program: Program, sample: Sample, swaps: Iterable[Swap]) -> Intercha
         unforeseen = (
             sample.differs(theirs) & (ours == sample.values(program.answer)) & (ours != NONE)
         )
-        counted += int((decisive | unforeseen).sum())
-        agreed += int(((decisive | unforeseen) & (ours == theirs)).sum())
+        telling = (decisive | unforeseen) & (sample.differs(theirs) | (ours != theirs))
+        counted += int(telling.sum())
+        agreed += int((telling & (ours == theirs)).sum())
         if counted >= _ENOUGH:
             break
     return Interchange(counted, agreed)

@@ -131,7 +131,8 @@ def _line(row: dict[str, Any]) -> str:
             line = f"{row['input']}  {_text([row['prediction']])}"
         top = ", ".join(f"{_text(name)} {logit:.2f}" for name, logit in row["logits"].items())
         return f"{line}  (largest logits: {top})"
-    return f"{line}  (wrong: {_text(row['answer'])})" if row["correct"] is False else line
+    wrong = row["correct"] is False
+    return f"{line}  (wrong; the true answer is {_text(row['answer'])})" if wrong else line
 
 
 def _text(answer: object) -> str:

@@ -109,6 +109,8 @@ def load_program(path: Path) -> Any:
     path = files.as_path(path)
     if path.suffix == ".py":
         raise CircuitsError(f"{path} has no sites. Give the program.json beside it.")
+    if path.suffix == ".html":
+        raise CircuitsError(f"{path} is a page. Give its folder, {path.parent}.")
     if path.is_dir():
         path /= "program.json" if (path / "program.json").exists() else RESULT
     content = files.read_json(path)

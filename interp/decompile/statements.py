@@ -141,12 +141,15 @@ def gaps(decompiled: Decompiled) -> list[str]:
     """What the program does not say, even where it passes."""
     evidence = decompiled.evidence
     said = [*_resisting(decompiled), *_left_open(decompiled.program.variables, evidence)]
+    sites = [site for variable in decompiled.program.variables for site in variable.sites]
+    if spare := decompiled.needed and {*filter(is_head, sites)} - {*decompiled.needed}:
+        said.append(f"The program names {name_parts(spare)}, which pruning found not to be needed.")
     if undecided := [outcome for outcome in evidence.outcomes if outcome.undecided]:
         refuted = any(outcome.refuted for outcome in evidence.outcomes)
         said += [] if refuted else [_undecided(undecided)]
     if decompiled.cut_short:
         said += decompiled.cut_short
-        said[-1] += " Raise --minutes."
+        said[-1] += " Give it more minutes."
     return said
 
 

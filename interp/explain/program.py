@@ -39,7 +39,7 @@ def program(case: Experiment) -> Contribution:
     tags = [(site, line.tag) for line in shown.standings.values() for site in line.variable.sites]
     case.found["explained"] = {site for site, tag in tags if tag in (ESTABLISHED, UNDECIDED)}
     case.found["in program"] = {site for site, tag in tags if tag != GUESS}
-    limit = f"The program was searched for within {budget}; --minutes sets that."
+    limit = f"The program was searched for within {budget}; --minutes, or minutes=, sets that."
     return Contribution(
         program_results(decompiled) | shown.results,
         [limit],

@@ -1,6 +1,7 @@
 """When each variable arrived, in sentences, a table and charts."""
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from circuits import Table
@@ -17,7 +18,7 @@ _METHOD = (
     f"A variable is readable if a linear map reads it from its sites ({percent(HELD, 0)}), and "
     f"used if setting it there moves the model's answers to the program's ({percent(USED, 0)}), "
     "each by the lower end of its 95% interval. Both are fitted anew for each checkpoint. Being "
-    "used also takes the later steps to work."
+    "used also takes the later steps to work. A head is read before its W_O."
 )
 
 
@@ -49,6 +50,8 @@ def summary(results: Row) -> list[Block]:
     )
     if (since := _since(rows, [row["match"] >= MATCH for row in rows])) is None:
         said += ". So the program does not describe even the last checkpoint."
+        if results["own_answers"]:
+            said += " The inputs have no answers, so positions that were never trained may count."
     else:
         said += f", and stays at {percent(MATCH, 0)} or more from step {since:,}."
     statements = [statement(said)]
@@ -86,11 +89,21 @@ def _order(variables: Mapping[str, Row], state: str, rows: Sequence[Row]) -> str
     if never := [name for name, own in variables.items() if own[f"{state}_from"] is None]:
         said.append(f"Not shown to be {state} even at the last checkpoint: {_quoted(never)}.")
     for name, own in variables.items():
-        last = own[f"{state}_from"]
-        earlier = [row for row in rows if last is None or row["step"] < last]
-        if steps := [row["step"] for row in earlier if row["variables"][name][f"is_{state}"]]:
-            said.append(f"`{name}` is {state} at step {steps[-1]:,}, and then stops being so.")
+        if spells := _spells(rows, [row["variables"][name][f"is_{state}"] for row in rows]):
+            earlier = "Before that, " * (own[f"{state}_from"] is not None)
+            said.append(f"{earlier}`{name}` is {state} {'; and '.join(spells)}.")
     return " ".join(said)
+
+
+def _spells(rows: Sequence[Row], passed: Sequence[bool]) -> list[str]:
+    """The runs of checkpoints that pass, and are followed by one that does not."""
+    runs = [(passes, [*run]) for passes, run in groupby(range(len(rows)), passed.__getitem__)]
+    said = []
+    for run in (run for passes, run in runs[:-1] if passes):
+        first, last, lost = (f"{rows[i]['step']:,}" for i in (run[0], run[-1], run[-1] + 1))
+        when = f"from step {first} to {last}" if run[1:] else f"at step {first}"
+        said.append(f"{when}, but not at {lost}")
+    return said
 
 
 def _quoted(names: Sequence[str]) -> str:
@@ -104,7 +117,10 @@ def _score(score: float | None) -> str:
 def sections(results: Row, program: Program) -> list[Block]:
     rows, method = results["checkpoints"], results["method"]
     steps = "step", [str(row["step"]) for row in rows]
-    keys = {"accuracy": "accuracy", "inputs wholly right": "input_accuracy", "match": "match"}
+    single, whole = "accuracy", "inputs wholly right"
+    if results["own_answers"]:
+        single, whole = "answers as the last's", "inputs wholly as the last's"
+    keys = {single: "accuracy", whole: "input_accuracy", "match": "match"}
     values = [[row[key] for row in rows] for key in keys.values()]
     answers = Table.of("Answers over training", values, ("", list(keys)), steps, method)
     charts, columns = [figure("lines", answers, y_title="share")], answers.frame.T
@@ -122,8 +138,7 @@ def sections(results: Row, program: Program) -> list[Block]:
     made.append(section("Each checkpoint", table(Table("Answers", columns, method), brief=True)))
     if results["variables"]:
         cells = [{"step": f"{row['step']:,}", **_cells(row)} for row in rows]
-        legend = "Each cell has the scores for readable and for used. A * marks one that passes."
-        made[-1]["blocks"] += [{"text": legend}, table(cells, brief=True)]
+        made[-1]["blocks"].append(table(cells, brief=True))
     sites = [f"{name} in {name_parts(own['sites'])}" for name, own in results["variables"].items()]
     where = [f"It has {listing(sites)}."] if sites else []
     if results["untracked"]:
@@ -140,7 +155,7 @@ def _axis(names: Sequence[str], state: str) -> str:
 def _cells(row: Row) -> dict[str, str]:
     def cell(own: Row, key: str) -> str:
         score = "–" if own[key] is None else _score(own[key])
-        return f"{key} {score}{'*' * own[f'is_{key}']}"
+        return f"{key} {score}{' (passes)' * own[f'is_{key}']}"
 
     return {
         name: f"{cell(own, 'readable')}, {cell(own, 'used')}"

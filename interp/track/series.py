@@ -15,7 +15,7 @@ from circuits.model.sites import weight_shapes
 from circuits.program.decompiler import check_size
 from circuits.runtime.progress import notice
 from interp.report import fingerprint
-from models import Task, names
+from models import Task
 from models.checkpoint import check_fit
 from models.datafile import as_task
 from models.loading import check_device
@@ -67,7 +67,7 @@ class Series:
                 continue
             if inputs is None:
                 last, form, vocab = checkpoint, weight_shapes(model), own.vocab
-                inputs = _inputs(model, _named(own, checkpoint, folder), data, answers_at, sets)
+                inputs = _inputs(model, own, data, answers_at, sets)
             _require_alike(checkpoint, weight_shapes(model), last, form)
             if own.vocab.tokens != vocab.tokens and not (_unnamed(own.vocab) or _unnamed(vocab)):
                 raise CircuitsError(
@@ -95,16 +95,6 @@ class Series:
 def _load(checkpoint: Checkpoint, device: str, task: Task | None) -> tuple[Model, Task]:
     gc.collect()  # A hooked model refers to itself, so the one before would still be in memory.
     return models.load(checkpoint.path, device, task)
-
-
-def _named(task: Task, checkpoint: Checkpoint, folder: Path) -> Task:
-    """A trainer does not copy the names into its checkpoints, so they may lie beside those."""
-    beside = checkpoint.path.is_dir() and any((folder / name).exists() for name in names.FILES)
-    if beside and isinstance(task, UnknownTask) and _unnamed(task.vocab):
-        return UnknownTask(
-            names.vocabulary(folder, *task.sizes), task.n_positions, pad_id=task.pad_id
-        )
-    return task
 
 
 def _unnamed(vocab: Any) -> bool:

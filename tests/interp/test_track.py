@@ -85,7 +85,16 @@ def test_a_collapse_and_a_model_without_a_step_are_told(series):
     report = track(series, program=program())
     assert report["left_out"] == ["best"] and "best" in report["findings"][0]
     assert report["findings"][1].startswith("Accuracy is highest at step 100, with 100.0%.")
-    assert "`n_ab` is readable at step 100, and then stops" in " ".join(report["findings"])
+    assert "`n_ab` is readable at step 100, but not at 500." in " ".join(report["findings"])
+
+
+def test_a_variable_that_is_lost_and_regained_keeps_its_first_arrival(series):
+    for step, source in ((200, 100), (300, 0), (400, 100)):
+        shutil.copytree(series / f"checkpoint-{source}", series / f"checkpoint-{step}")
+    report = track(series, TASK.sample(400), program=program())
+    assert report["variables"]["n_ab"]["used_from"] == 400
+    told = "Before that, `n_ab` is used from step 100 to 200, but not at 300."
+    assert told in " ".join(report["findings"])
 
 
 def test_bad_input_is_refused_before_the_search(cli, series):
@@ -97,6 +106,7 @@ def test_bad_input_is_refused_before_the_search(cli, series):
     assert "is no folder" in refusal("nowhere")
     assert "holds no series" in refusal(series / "checkpoint-0")
     assert "has no sites" in refusal(series, "--program", "program.py")
+    assert "is a page. Give its folder" in refusal(series, "--program", "out/report.html")
     models.save(*models.planted({}, TASK, 3), series / "checkpoint-50")
     assert "checkpoint-50 has another shape than checkpoint-100" in refusal(series)
 
@@ -196,6 +206,6 @@ def test_hugging_face_checkpoints_whose_names_lie_beside_them(cli, external):
     rows = external / "gym/add-digits/inputs.jsonl"
     Program(TOKEN).save("program.json")
     done = cli("track", "run", "--data", rows, "--program", "program.json", "--json")
-    model, task = models.load(source, data=rows)
+    model, task = models.load("run/checkpoint-2700", data=rows)  # It too finds the names.
     first, last = (row["accuracy"] for row in done.json["checkpoints"])
     assert first < 0.2 and last == run(model, task.rows).accuracy
