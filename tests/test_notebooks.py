@@ -6,8 +6,10 @@ import pytest
 from nbclient import NotebookClient
 
 FOLDER = Path(__file__).parents[1] / "notebooks"
-# The notebooks on GPT-2 run every line, on fewer inputs and with shorter loops.
+ON_GPT2 = ("induction", "indirect-objects")
+# The longest notebooks run every line, on fewer inputs and with shorter loops.
 SMALLER = {
+    "training": {"keep_every=250).accuracy": "keep_every=1000).accuracy"},
     "induction": {"range(12), 16": "[5, 6], 4"},
     "indirect-objects": {
         "160, 16, 200": "2, 1, 2",
@@ -26,13 +28,15 @@ def execute(notebook, folder=FOLDER):
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_draws_and_stays_small(path):
     notebook = nbformat.read(path, as_version=4)
-    if path.stem in SMALLER:
-        if not os.environ.get("INTERP_GPT2"):
-            pytest.skip("set INTERP_GPT2=1 to download GPT-2")
-        for large, small in SMALLER[path.stem].items():
-            (cell,) = [cell for cell in notebook.cells if large in cell.source]
-            cell.source = cell.source.replace(large, small)
+    if path.stem in ON_GPT2 and not os.environ.get("INTERP_GPT2"):
+        pytest.skip("set INTERP_GPT2=1 to download GPT-2")
+    for large, small in SMALLER.get(path.stem, {}).items():
+        (cell,) = [cell for cell in notebook.cells if large in cell.source]
+        cell.source = cell.source.replace(large, small)
     outputs = execute(notebook)
+    if path.stem == "training":  # Its first result is the accuracy of examples/modular_addition.py.
+        result = next(out for out in outputs if out.output_type == "execute_result")
+        assert float(result.data["text/plain"]) > 0.9
     assert any("application/vnd.plotly.v1+json" in out.get("data", {}) for out in outputs)
     assert path.stat().st_size < 500_000
 

@@ -48,6 +48,15 @@ def test_after_many_calls_a_new_type_fails_at_once_and_a_new_shape_soon():
             scale(torch.ones(2, 2))
 
 
+def test_a_busy_function_still_fails_on_a_new_type():
+    scale = scaler(2)
+    for _ in range(2 * typechecks.BUSY):
+        scale(torch.ones(2))
+    with pytest.raises(TypeCheckError):
+        for _ in range(typechecks.every):
+            scale(torch.ones(2), torch.Size([1]))
+
+
 def test_dataclasses_with_the_same_fields_keep_their_own_types():
     @checked
     @dataclass

@@ -3,7 +3,8 @@
 jaxtyping's import hook puts `jaxtyping.jaxtyped` on every function. Left alone, that compiles a new
 checker each time a nested function is defined, and checks each of an inner loop's million calls,
 which together take longer than the tests. Here a definition has one checker. In each test it sees
-the first calls with each combination of argument types, and a share of the later ones.
+the first calls with each combination of argument types, and a share of the later ones. Even
+telling those combinations apart is slow, so of a busy function only a share of calls is looked at.
 """
 
 import dataclasses
@@ -15,9 +16,9 @@ from types import FunctionType
 import jaxtyping
 from jaxtyping import jaxtyped
 
-FIRST_CALLS = 10
+FIRST_CALLS, BUSY = 10, 500
 every = 1
-calls = defaultdict(int)
+calls, all_calls = defaultdict(int), defaultdict(int)
 checkers = {}
 
 
@@ -34,6 +35,7 @@ def pytest_configure(config):
 
 def pytest_runtest_setup():
     calls.clear()
+    all_calls.clear()
 
 
 def _call(function, /, *arguments, **keywords):
@@ -66,6 +68,9 @@ def checked(function, typechecker):
     @wraps(function)
     def wrapper(*arguments, **keywords):
         __tracebackhide__ = True
+        all_calls[definition] = count = all_calls[definition] + 1
+        if count > BUSY and count % every:
+            return function(*arguments, **keywords)
         kind = (definition, *map(type, arguments), *keywords, *map(type, keywords.values()))
         calls[kind] = count = calls[kind] + 1
         if count <= FIRST_CALLS or count % every == 0:

@@ -141,9 +141,6 @@ def gaps(decompiled: Decompiled) -> list[str]:
     """What the program does not say, even where it passes."""
     evidence = decompiled.evidence
     said = [*_resisting(decompiled), *_left_open(decompiled.program.variables, evidence)]
-    sites = [site for variable in decompiled.program.variables for site in variable.sites]
-    if spare := decompiled.needed and {*filter(is_head, sites)} - {*decompiled.needed}:
-        said.append(f"The program names {name_parts(spare)}, which pruning found not to be needed.")
     if undecided := [outcome for outcome in evidence.outcomes if outcome.undecided]:
         refuted = any(outcome.refuted for outcome in evidence.outcomes)
         said += [] if refuted else [_undecided(undecided)]
@@ -178,6 +175,12 @@ def _resisting(decompiled: Decompiled) -> Iterator[str]:
             said += (
                 " Of what a part writes beyond the token and the position, the program's variables "
                 f"explain {', and '.join(shares)}."
+            )
+        sites = {site for variable in decompiled.program.variables for site in variable.sites}
+        if spare := decompiled.needed and {*filter(is_head, parts & sites)} - {*decompiled.needed}:
+            said += (
+                f" The answers mostly do without {name_parts(spare)}, named only because a line "
+                "there fails."
             )
         yield said
 

@@ -9,13 +9,12 @@ from circuits.language.listing import MAX_CODE_LENGTH, code_length
 from circuits.program import SearchSettings, decompile
 
 pytestmark = pytest.mark.slow
+FEW = {"fitted_tokens": 2000, "tested_tokens": 2000, "fitted_answers": 1000}
 
 
-def found_for(folder, attempts=4, rows=None):
+def found_for(folder, **settings):
     model, task = models.load(folder, data=folder / "inputs.jsonl")
-    found = decompile(
-        model, task.rows[:rows], minutes=math.inf, settings=SearchSettings(attempts=attempts)
-    )
+    found = decompile(model, task.rows, minutes=math.inf, settings=SearchSettings(**settings))
     assert code_length(found.program.source()) <= MAX_CODE_LENGTH
     return found
 
@@ -76,7 +75,7 @@ def test_a_model_that_takes_another_way_for_one_value_gets_both_ways(external):
 
 
 def test_a_graded_belief_is_said_to_be_left_out(external):
-    found = found_for(external / "canon/mess3", attempts=1, rows=400)
+    found = found_for(external / "canon/mess3", attempts=1, **FEW)
     assert found.evidence.verdict != "faithful"
     assert all(o.score > 0.2 for o in found.evidence.outcomes if o.test == "used")  # No patches.
     assert "leaves out how likely each one is" in repr(found)

@@ -1,5 +1,6 @@
 """Tracing one input: planted faults must be named, and sound models left unblamed."""
 
+import copy
 import json
 
 import pytest
@@ -7,7 +8,20 @@ import torch
 
 import models
 from circuits import CircuitsError, Data, plot, run
-from circuits.program import TOKEN, Program, Trace, Tracer, key, name, seen, variable
+from circuits.program import (
+    TOKEN,
+    Program,
+    Trace,
+    Tracer,
+    check,
+    choose,
+    count,
+    key,
+    name,
+    seen,
+    variable,
+)
+from models import logic
 from tests import copier
 
 TASK = models.UniqueCount(5, 6)
@@ -74,6 +88,32 @@ def test_a_head_that_misses_one_symbol_is_named_and_setting_it_mends(words):
     assert (parting.variable, parting.position, parting.explains) == ("n_cd", 7, True)
     assert (course.program, course.model, parting.mends) == ({7: 2}, {7: 1}, True)
     assert not parting.fragile
+
+
+def test_the_stated_share_of_right_readings_is_of_all_inputs(words):
+    broken, _ = models.planted(GROUPS | {"L1H1": "c"}, TASK)
+    traced = Tracer(counting(), broken, words).trace(TASK.parse(WORD))
+    course, lacking = traced.variables["n_cd"], len(words.without("d")) / len(words)
+    assert course.reliability == pytest.approx(lacking, abs=0.06) and course.when_sound == 1
+    assert "and 100% where it follows the program" in traced.findings[1]
+
+
+def test_a_dead_head_is_never_used_by_chance(words):
+    evidence = check(counting(), counter("W_O", 1), words[:300])
+    assert evidence.interchange["n_cd"].swaps > 20 and evidence.interchange["n_cd"].agreed == 0
+
+
+@pytest.mark.parametrize("head", [1, 2])
+def test_a_dead_head_is_named_and_not_the_mlp_that_reads_it(head):
+    built = logic.compile("#a > #b", "ab", max_length=9)
+    a, b = (variable(s, count(key(TOKEN).eq(s)), at=f"L0H{h}") for h, s in enumerate("ab", 1))
+    program = Program(variable("more", choose(a > b, "true", "false"), at="L0.mlp"))
+    data, broken = built.task.sample(1000), copy.deepcopy(built.model)
+    broken.blocks[0].attn.W_O.data[head] = 0
+    wrong = run(broken, data).mistakes()
+    for tracer in (Tracer(program, model, data) for model in (broken, built.model)):
+        named = {tracer.trace(wrong[row], model=broken).parting.sites for row in range(5)}
+        assert named == {(f"L0H{head}",)}
 
 
 @pytest.mark.parametrize(("layer", "weight"), [(0, "W_V"), (0, "W_O"), (0, "W_Q"), (1, "W_K")])

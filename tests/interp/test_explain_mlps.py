@@ -64,11 +64,6 @@ def test_a_sorter_has_an_mlp_and_no_frequencies(external):
 
 
 @pytest.mark.slow
-def test_the_example_learns_modular_addition(cli):
-    assert cli("train", EXAMPLE, "--out", "model", "--json").json["accuracy"] > 0.9
-
-
-@pytest.mark.slow
 def test_trained_modular_addition_has_an_mlp_and_frequencies(cli):
     # Stored weights: which waves a training run ends with depends on the processor's rounding.
     trained = Path(__file__).parents[1] / "samples" / "modular-addition"

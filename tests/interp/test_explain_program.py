@@ -14,7 +14,7 @@ from circuits.program import TOKEN, Decompiled, Program, check, variable
 from interp.decompile import statements
 from interp.decompile.presentation import Presentation
 from interp.explain import explain
-from interp.report import Report
+from interp.report import Report, section, table
 from models import logic
 from tests import copier
 from tests.pages import layout_faults
@@ -32,10 +32,15 @@ def told(program, model=None):
     return Decompiled(program, check(program, model, data), (), 200, False), model, data
 
 
-def test_an_established_line_is_said_of_the_model_and_any_other_of_the_program():
+@pytest.fixture(scope="module")
+def true():
+    return told(copier.program())
+
+
+def test_an_established_line_is_said_of_the_model_and_any_other_of_the_program(true):
     right, wrong = (
-        statements.lines(told(copier.program(previous_at=head))[0], {})["statements"][0]
-        for head in ("L0H0", "L0H1")
+        statements.lines(decompiled, {})["statements"][0]
+        for decompiled, *_ in (true, told(copier.program(previous_at="L0H1")))
     )
     assert (right["tag"], wrong["tag"]) == ("established", "a guess")
     assert right["text"] == "L0H0 fetches `previous`: the token at position i − 1."
@@ -87,21 +92,21 @@ def test_the_models_own_mistakes_are_traced_to_the_broken_head():
     assert all(trace.truth and trace.parting.mends for trace in shown.mistakes)
 
 
-def test_a_budget_that_ends_before_the_traces_says_so():
-    shown = Presentation.of(*told(copier.program()), 0, 0.0)
+def test_a_budget_that_ends_before_the_traces_says_so(true):
+    shown = Presentation.of(*true, 0, 0.0)
     assert shown.example is None and "time ran out" in shown.gaps["statements"][-1]["text"]
     assert shown.results["variables"]["after"]["standing"] == "established"
 
 
-def test_a_program_that_cannot_be_traced_is_still_told():
-    decompiled, model, data = told(copier.program())
+def test_a_program_that_cannot_be_traced_is_still_told(true):
+    decompiled, model, data = true
     shown = Presentation.of(decompiled, model, data[:3], 0, float("inf"))
     assert "could not be traced. Too few" in shown.gaps["statements"][-1]["text"]
     assert shown.lines["statements"][0]["tag"] == "established"
 
 
-def test_a_faithful_verdict_keeps_its_baseline_and_what_the_time_cut_short():
-    decompiled, model, data = told(copier.program())
+def test_a_faithful_verdict_keeps_its_baseline_and_what_the_time_cut_short(true):
+    decompiled, model, data = true
     decompiled = replace(decompiled, cut_short=("For lack of time, fewer were tested.",))
     assert decompiled.evidence.verdict == "faithful"
     assert statements.gaps(decompiled)[-1].startswith("For lack of time, fewer were tested.")
@@ -109,6 +114,19 @@ def test_a_faithful_verdict_keeps_its_baseline_and_what_the_time_cut_short():
     said = statements.verdict(decompiled)["note"].partition("the commonest gets ")[2]
     share = float(said.partition("%")[0]) / 100
     assert share == pytest.approx(int(answers.bincount().max()) / len(answers), abs=0.03)
+
+
+def test_a_head_that_resists_and_is_not_needed_is_said_to_be_spare():
+    decompiled = told(copier.program(previous_at="L0H1"))[0]
+    said = statements.gaps(replace(decompiled, needed=("L0H0", "L1H0")))[0]
+    assert "L0H1" in said.partition("resist")[0] and "do without L0H1, named only" in said
+
+
+@pytest.mark.slow
+def test_a_crowded_table_splits_only_very_long_words(tmp_path, browser_page):
+    row = {"part": "L0.mlp", "resists": "yes", "best": "some words " * 30, "token": "x" * 300}
+    Report.of("Crowded", {}, {}, [], [section("Parts", table([row]))]).save(tmp_path)
+    assert layout_faults(browser_page[0], tmp_path / "report.html", 800) == []
 
 
 @pytest.mark.slow
@@ -155,6 +173,11 @@ def test_a_model_that_the_search_cannot_take_still_gets_its_measurements():
     assert "no search for a program. Too few" in " ".join(report["findings"])
     with pytest.raises(CircuitsError, match="more than 0 minutes"):
         explain(copier.model(), copier.inputs(5), minutes=-1)
+
+
+def test_a_wrong_prediction_says_which_answer_is_the_true_one(cli):
+    models.save(*models.planted({"L1H0": "a"}, models.UniqueCount(2, 2)), "half")
+    assert cli("predict", "half", "ab").out == "ab  #1  (wrong; the true answer is #2)\n"
 
 
 def test_predict_traces_a_saved_program(cli):
