@@ -11,8 +11,8 @@ from circuits.data.vocab import Vocab
 from circuits.errors import CircuitsError
 from circuits.files import read_json, read_text
 from circuits.runtime.progress import notice
+from models.series import PREFIX
 
-PREFIX = "checkpoint-"  # as Hugging Face's trainer has it
 TOKENS, TOKEN_IDS, OUTPUTS = FILES = ("vocab.txt", "vocab.json", "outputs.txt")
 _SPECIAL = re.compile(
     r"<\S*[A-Za-z]\S*>|\[[A-Za-z]\w+\]|BOS|SOS|EOS|START|END|SEP|PAD|ANS|CLS|UNK|MASK"

@@ -11,8 +11,8 @@ from pathlib import Path
 from circuits import files
 from circuits.errors import CircuitsError
 from models import foreign
-from models.names import PREFIX
 
+PREFIX = "checkpoint-"  # as Hugging Face's trainer has it
 _NUMBER = re.compile(r"([0-9]+(?:\.[0-9]+)?)([kKM](?![A-Za-z]))?")
 _UNITS = {None: 1, "k": 10**3, "K": 10**3, "M": 10**6}
 _STEP = re.compile(r"(?:step|iter|iteration)s?[-_=. ]?$", re.IGNORECASE)

@@ -15,7 +15,7 @@ from circuits.errors import CircuitsError
 from circuits.model import Model
 from circuits.runtime.progress import notice
 from models import checkpoint
-from models.names import PREFIX
+from models.series import PREFIX
 from models.tasks import Task
 from models.weights import read_tensors
 
