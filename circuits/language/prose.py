@@ -66,14 +66,13 @@ class Prose:
 
     def places(self, where: Expr) -> str:
         """Where a variable exists, such as `at positions 9 to 11`; or nothing, for everywhere."""
-        bounds: dict[str, Expr] = {}
+        ends: dict[str, Expr] = {}
         others = []
         for test in conjuncts(where):
-            if (bound := position_bound(test)) and not {bound, "=="} & {*bounds}:
-                bounds[bound] = test
+            if (bound := position_bound(test)) and not {bound, "=="} & {*ends}:
+                ends[bound] = test.parts[1]
             else:
                 others.append(test)
-        ends = {bound: test.parts[1] for bound, test in bounds.items()}
         words = {"==": "at position {}", ">=": "from position {} on", "<=": "up to position {}"}
         said = [words[bound].format(end) for bound, end in ends.items()]
         if {*ends} == {">=", "<="}:

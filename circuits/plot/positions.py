@@ -69,7 +69,8 @@ class _Grid:
         self.courses = {**traced.variables, ANSWER: traced.answers}
         cells = [(ANSWER, traced.position), *((link.sender, link.start) for link in traced.links)]
         self.places = {self._node(name, at): at for name, at in cells}
-        used = [name for name in traced.variables if name in dict(cells)]
+        drawn = {name for name, _ in cells}
+        used = [name for name in traced.variables if name in drawn]
         self.rows = [TOKENS, *sorted(used, key=self.stage), ANSWER]
 
         longest = max(_LONGEST_VALUE, *map(len, self.rows[1:]))

@@ -49,12 +49,12 @@ class Gauge:
         values = self.reference.values
         levels, counts = sortable(values(self.variable)[fitted]).unique(return_counts=True)
         self.levels, self.common = levels, levels[counts >= FEWEST_OF_A_CLASS]
-        self.way, first = self._best(fitted, scored)
+        self.way, self.score = self._best(fitted, scored)
         self.when_sound: Score | None = None
 
         sound, tested = fitted & follows[self.reference], scored & follows[sample]
         if (
-            first.right < _EXACT
+            self.score.right < _EXACT
             and int(tested.sum()) >= _FEWEST_CELLS
             and sound.any()
             and not sound.equal(fitted)
@@ -62,9 +62,9 @@ class Gauge:
         ):
             way, there = self._best(sound, tested)
             # A dead part is followed on just the inputs that have one value, which is easily read.
-            if there.right > first.right and there.guess < 1 and not there.holds_nothing:
+            if there.right > self.score.right and there.guess < 1 and not there.holds_nothing:
                 self.way, self.when_sound, fitted = way, there, sound
-        self.score = self._score(self.way, sample, scored)
+                self.score = self._score(way, sample, scored)
         # A number's direction serves for a value that is never held.
         beside, detail = hypothesis.variables_beside(line), self.variable.type == NUMBER
         self.coding = Coding(self.reference, self.variable.sites, fitted, beside, detail=detail)

@@ -88,7 +88,7 @@ def decompile(
     sample = Sample.of(model, data)
     shown = Presentation.of(decompiled, model, data, seed, end)
     counted = exact.count(model, task, decompiled.program, end, threads)
-    untraced = [said for said in shown.omissions if said == NO_TIME]
+    untraced = [NO_TIME] * (shown.omission == NO_TIME)
     uncounted = [sentences.counted(counted)] * (counted == exact.NO_TIME)
     results = {
         "model": name,

@@ -29,7 +29,7 @@ _DIAGRAM = (
 class Presentation:
     """`wrong` are inputs that the model is known to miss, beyond those in `data`.
 
-    What is refused, or not measured by the `end`, is left out, and `omissions` says so. The search
+    What is refused, or not measured by the `end`, is left out, and `omission` says so. The search
     that came before is not lost for that.
     """
 
@@ -38,7 +38,7 @@ class Presentation:
     mistakes: list[Trace] = field(default_factory=list)
     disagreements: list[Trace] = field(default_factory=list)
     profiles: dict[str, Profile] = field(default_factory=dict)
-    omissions: tuple[str, ...] = (NO_TIME,)
+    omission: str = NO_TIME
 
     @classmethod
     def of(
@@ -54,9 +54,9 @@ class Presentation:
         try:
             with until(end):
                 made._measure(model, data, seed, wrong)
-                made.omissions = ()
+                made.omission = ""
         except CircuitsError as error:
-            made.omissions = (f"The variables could not be traced. {error}",)
+            made.omission = f"The variables could not be traced. {error}"
         return made
 
     def _measure(self, model: Model, data: Data, seed: int, wrong: Sequence[Data]) -> None:
@@ -86,7 +86,7 @@ class Presentation:
 
     @property
     def gaps(self) -> Block:
-        said = [*statements.gaps(self.decompiled), *self.omissions]
+        said = [*statements.gaps(self.decompiled), *filter(None, [self.omission])]
         return group("What is not explained", *said)
 
     @property
